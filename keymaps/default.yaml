@@ -1,0 +1,92 @@
+# For each context, what each key does. The first key of an action is the one that hints show.
+global:
+  f1: help
+  ctrl+p: palette
+  esc: cancel
+  ctrl+c: interrupt
+  ctrl+l: redraw
+  ctrl+z: suspend
+
+chat:
+  pageup: page_up
+  pagedown: page_down
+  shift+up: scroll_up
+  shift+down: scroll_down
+  ctrl+home: top
+  ctrl+end: bottom
+  ctrl+o: unfold
+  ctrl+s: side_pane
+  ctrl+t: attach
+
+composer:
+  enter: submit
+  ctrl+j: newline
+  alt+enter: newline
+  shift+enter: newline
+  ctrl+enter: newline
+  tab: complete
+  ctrl+r: search_history
+  ctrl+g: editor
+  ctrl+x: open_paste
+  ctrl+d: delete_or_quit
+
+text:
+  left: left
+  right: right
+  up: up
+  down: down
+  ctrl+left: word_left
+  alt+left: word_left
+  alt+b: word_left
+  ctrl+right: word_right
+  alt+right: word_right
+  alt+f: word_right
+  home: line_start
+  ctrl+a: line_start
+  end: line_end
+  ctrl+e: line_end
+  backspace: delete_left
+  shift+backspace: delete_left
+  ctrl+h: delete_left
+  delete: delete_right
+  ctrl+w: cut_word_left
+  alt+backspace: cut_word_left
+  ctrl+backspace: cut_word_left
+  alt+d: cut_word_right
+  ctrl+delete: cut_word_right
+  ctrl+u: cut_to_start
+  ctrl+k: cut_to_end
+  ctrl+y: paste_cut
+  ctrl+/: undo
+  alt+z: undo
+  # Without the kitty keyboard protocol, ctrl+/ and ctrl+_ arrive as this.
+  ctrl+7: undo
+  alt+shift+z: redo
+
+menu:
+  enter: submit
+  tab: complete
+  up: up
+  ctrl+p: up
+  shift+backtab: up
+  down: down
+  ctrl+n: down
+  ctrl+r: down
+  pageup: page_up
+  pagedown: page_down
+
+approval:
+  y: allow
+  n: deny
+
+pager:
+  up: scroll_up
+  k: scroll_up
+  down: scroll_down
+  j: scroll_down
+  pageup: page_up
+  pagedown: page_down
+  space: page_down
+  home: top
+  end: bottom
+  q: cancel

@@ -1,0 +1,107 @@
+//! `@path` and `@path:10-20` in a prompt attach that file, or those lines of it.
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use anyhow::ensure;
+
+use crate::protocol::Attachment;
+use crate::tools::{Workspace, read_file};
+use crate::{files, text};
+
+const FOLDER_ENTRIES: usize = 500;
+
+#[derive(Debug, PartialEq)]
+struct Mention<'a> {
+    label: &'a str,
+    path: &'a str,
+    lines: Option<(usize, usize)>,
+}
+
+/// A word that names no file, such as a decorator or a handle, is no mention and no fault. Blocks.
+///
+/// Paths start at `here`, where the person is, whichever folder the model's shell has gone to.
+pub fn attach(
+    prompt: &str,
+    here: &Path,
+    workspace: &Workspace,
+) -> (Vec<Attachment>, Vec<anyhow::Error>) {
+    let (mut attachments, mut faults, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
+    let exists =
+        |mention: &Mention| !mention.path.is_empty() && files::locate(here, mention.path).exists();
+    for word in words(prompt).filter(|word| seen.insert(*word)) {
+        let in_sentence = word.trim_end_matches(['.', ',', ';', ':', '!', '?', ')', '\'']);
+        match [parse(word), parse(in_sentence)]
+            .into_iter()
+            .find(exists)
+            .map(|m| load(&m, here, workspace))
+        {
+            Some(Ok(attachment)) => attachments.push(attachment),
+            Some(Err(fault)) => faults.push(fault),
+            None => {}
+        }
+    }
+    (attachments, faults)
+}
+
+/// What follows each `@` that starts a word. Quotes hold a name with spaces together.
+fn words(prompt: &str) -> impl Iterator<Item = &str> {
+    let starts_word =
+        |at: usize| prompt[..at].chars().next_back().is_none_or(|c| c.is_whitespace() || c == '(');
+    prompt.match_indices('@').filter(move |(at, _)| starts_word(*at)).map(|(at, _)| {
+        let rest = &prompt[at + 1..];
+        let quoted =
+            rest.strip_prefix('"').and_then(|name| name.find(['"', '\n'])).map_or(0, |end| end + 1);
+        &rest[..rest[quoted..].find(char::is_whitespace).map_or(rest.len(), |end| quoted + end)]
+    })
+}
+
+fn parse(label: &str) -> Mention<'_> {
+    let ranged = label.rsplit_once(':').and_then(|(path, range)| {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        Some((path, Some((first.parse().ok()?, last.parse().ok()?))))
+    });
+    let (path, lines) = ranged.unwrap_or((label, None));
+    Mention { label, path: path.trim_matches('"'), lines }
+}
+
+fn load(mention: &Mention, here: &Path, workspace: &Workspace) -> anyhow::Result<Attachment> {
+    let place = files::locate(here, mention.path).display().to_string();
+    let (path, label) = (workspace.resolve(&place)?, mention.label.to_owned());
+    if path.is_dir() {
+        let name = |entry: std::fs::DirEntry| {
+            format!(
+                "{}{}",
+                entry.file_name().display(),
+                if entry.path().is_dir() { "/" } else { "" }
+            )
+        };
+        let mut names =
+            path.read_dir()?.map(|entry| entry.map(name)).collect::<Result<Vec<_>, _>>()?;
+        names.sort();
+        let summary = text::counted(names.len(), "item");
+        names.truncate(FOLDER_ENTRIES);
+        let text = format!("{}\n[a folder of {summary}]", names.join("\n"));
+        return Ok(Attachment { label, summary, text, stamp: None });
+    }
+    let (first, last) = mention.lines.unwrap_or((1, usize::MAX));
+    ensure!((1..=last).contains(&first), "{label} is not a range of lines, such as 10-20");
+    let mut output = read_file::read(workspace, &place, first, last - first + 1)?;
+    Ok(Attachment { label, summary: output.summary, text: output.text, stamp: output.stamps.pop() })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn mentions_start_words_and_may_be_quoted() {
+        let found: Vec<_> = words("@a.rs me@host (@b) @\"my file\":2-3 x").collect();
+        assert_eq!(found, ["a.rs", "b)", "\"my file\":2-3"]);
+        assert_eq!(
+            parse(found[2]),
+            Mention { label: found[2], path: "my file", lines: Some((2, 3)) }
+        );
+        assert_eq!(parse("a.rs:7").lines, Some((7, 7)));
+    }
+}

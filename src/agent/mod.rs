@@ -1,0 +1,236 @@
+//! The core: one task for each live session, which takes [`Op`]s and sends [`Event`]s.
+
+mod calls;
+mod instructions;
+mod mentions;
+mod news;
+mod prompt;
+mod repeats;
+mod request;
+mod turn;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::Context as _;
+use tokio::sync::mpsc;
+use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
+
+use crate::config::{ApprovalMode, Config, Model};
+use crate::policy::Asker;
+use crate::project::Project;
+use crate::protocol::{Entry, Event, Events, Level, Op, SessionInfo};
+use crate::session::Session;
+use crate::shell::{Alert, Input, Shell};
+use crate::store::Store;
+use crate::tools::Workspace;
+use crate::{files, provider, text};
+
+/// Everything that a live session starts from.
+#[derive(Clone)]
+pub struct Start {
+    pub config: Arc<Config>,
+    pub store: Store,
+    pub project: Project,
+    /// The kind of front end, or the caller's own tag.
+    pub source: String,
+    pub open: Open,
+    /// Whether a person can answer questions.
+    pub is_attended: bool,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Open {
+    New,
+    Latest,
+    /// A new session stands in for one that never stored anything.
+    Id(String),
+}
+
+/// A front end's hold on a live session.
+pub struct Handle {
+    ops: mpsc::UnboundedSender<Op>,
+    events: mpsc::UnboundedReceiver<Event>,
+    task: JoinHandle<anyhow::Result<()>>,
+}
+
+impl Handle {
+    /// Opens a session, once the one that it replaces has closed.
+    pub fn spawn(start: Start, replaces: Option<Handle>) -> Self {
+        let (ops, inbox) = mpsc::unbounded_channel();
+        let (outbox, events) = Events::channel();
+        let task = tokio::spawn(async move {
+            if let Some(previous) = replaces {
+                previous.close().await?;
+            }
+            serve(start, inbox, outbox).await
+        });
+        Self { ops, events, task }
+    }
+
+    pub fn send(&self, op: Op) {
+        if self.ops.send(op).is_err() {
+            log::debug!("an operation came after the session had ended");
+        }
+    }
+
+    /// `None` once the session has failed, and then [`Handle::close`] says why.
+    pub async fn next(&mut self) -> Option<Event> {
+        self.events.recv().await
+    }
+
+    pub fn next_if_ready(&mut self) -> Option<Event> {
+        self.events.try_recv().ok()
+    }
+
+    /// Interrupts the turn, stores what it had, and ends its processes. Returns the last events.
+    pub async fn close(self) -> anyhow::Result<Vec<Event>> {
+        let Self { ops, mut events, task } = self;
+        drop(ops);
+        task.await.context("the session failed")??;
+        Ok(std::iter::from_fn(|| events.try_recv().ok()).collect())
+    }
+}
+
+/// What a turn can start from, or take in between two steps.
+enum Work {
+    Prompt(String),
+    Shell(String),
+    Alert(Alert),
+}
+
+/// Work, with the token that the next interrupt after its arrival cancels.
+type Queued = (Work, CancellationToken);
+
+struct Agent {
+    session: Session,
+    workspace: Arc<Workspace>,
+    /// The folder that the front end was started in.
+    here: PathBuf,
+    model: Model,
+    /// Built at the first request, since that may load the system's certificates.
+    client: Option<provider::Client>,
+    events: Events,
+    queue: mpsc::UnboundedReceiver<Queued>,
+    instructions: instructions::Instructions,
+    /// Whether the model has yet to hear that the shell it knew is gone.
+    has_lost_shell: bool,
+}
+
+async fn serve(
+    start: Start,
+    ops: mpsc::UnboundedReceiver<Op>,
+    events: Events,
+) -> anyhow::Result<()> {
+    let config = start.config.clone();
+    let model = config.model.clone().context("no model is set up: run `hermes` to choose one")?;
+    let session = open(&start, &events).await?;
+    let project = session.project().clone();
+    let (alert, alerts) = mpsc::unbounded_channel();
+    let shell = Shell::new(&config, project.folder.clone(), events.clone(), alert);
+    let asker = Asker::new(events.clone(), start.is_attended);
+    let workspace = Arc::new(Workspace::new(config.clone(), project.clone(), shell, asker));
+    session.entries().iter().for_each(|entry| workspace.absorb(entry));
+
+    log::info!("session {} is open in {}", session.id(), project.folder.display());
+    let info = SessionInfo {
+        id: session.id().to_owned(),
+        folder: files::abbreviate(&project.folder),
+        branch: project.branch(),
+        model: model.name.clone(),
+        context_length: model.context_length,
+        asks_approval: config.approvals == ApprovalMode::Manual,
+    };
+    events.send(Event::Opened { session: info, history: session.entries().to_vec() });
+
+    let (enqueue, queue) = mpsc::unbounded_channel();
+    let agent = Agent {
+        instructions: instructions::Instructions::new(&project, session.entries()),
+        has_lost_shell: news::has_used_shell(session.entries()),
+        session,
+        workspace: workspace.clone(),
+        here: start.project.folder,
+        model,
+        client: None,
+        events: events.clone(),
+        queue,
+    };
+    tokio::join!(route(ops, alerts, enqueue, &workspace), agent.work());
+
+    let running =
+        workspace.shell.background_jobs().iter().filter(|job| job.exit().is_none()).count();
+    if running > 0 {
+        events.notice(
+            Level::Info,
+            format!("Stopped {}.", text::counted(running, "background command")),
+        );
+    }
+    workspace.shell.close().await;
+    Ok(())
+}
+
+async fn open(start: &Start, events: &Events) -> anyhow::Result<Session> {
+    let Start { store, project, source, .. } = start.clone();
+    let find = |id| Session::find(store.clone(), project.clone(), source.clone(), id);
+    let found = match &start.open {
+        Open::New => None,
+        Open::Latest => find(None).await?,
+        Open::Id(id) => find(Some(id.clone())).await?,
+    };
+    if found.is_none() && start.open == Open::Latest {
+        events.notice(Level::Info, "This project has no earlier session, so this is a new one.");
+    }
+    Ok(found.unwrap_or_else(|| Session::new(store, project, source)))
+}
+
+/// Acts at once on what cannot wait for the turn, and queues the rest for it.
+async fn route(
+    mut ops: mpsc::UnboundedReceiver<Op>,
+    mut alerts: mpsc::UnboundedReceiver<Alert>,
+    queue: mpsc::UnboundedSender<Queued>,
+    workspace: &Workspace,
+) {
+    let mut cancel = CancellationToken::new();
+    loop {
+        let work = tokio::select! {
+            Some(alert) = alerts.recv() => Work::Alert(alert),
+            op = ops.recv() => match op {
+                None => return cancel.cancel(),
+                Some(Op::Submit { text }) => Work::Prompt(text),
+                Some(Op::Shell { command }) => Work::Shell(command),
+                Some(Op::Interrupt) => {
+                    std::mem::take(&mut cancel).cancel();
+                    continue;
+                }
+                Some(Op::Answer { id, answer }) => {
+                    workspace.asker.answer(id, answer);
+                    continue;
+                }
+                Some(Op::Type { job, text }) => {
+                    workspace.shell.job(job).map(|job| job.send(Input::Text(text)));
+                    continue;
+                }
+            },
+        };
+        if queue.send((work, cancel.clone())).is_err() {
+            return;
+        }
+    }
+}
+
+impl Agent {
+    async fn work(mut self) {
+        while let Some((work, cancel)) = self.queue.recv().await {
+            self.turn(work, cancel).await;
+        }
+    }
+
+    /// Stores an entry, and only then lets anything depend on it.
+    async fn record(&mut self, entry: Entry) -> anyhow::Result<Arc<Entry>> {
+        let entry = self.session.append(entry).await?;
+        self.workspace.absorb(&entry);
+        self.events.send(Event::Entry { entry: entry.clone() });
+        Ok(entry)
+    }
+}

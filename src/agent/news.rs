@@ -1,0 +1,44 @@
+//! What the model has to be told between its own calls.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use crate::protocol::{Entry, Note, Topic};
+use crate::shell::Alert;
+use crate::text;
+use crate::tools::process::session_id;
+
+/// `None` if the model has seen this for itself in the meantime.
+pub fn of_job(alert: Alert) -> Option<Note> {
+    let (job, event) = match alert {
+        Alert::Printed(job, text) => (job, format!("printed {text:?}")),
+        Alert::Ended(job) => {
+            let exit = job.exit().filter(|_| job.report_exit())?;
+            (job, format!("ended: {exit}"))
+        }
+    };
+    let headline = format!("Background command `{}` {event}", text::clip(&job.info.command, 80));
+    let output = job.output().unread();
+    let text = format!("{headline} (session_id {}). Its new output:\n{output}", session_id(&job));
+    Some(Note { topic: Topic::Job { headline }, text })
+}
+
+pub fn has_used_shell(entries: &[Arc<Entry>]) -> bool {
+    let since_last_told = entries
+        .iter()
+        .rev()
+        .take_while(|entry| !matches!(&***entry, Entry::Note(Note { topic: Topic::Resumed, .. })));
+    since_last_told.into_iter().any(|entry| match &**entry {
+        Entry::Reply(reply) => reply.calls().any(|call| call.name == "terminal"),
+        entry => matches!(entry, Entry::Shell(_)),
+    })
+}
+
+pub fn of_fresh_shell(folder: &Path) -> Note {
+    let text = format!(
+        "The session was resumed. The shell starts afresh in {}, without earlier exports or \
+         background commands.",
+        folder.display()
+    );
+    Note { topic: Topic::Resumed, text }
+}

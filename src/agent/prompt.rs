@@ -1,0 +1,66 @@
+//! The system prompt and the tool list, which are fixed for a session at its first message.
+
+use std::fmt::Write;
+use std::process::Stdio;
+use std::time::Duration;
+
+use super::Agent;
+use crate::protocol::{Entry, Prefix};
+use crate::tools::{self, Workspace};
+
+const SYSTEM: &str = include_str!("../../assets/prompts/system.md");
+/// A slow repository is described without its changes, sooner than keep the user waiting.
+const GIT_PATIENCE: Duration = Duration::from_millis(750);
+const CHANGES_SHOWN: usize = 20;
+
+impl Agent {
+    /// A resumed session keeps its prefix, unless the command line asks for other tools.
+    pub(super) async fn freeze_prefix(&mut self) -> anyhow::Result<()> {
+        let config = &self.workspace.config;
+        let tools = tools::offered(&config.toolsets, self.workspace.asker.is_attended());
+        let system = match self.session.prefix() {
+            Some(prefix) if config.flags.toolsets.is_none() || prefix.tools == tools => {
+                return Ok(());
+            }
+            Some(prefix) => prefix.system.clone(),
+            None => {
+                let instructions = self.instructions.at_start(config, &self.events);
+                format!("{SYSTEM}\n{}{instructions}", surroundings(&self.workspace).await?)
+            }
+        };
+        self.record(Entry::Prefix(Prefix { system, tools })).await.map(drop)
+    }
+}
+
+async fn surroundings(workspace: &Workspace) -> anyhow::Result<String> {
+    let Workspace { project, shell, .. } = workspace;
+    let mut text = String::from("When this session began:\n");
+    writeln!(text, "Date: {}", jiff::ZonedDateTime::now().date())?;
+    writeln!(text, "OS: {} {}", std::env::consts::OS, std::env::consts::ARCH)?;
+    writeln!(text, "Shell: {}", shell.program().display())?;
+    writeln!(text, "Folder: {}", project.folder.display())?;
+    let Some(branch) = project.branch() else { return Ok(text + "Git: not a repository\n") };
+    write!(text, "Git: on {branch}, in {}", project.root.display())?;
+    match git_status(workspace).await.as_deref() {
+        None => text += "\n",
+        Some("") => text += ", clean\n",
+        Some(status) => {
+            writeln!(text, ", with {} uncommitted:", status.lines().count())?;
+            text.extend(status.split_inclusive('\n').take(CHANGES_SHOWN));
+        }
+    }
+    Ok(text)
+}
+
+async fn git_status(workspace: &Workspace) -> Option<String> {
+    let mut git = tokio::process::Command::new("git");
+    git.args(["--no-optional-locks", "-c", "core.fsmonitor=false", "-c", "core.quotePath=false"])
+        .args(["status", "--porcelain", "--ignore-submodules=all"])
+        .current_dir(&workspace.project.root)
+        .env_clear()
+        .envs(&workspace.config.terminal.env)
+        .stdin(Stdio::null())
+        .kill_on_drop(true);
+    let output = tokio::time::timeout(GIT_PATIENCE, git.output()).await.ok()?.ok()?;
+    output.status.success().then(|| String::from_utf8_lossy(&output.stdout).into_owned())
+}

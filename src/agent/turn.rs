@@ -1,0 +1,159 @@
+//! The loop: ask the model, run its calls, take in what has arrived meanwhile, and repeat.
+
+use std::ops::ControlFlow::{self, Break, Continue};
+use std::time::{Duration, Instant};
+
+use tokio_util::sync::CancellationToken;
+
+use super::repeats::Repeats;
+use super::{Agent, Work, calls, mentions, news};
+use crate::protocol::{Entry, Event, Level, Notice, Outcome, Prompt, ShellRun, Stop};
+use crate::shell::Launch;
+use crate::tools::{Context, terminal};
+
+/// Whether the model has something to respond to.
+#[derive(PartialEq)]
+enum Due {
+    Nothing,
+    Reply,
+}
+
+impl Agent {
+    pub(super) async fn turn(&mut self, work: Work, cancel: CancellationToken) {
+        if cancel.is_cancelled() && !matches!(work, Work::Alert(_)) {
+            return self.hand_back(work);
+        }
+        self.events.send(Event::TurnStarted);
+        let context = Context { workspace: self.workspace.clone(), cancel };
+        let outcome = self.steps(work, &context).await.unwrap_or_else(|error| {
+            log::error!("{error:#}");
+            self.events.notice(Level::Error, format!("{error:#}"));
+            Outcome::Failed
+        });
+        self.events.send(Event::TurnEnded { outcome, branch: self.workspace.project.branch() });
+    }
+
+    async fn steps(&mut self, work: Work, context: &Context) -> anyhow::Result<Outcome> {
+        let max_steps = context.config.max_turns;
+        let mut due = self.admit(work, context).await?;
+        let mut repeats = Repeats::default();
+        for step in 0.. {
+            if context.cancel.is_cancelled() {
+                return self.end(Outcome::Interrupted, Level::Info, "Interrupted.").await;
+            }
+            if due == Due::Nothing {
+                break;
+            }
+            if step == max_steps {
+                let text = format!(
+                    "Stopped after {step} steps (agent.max_turns). Send a message to go on."
+                );
+                return self.end(Outcome::Failed, Level::Warning, text).await;
+            }
+            due = match self.step(context, &mut repeats).await? {
+                Continue(due) => due,
+                Break(outcome) => return Ok(outcome),
+            };
+            while !context.cancel.is_cancelled()
+                && let Ok((work, _)) = self.queue.try_recv()
+            {
+                if self.admit(work, context).await? == Due::Reply {
+                    due = Due::Reply;
+                }
+            }
+        }
+        Ok(Outcome::Done)
+    }
+
+    async fn step(
+        &mut self,
+        context: &Context,
+        repeats: &mut Repeats,
+    ) -> anyhow::Result<ControlFlow<Outcome, Due>> {
+        let reply = match self.request(&context.cancel).await? {
+            Ok(Some(reply)) => reply,
+            Ok(None) => return Ok(Continue(Due::Nothing)),
+            Err(explanation) => {
+                return self.end(Outcome::Failed, Level::Error, explanation).await.map(Break);
+            }
+        };
+        let (calls, stop): (Vec<_>, _) = (reply.calls().cloned().collect(), reply.stop);
+        self.record(Entry::Reply(reply)).await?;
+        if calls.is_empty() {
+            return Ok(if stop == Stop::Complete {
+                Continue(Due::Nothing)
+            } else {
+                Break(Outcome::Failed)
+            });
+        }
+        self.run_calls(&calls, stop, context, repeats).await?;
+        if let Some(tool) = repeats.hopeless() {
+            let text = format!("Stopped: the model keeps repeating a `{tool}` call that fails.");
+            return self.end(Outcome::Failed, Level::Warning, text).await.map(Break);
+        }
+        Ok(Continue(Due::Reply))
+    }
+
+    async fn end(
+        &mut self,
+        outcome: Outcome,
+        level: Level,
+        text: impl Into<String>,
+    ) -> anyhow::Result<Outcome> {
+        self.record(Entry::Notice(Notice::new(level, text))).await?;
+        Ok(outcome)
+    }
+
+    /// Makes a piece of work part of the session.
+    async fn admit(&mut self, work: Work, context: &Context) -> anyhow::Result<Due> {
+        match work {
+            Work::Prompt(text) => {
+                if let Err(error) = self.admit_prompt(text.clone(), context).await {
+                    self.hand_back(Work::Prompt(text));
+                    return Err(error);
+                }
+                Ok(Due::Reply)
+            }
+            Work::Shell(command) => {
+                self.events.send(Event::ShellStarted { command: command.clone() });
+                let started = Instant::now();
+                let launch = Launch { command: command.clone(), pty: true, ..Launch::default() };
+                let output = terminal::foreground(context, launch, Duration::MAX).await;
+                let (millis, output) =
+                    (calls::millis_since(started), calls::settle(output, context));
+                self.record(Entry::Shell(ShellRun { command, millis, output })).await?;
+                Ok(Due::Nothing)
+            }
+            Work::Alert(alert) => {
+                let Some(note) = news::of_job(alert) else { return Ok(Due::Nothing) };
+                self.record(Entry::Note(note)).await?;
+                Ok(Due::Reply)
+            }
+        }
+    }
+
+    async fn admit_prompt(&mut self, text: String, context: &Context) -> anyhow::Result<()> {
+        let (mentioning, here) = (text.clone(), self.here.clone());
+        let (attachments, faults) = context
+            .blocking(move |context| Ok(mentions::attach(&mentioning, &here, context)))
+            .await?;
+        self.freeze_prefix().await?;
+        if std::mem::take(&mut self.has_lost_shell) {
+            self.record(Entry::Note(news::of_fresh_shell(&context.shell.folder()))).await?;
+        }
+        self.record(Entry::Prompt(Prompt { text, attachments })).await?;
+        for fault in faults {
+            self.events.notice(Level::Warning, format!("Not attached: {fault:#}"));
+        }
+        Ok(())
+    }
+
+    fn hand_back(&self, work: Work) {
+        let text = match work {
+            Work::Prompt(text) => text,
+            Work::Shell(command) => format!("!{command}"),
+            Work::Alert(_) => return,
+        };
+        self.events.send(Event::Unsent { text });
+    }
+}

@@ -1,0 +1,62 @@
+//! `hermes chat -q`: one turn, with nobody to ask.
+
+use std::io::{self, IsTerminal, Read};
+use std::process::ExitCode;
+
+use anyhow::{Context, ensure};
+
+use super::args::Args;
+use super::printer::{Printer, Style};
+use crate::agent::{Handle, Start};
+use crate::protocol::{Event, MAX_PROMPT, Op, Outcome};
+use crate::signals::Endings;
+
+pub async fn run(start: Start, query: &str, style: Style) -> anyhow::Result<ExitCode> {
+    let piped = piped_input()?;
+    let text = match (query.trim(), piped.trim()) {
+        ("", "") => Args::reject("the query is empty"),
+        (_, "") => query.to_owned(),
+        ("", _) => piped,
+        _ => format!("{query}\n\n{piped}"),
+    };
+    let mut endings = Endings::listen()?;
+    let mut printer = Printer::new(style, start.config.display.tool_progress);
+    let mut session = Handle::spawn(start, None);
+    session.send(Op::Submit { text });
+
+    let code = loop {
+        let event = tokio::select! {
+            ending = endings.next() => break Ok(ending.into()),
+            event = session.next() => event,
+        };
+        let Some(event) = event else { break Ok(ExitCode::FAILURE) };
+        match (printer.print(&event), event) {
+            (Err(error), _) => break Err(error),
+            (_, Event::TurnEnded { outcome: Outcome::Done, .. }) => break Ok(ExitCode::SUCCESS),
+            (_, Event::TurnEnded { .. }) => break Ok(ExitCode::FAILURE),
+            _ => {}
+        }
+    };
+    let last_events = session.close().await?;
+    match code.and_then(|code| {
+        last_events.iter().try_for_each(|event| printer.print(event)).map(|()| code)
+    }) {
+        // The reader has had enough, as `head` does.
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(ExitCode::FAILURE),
+        code => Ok(code?),
+    }
+}
+
+fn piped_input() -> anyhow::Result<String> {
+    let mut bytes = Vec::new();
+    if !io::stdin().is_terminal() {
+        let mut input = io::stdin().take(MAX_PROMPT as u64 + 1);
+        input.read_to_end(&mut bytes).context("cannot read the piped input")?;
+    }
+    ensure!(
+        bytes.len() <= MAX_PROMPT,
+        "the piped input is over the limit of {} MiB",
+        MAX_PROMPT >> 20
+    );
+    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+}

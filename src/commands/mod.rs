@@ -1,0 +1,120 @@
+//! The table of slash commands. Completion, the palette, help and the docs derive from it.
+
+use crate::config::ToolProgress;
+
+/// What a command asks of the front end that it was typed in.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Request {
+    NewSession,
+    /// A new session on an empty screen.
+    Clear,
+    /// With `None`, the next level.
+    Verbose(Option<ToolProgress>),
+    SidePane,
+    Setup,
+    Help,
+    Quit,
+}
+
+pub struct Command {
+    pub name: &'static str,
+    pub aliases: &'static [&'static str],
+    pub help: &'static str,
+    /// The words that can follow the name.
+    pub completions: &'static [&'static str],
+    handler: Handler,
+}
+
+enum Handler {
+    Plain(Request),
+    WithArgument(fn(&str) -> Option<Request>),
+}
+
+pub static COMMANDS: &[Command] = &[
+    Command {
+        name: "new",
+        aliases: &["reset"],
+        help: "Start a new session",
+        completions: &[],
+        handler: Handler::Plain(Request::NewSession),
+    },
+    Command {
+        name: "clear",
+        aliases: &[],
+        help: "Clear the screen and start a new session",
+        completions: &[],
+        handler: Handler::Plain(Request::Clear),
+    },
+    Command {
+        name: "verbose",
+        aliases: &[],
+        help: "Show less or more of the tools' work",
+        completions: &["off", "new", "all", "verbose"],
+        handler: Handler::WithArgument(|level| match level {
+            "" => Some(Request::Verbose(None)),
+            level => Some(Request::Verbose(Some(level.parse().ok()?))),
+        }),
+    },
+    Command {
+        name: "activity",
+        aliases: &[],
+        help: "Show or hide the side pane: tools, plan, changes",
+        completions: &[],
+        handler: Handler::Plain(Request::SidePane),
+    },
+    Command {
+        name: "setup",
+        aliases: &[],
+        help: "Choose a provider, a key and a model",
+        completions: &[],
+        handler: Handler::Plain(Request::Setup),
+    },
+    Command {
+        name: "help",
+        aliases: &[],
+        help: "Show the commands and the keys",
+        completions: &[],
+        handler: Handler::Plain(Request::Help),
+    },
+    Command {
+        name: "quit",
+        aliases: &["exit", "q"],
+        help: "Leave the workbench",
+        completions: &[],
+        handler: Handler::Plain(Request::Quit),
+    },
+];
+
+impl Command {
+    pub fn named(name: &str) -> Option<&'static Self> {
+        COMMANDS.iter().find(|command| command.names().any(|own| own.eq_ignore_ascii_case(name)))
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &'static str> {
+        std::iter::once(self.name).chain(self.aliases.iter().copied())
+    }
+
+    /// The error is for the user.
+    pub fn run(&self, argument: &str) -> Result<Request, String> {
+        match &self.handler {
+            Handler::Plain(request) if argument.is_empty() => Ok(request.clone()),
+            Handler::Plain(_) => Err(format!("/{} takes nothing after it.", self.name)),
+            Handler::WithArgument(handler) => handler(argument).ok_or_else(|| {
+                format!("/{} takes one of: {}.", self.name, self.completions.join(", "))
+            }),
+        }
+    }
+}
+
+/// Runs a line if it is a command. One that starts with a path, such as `/etc/hosts`, is not.
+pub fn run(line: &str) -> Option<Result<Request, String>> {
+    let line = line.trim_end().strip_prefix('/')?;
+    let (name, argument) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
+    if !name.chars().all(|c| c.is_alphanumeric() || c == '-' || c == '_') {
+        return None;
+    }
+    let unknown = || {
+        format!("There is no /{name}. /help lists the commands; a leading space sends it as text.")
+    };
+    Some(Command::named(name).ok_or_else(unknown).and_then(|command| command.run(argument.trim())))
+}

@@ -1,0 +1,56 @@
+//! The folder that is shared with Hermes Agent, and our own part of it.
+
+use std::fs::DirBuilder;
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+
+use crate::files;
+
+#[derive(Debug, Clone)]
+pub struct Home(PathBuf);
+
+impl Home {
+    /// `$HERMES_HOME`, else `~/.hermes`.
+    pub fn find() -> anyhow::Result<Self> {
+        let path = match std::env::var_os("HERMES_HOME").filter(|path| !path.is_empty()) {
+            Some(path) => std::path::absolute(path)?,
+            None => std::env::home_dir()
+                .context("there is no home folder: set HERMES_HOME")?
+                .join(".hermes"),
+        };
+        Ok(Self::at(files::resolve(&path)?))
+    }
+
+    pub fn at(path: PathBuf) -> Self {
+        Self(path)
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn config_file(&self) -> PathBuf {
+        self.0.join("config.yaml")
+    }
+
+    pub fn env_file(&self) -> PathBuf {
+        self.0.join(".env")
+    }
+
+    /// Where our own state lives, apart from Hermes Agent's.
+    pub fn state(&self) -> PathBuf {
+        self.0.join("workbench")
+    }
+
+    /// Makes sure of a folder in our state that only the user can enter.
+    pub fn state_folder(&self, name: &str) -> io::Result<PathBuf> {
+        let folder = self.state().join(name);
+        DirBuilder::new().recursive(true).mode(0o700).create(&folder).map_err(|error| {
+            io::Error::new(error.kind(), format!("cannot create {}: {error}", folder.display()))
+        })?;
+        Ok(folder)
+    }
+}

@@ -1,0 +1,171 @@
+//! Reading, finding and replacing the user's files without harming them.
+
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
+use std::path::{Component, Path, PathBuf};
+
+const MAX_SYMLINKS: usize = 40;
+
+/// Opens a regular file of at most `limit` bytes. A pipe or a device could block for ever.
+pub fn open(path: &Path, limit: u64) -> io::Result<File> {
+    let metadata = fs::metadata(path)?;
+    if metadata.is_dir() {
+        return Err(io::Error::new(ErrorKind::IsADirectory, "it is a folder"));
+    }
+    if !metadata.is_file() {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    if metadata.len() > limit {
+        let message = format!("it is larger than the limit of {} MiB", limit >> 20);
+        return Err(io::Error::new(ErrorKind::FileTooLarge, message));
+    }
+    File::open(path)
+}
+
+/// A file's bytes, or `None` if it does not exist.
+pub fn read(path: &Path, limit: u64) -> io::Result<Option<Vec<u8>>> {
+    let mut bytes = Vec::new();
+    match open(path, limit) {
+        Ok(mut file) => file.read_to_end(&mut bytes).map(|_| Some(bytes)),
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        Err(error) => Err(error),
+    }
+}
+
+/// A hand-edited file's text, with no BOM and with LF endings, or `None` if it does not exist.
+pub fn read_text(path: &Path) -> io::Result<Option<String>> {
+    let decode = |bytes: Vec<u8>| encoding_rs::UTF_8.decode(&bytes).0.replace("\r\n", "\n");
+    Ok(read(path, 8 << 20)?.map(decode))
+}
+
+/// Where a write to this absolute path would land, even if parts of it do not exist yet.
+pub fn resolve(path: &Path) -> io::Result<PathBuf> {
+    let mut resolved = PathBuf::new();
+    follow(path, &mut resolved, &mut 0)?;
+    Ok(resolved)
+}
+
+/// Like [`resolve`], but a link at the very end is not followed.
+pub fn resolve_folder(path: &Path) -> io::Result<PathBuf> {
+    match (path.parent(), path.file_name()) {
+        (Some(folder), Some(name)) => Ok(resolve(folder)?.join(name)),
+        _ => resolve(path),
+    }
+}
+
+fn follow(path: &Path, resolved: &mut PathBuf, links: &mut usize) -> io::Result<()> {
+    for component in path.components() {
+        match component {
+            Component::CurDir => {}
+            Component::ParentDir => _ = resolved.pop(),
+            _ => resolved.push(component),
+        }
+        if resolved.is_symlink() {
+            *links += 1;
+            if *links > MAX_SYMLINKS {
+                return Err(io::Error::other("its symbolic links form a loop"));
+            }
+            let target = fs::read_link(&resolved)?;
+            resolved.pop();
+            follow(&target, resolved, links)?;
+        }
+    }
+    Ok(())
+}
+
+/// Joins a path as a person or a model wrote it, `~` included, to a folder.
+pub fn locate(folder: &Path, path: &str) -> PathBuf {
+    match (Path::new(path).strip_prefix("~"), std::env::home_dir()) {
+        (Ok(rest), Some(home)) => home.join(rest),
+        _ => folder.join(path),
+    }
+}
+
+/// A path for the screen, with `~` for the user's home.
+pub fn abbreviate(path: &Path) -> String {
+    match std::env::home_dir().and_then(|home| path.strip_prefix(home).ok()) {
+        Some(rest) if rest.as_os_str().is_empty() => "~".to_owned(),
+        Some(rest) => format!("~/{}", rest.display()),
+        None => path.display().to_string(),
+    }
+}
+
+/// Walks what a developer thinks of as the project: dotfiles, but not `.git` or ignored files.
+pub fn walk(root: &Path) -> ignore::WalkBuilder {
+    let mut walk = ignore::WalkBuilder::new(root);
+    walk.hidden(false).require_git(false).filter_entry(|entry| entry.file_name() != ".git");
+    walk
+}
+
+/// Sets a file's content, and keeps its links, owner and mode. A new file gets `new_mode`.
+///
+/// The swap is atomic wherever that loses nothing.
+pub fn replace(path: &Path, bytes: &[u8], new_mode: u32) -> io::Result<()> {
+    let path = resolve(path)?;
+    let folder = path.parent().ok_or(ErrorKind::IsADirectory)?;
+    // Opening for writing first honours a read-only mode, which a rename would ignore.
+    let file = match OpenOptions::new().write(true).open(&path) {
+        Ok(file) => file,
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            fs::create_dir_all(folder)?;
+            return create(&path, bytes, new_mode);
+        }
+        Err(error) => return Err(error),
+    };
+    let metadata = file.metadata()?;
+    if metadata.nlink() > 1 {
+        return overwrite(file, bytes);
+    }
+    match swap(folder, &path, bytes, &metadata) {
+        Err(error) if needs_writing_in_place(&error) => overwrite(file, bytes),
+        result => result,
+    }
+}
+
+/// A bind mount, a folder that is not ours, or an owner that we cannot assign.
+fn needs_writing_in_place(error: &io::Error) -> bool {
+    use ErrorKind::{CrossesDevices, PermissionDenied, ReadOnlyFilesystem, ResourceBusy};
+    matches!(error.kind(), ResourceBusy | CrossesDevices | PermissionDenied | ReadOnlyFilesystem)
+}
+
+fn create(path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
+    let mut file = OpenOptions::new().write(true).create_new(true).mode(mode).open(path)?;
+    file.write_all(bytes).or_else(|error| fs::remove_file(path).and(Err(error)))
+}
+
+fn swap(folder: &Path, path: &Path, bytes: &[u8], like: &fs::Metadata) -> io::Result<()> {
+    let mut twin = tempfile::Builder::new().prefix(".hermes-").tempfile_in(folder)?;
+    twin.write_all(bytes)?;
+    fchown(twin.as_file(), Some(like.uid()), Some(like.gid()))?;
+    twin.as_file().set_permissions(fs::Permissions::from_mode(like.mode()))?;
+    twin.as_file().sync_data()?;
+    twin.persist(path)?;
+    Ok(())
+}
+
+fn overwrite(mut file: File, bytes: &[u8]) -> io::Result<()> {
+    file.write_all(bytes)?;
+    file.set_len(bytes.len() as u64)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::symlink;
+
+    use super::*;
+
+    #[test]
+    fn resolving_follows_dangling_links_and_parents() {
+        let scratch = tempfile::tempdir().unwrap();
+        let root = scratch.path().canonicalize().unwrap();
+        fs::create_dir_all(root.join("a/b")).unwrap();
+        symlink("a/b", root.join("deep")).unwrap();
+        symlink("../gone", root.join("a/dangling")).unwrap();
+        symlink("loop", root.join("loop")).unwrap();
+
+        assert_eq!(resolve(&root.join("deep/../new")).unwrap(), root.join("a/new"));
+        assert_eq!(resolve(&root.join("none/../a/dangling")).unwrap(), root.join("gone"));
+        assert!(resolve(&root.join("loop")).is_err());
+    }
+}

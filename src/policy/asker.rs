@@ -1,0 +1,49 @@
+//! Puts a question to the person at the front end, and waits for the answer.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
+
+use crate::protocol::{Answer, Ask, AskId, Event, Events};
+
+pub struct Asker {
+    events: Events,
+    is_attended: bool,
+    next_id: AtomicU64,
+    waiting: Mutex<HashMap<AskId, oneshot::Sender<Answer>>>,
+}
+
+impl Asker {
+    pub fn new(events: Events, is_attended: bool) -> Self {
+        Self { events, is_attended, next_id: AtomicU64::new(1), waiting: Mutex::default() }
+    }
+
+    /// Whether anyone is there to answer.
+    pub fn is_attended(&self) -> bool {
+        self.is_attended
+    }
+
+    /// `None` if nobody is there, or if the turn was interrupted first.
+    pub async fn ask(&self, ask: Ask, cancel: &CancellationToken) -> Option<Answer> {
+        if !self.is_attended {
+            return None;
+        }
+        let id = AskId(self.next_id.fetch_add(1, Ordering::Relaxed));
+        let (sender, answer) = oneshot::channel();
+        self.waiting.lock().insert(id, sender);
+        self.events.send(Event::Ask { id, ask });
+        let answer = cancel.run_until_cancelled(answer).await;
+        self.waiting.lock().remove(&id);
+        answer?.ok()
+    }
+
+    pub fn answer(&self, id: AskId, answer: Answer) {
+        let sender = self.waiting.lock().remove(&id);
+        if sender.is_none_or(|sender| sender.send(answer).is_err()) {
+            log::debug!("an answer came after its question was withdrawn");
+        }
+    }
+}

@@ -1,0 +1,52 @@
+//! The folder that a session works in, and the repository around it.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use crate::files;
+
+#[derive(Debug, Clone)]
+pub struct Project {
+    /// The repository's top, or `folder` outside a repository.
+    pub root: PathBuf,
+    pub folder: PathBuf,
+}
+
+impl Project {
+    pub fn around(folder: &Path) -> io::Result<Self> {
+        let folder = folder.canonicalize()?;
+        // A repository of dotfiles does not make everything below the home one project.
+        let mut candidates = folder.ancestors().take_while(|&above| !holds_home(above));
+        let root = candidates.find(|above| above.join(".git").exists()).unwrap_or(&folder);
+        Ok(Self { root: root.to_owned(), folder })
+    }
+
+    /// Whether the root is the user's home or above it, and so is no project at all.
+    pub fn is_too_wide(&self) -> bool {
+        holds_home(&self.root)
+    }
+
+    /// A path as people know it: from the root if it is inside.
+    pub fn name(&self, path: &Path) -> String {
+        match path.strip_prefix(&self.root) {
+            Ok(inside) => inside.display().to_string(),
+            Err(_) => files::abbreviate(path),
+        }
+    }
+
+    /// The branch that is checked out, or the start of the commit's id. It runs no program.
+    pub fn branch(&self) -> Option<String> {
+        let read = |path: PathBuf| std::fs::read_to_string(path).ok();
+        let mut git = self.root.join(".git");
+        if git.is_file() {
+            git = self.root.join(read(git)?.strip_prefix("gitdir:")?.trim());
+        }
+        let head = read(git.join("HEAD"))?;
+        Some(head.trim().strip_prefix("ref: refs/heads/").or(head.get(..7))?.to_owned())
+    }
+}
+
+fn holds_home(folder: &Path) -> bool {
+    let home = std::env::home_dir().and_then(|home| home.canonicalize().ok());
+    folder.parent().is_none() || home.is_some_and(|home| home.starts_with(folder))
+}

@@ -1,0 +1,75 @@
+//! A change to one file, ready to be drawn.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use similar::{ChangeTag, TextDiff};
+
+const CONTEXT_LINES: usize = 3;
+/// After this, the diff is still right, but no longer the smallest.
+const PATIENCE: Duration = Duration::from_millis(500);
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct FileDiff {
+    pub path: String,
+    pub change: Change,
+    pub hunks: Vec<Hunk>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Change {
+    Added,
+    Modified,
+    Deleted,
+    Moved { from: String },
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Hunk {
+    /// Line numbers count from 1.
+    pub old_start: usize,
+    pub new_start: usize,
+    pub lines: Vec<DiffLine>,
+}
+
+/// A line without its ending.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct DiffLine(pub Sign, pub String);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Sign {
+    #[serde(rename = " ")]
+    Kept,
+    #[serde(rename = "-")]
+    Removed,
+    #[serde(rename = "+")]
+    Added,
+}
+
+impl FileDiff {
+    pub fn between(path: String, change: Change, old: &str, new: &str) -> Self {
+        let diff = TextDiff::configure().timeout(PATIENCE).diff_lines(old, new);
+        let hunks = diff.grouped_ops(CONTEXT_LINES).into_iter().filter_map(|ops| {
+            let first = ops.first()?;
+            let lines = ops.iter().flat_map(|op| diff.iter_changes(op)).map(|line| {
+                let sign = match line.tag() {
+                    ChangeTag::Equal => Sign::Kept,
+                    ChangeTag::Delete => Sign::Removed,
+                    ChangeTag::Insert => Sign::Added,
+                };
+                DiffLine(sign, line.value().trim_end_matches(['\r', '\n']).to_owned())
+            });
+            Some(Hunk {
+                old_start: first.old_range().start + 1,
+                new_start: first.new_range().start + 1,
+                lines: lines.collect(),
+            })
+        });
+        Self { path, change, hunks: hunks.collect() }
+    }
+
+    pub fn count(&self, sign: Sign) -> usize {
+        self.hunks.iter().flat_map(|hunk| &hunk.lines).filter(|line| line.0 == sign).count()
+    }
+}

@@ -1,0 +1,274 @@
+//! The provider-neutral record of a session. These types are the stored format.
+
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::FileDiff;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Entry {
+    Prefix(Prefix),
+    Prompt(Prompt),
+    Reply(Reply),
+    ToolResult(ToolResult),
+    Shell(ShellRun),
+    Note(Note),
+    Notice(Notice),
+}
+
+/// The frozen start of every request, until a later prefix replaces it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Prefix {
+    pub system: String,
+    pub tools: Vec<ToolSpec>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ToolSpec {
+    pub name: String,
+    pub description: String,
+    pub parameters: Value,
+}
+
+/// What the user said.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Prompt {
+    pub text: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub attachments: Vec<Attachment>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Attachment {
+    /// The mention as it was typed, without its `@`.
+    pub label: String,
+    pub summary: String,
+    pub text: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stamp: Option<Stamp>,
+}
+
+/// What the model said in one step.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Reply {
+    pub blocks: Vec<Block>,
+    pub issuer: Issuer,
+    pub stop: Stop,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub usage: Option<Usage>,
+}
+
+impl Reply {
+    pub fn calls(&self) -> impl Iterator<Item = &ToolCall> {
+        self.blocks.iter().filter_map(|block| match block {
+            Block::Call(call) => Some(call),
+            _ => None,
+        })
+    }
+
+    pub fn text(&self) -> String {
+        let texts = self.blocks.iter().filter_map(|block| match block {
+            Block::Text { text } => Some(text.as_str()),
+            _ => None,
+        });
+        texts.collect()
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Block {
+    Text {
+        text: String,
+    },
+    Reasoning {
+        text: String,
+    },
+    Call(ToolCall),
+    /// State that only its issuer understands, and that goes back to it verbatim.
+    Opaque {
+        name: String,
+        value: Value,
+    },
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct ToolCall {
+    pub id: String,
+    pub name: String,
+    /// As the model wrote them, so not necessarily JSON.
+    pub arguments: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub opaque: Option<Value>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Issuer {
+    pub host: String,
+    pub model: String,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stop {
+    #[default]
+    Complete,
+    /// The model reached its output limit.
+    Length,
+    Filtered,
+    /// The stream broke off.
+    Cut,
+    Interrupted,
+}
+
+impl Stop {
+    /// What to tell a reader who might otherwise take the reply for whole.
+    pub fn caveat(self) -> Option<&'static str> {
+        match self {
+            Self::Complete | Self::Interrupted => None,
+            Self::Length => Some("The reply is cut off: the model reached its output limit."),
+            Self::Filtered => Some("The reply is cut off: the provider's filter stopped it."),
+            Self::Cut => Some("The reply is cut off: the stream ended early."),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Usage {
+    /// All tokens of the request, cached ones included.
+    pub input: u64,
+    pub cached: u64,
+    pub output: u64,
+    /// In US dollars, where the provider tells.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cost: Option<f64>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct ToolResult {
+    pub call_id: String,
+    pub millis: u64,
+    #[serde(flatten)]
+    pub output: ToolOutput,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct ToolOutput {
+    pub status: Status,
+    /// What the model reads.
+    pub text: String,
+    /// A few words for the screen, such as "3 matches".
+    pub summary: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub diffs: Vec<FileDiff>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub plan: Option<Vec<Todo>>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub stamps: Vec<Stamp>,
+}
+
+impl ToolOutput {
+    pub fn new(status: Status, text: impl Into<String>) -> Self {
+        Self { status, text: text.into(), ..Self::default() }
+    }
+
+    pub fn ok(text: impl Into<String>, summary: impl Into<String>) -> Self {
+        Self { summary: summary.into(), ..Self::new(Status::Ok, text) }
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    #[default]
+    Ok,
+    Failed,
+    Denied,
+    Interrupted,
+}
+
+/// The content that a file had when the model last saw it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Stamp {
+    /// Lossy, since JSON cannot hold every file name. It serves only as a key.
+    pub path: String,
+    pub hash: String,
+}
+
+impl Stamp {
+    pub fn new(path: &Path, hash: blake3::Hash) -> Self {
+        Self { path: path.display().to_string(), hash: hash.to_string() }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Todo {
+    pub id: String,
+    pub content: String,
+    pub status: TodoStatus,
+}
+
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema, strum::Display,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum TodoStatus {
+    Pending,
+    InProgress,
+    Completed,
+    Cancelled,
+}
+
+/// A command that the user ran with `!`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ShellRun {
+    pub command: String,
+    pub millis: u64,
+    #[serde(flatten)]
+    pub output: ToolOutput,
+}
+
+/// News for the model. It comes as a later message, so that the prefix stays frozen.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Note {
+    pub topic: Topic,
+    pub text: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Topic {
+    /// The instructions of the subfolder at this path from the project's root.
+    Instructions {
+        path: String,
+    },
+    Job {
+        headline: String,
+    },
+    Resumed,
+}
+
+/// News for the user, which the model never sees.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Notice {
+    pub level: Level,
+    pub text: String,
+}
+
+impl Notice {
+    pub fn new(level: Level, text: impl Into<String>) -> Self {
+        Self { level, text: text.into() }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Level {
+    Info,
+    Warning,
+    Error,
+}

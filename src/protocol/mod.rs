@@ -1,0 +1,189 @@
+//! What front ends and the core say to each other: [`Op`]s go down, [`Event`]s come up.
+
+mod diff;
+mod entry;
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use tokio::sync::mpsc;
+
+pub use diff::{Change, DiffLine, FileDiff, Hunk, Sign};
+pub use entry::*;
+
+/// The most that a front end takes in as one paste or pipe, in bytes. No model reads as much.
+pub const MAX_PROMPT: usize = 16 << 20;
+
+/// Something that a front end asks of a live session.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "op", rename_all = "snake_case")]
+pub enum Op {
+    /// Starts a turn, or steers the running one at its next step.
+    Submit {
+        text: String,
+    },
+    /// Runs the user's own command and shows the model its output.
+    Shell {
+        command: String,
+    },
+    /// Stops the running turn and hands back whatever was waiting behind it.
+    Interrupt,
+    Answer {
+        id: AskId,
+        answer: Answer,
+    },
+    /// Types into a command that runs in a pseudo-terminal.
+    Type {
+        job: JobId,
+        text: String,
+    },
+}
+
+/// Something that happened in a live session.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "event", rename_all = "snake_case")]
+pub enum Event {
+    /// A session is ready. Its `history` is folded exactly like live [`Event::Entry`]s.
+    Opened {
+        session: SessionInfo,
+        history: Vec<Arc<Entry>>,
+    },
+    TurnStarted,
+    /// A model request began. Deltas that no entry has confirmed are void.
+    Requested,
+    Text {
+        delta: String,
+    },
+    Reasoning {
+        delta: String,
+    },
+    Retrying {
+        attempt: u32,
+        attempts: u32,
+        wait_ms: u64,
+        reason: String,
+    },
+    /// An entry is on disk.
+    Entry {
+        entry: Arc<Entry>,
+    },
+    ToolStarted {
+        call_id: String,
+    },
+    /// A command from [`Op::Shell`] began.
+    ShellStarted {
+        command: String,
+    },
+    JobStarted {
+        job: JobInfo,
+    },
+    /// The last lines that a job has printed. Each replaces the one before.
+    JobOutput {
+        id: JobId,
+        tail: String,
+    },
+    JobEnded {
+        id: JobId,
+    },
+    /// The turn waits until an [`Op::Answer`] or an [`Op::Interrupt`].
+    Ask {
+        id: AskId,
+        ask: Ask,
+    },
+    /// Input that was accepted, but that the model will not see.
+    Unsent {
+        text: String,
+    },
+    /// News that is not part of the session's record.
+    Notice {
+        notice: Notice,
+    },
+    TurnEnded {
+        outcome: Outcome,
+        branch: Option<String>,
+    },
+}
+
+/// The sending end of a session's events.
+#[derive(Debug, Clone)]
+pub struct Events(mpsc::UnboundedSender<Event>);
+
+impl Events {
+    pub fn channel() -> (Self, mpsc::UnboundedReceiver<Event>) {
+        let (sender, receiver) = mpsc::unbounded_channel();
+        (Self(sender), receiver)
+    }
+
+    pub fn send(&self, event: Event) {
+        // A front end that has left misses nothing: all that matters is stored first.
+        let _ = self.0.send(event);
+    }
+
+    pub fn notice(&self, level: Level, text: impl Into<String>) {
+        self.send(Event::Notice { notice: Notice::new(level, text) });
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct SessionInfo {
+    pub id: String,
+    /// For display only, so a name that is not UTF-8 is approximated.
+    pub folder: String,
+    pub branch: Option<String>,
+    pub model: String,
+    pub context_length: Option<u64>,
+    pub asks_approval: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Done,
+    Interrupted,
+    Failed,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct AskId(pub u64);
+
+/// Names a shell command for as long as the workbench runs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct JobId(pub u64);
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct JobInfo {
+    pub id: JobId,
+    pub command: String,
+    pub background: bool,
+    pub pty: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Ask {
+    Command {
+        command: String,
+        folder: String,
+    },
+    /// The model wants to send input to a running command, which may well be a shell.
+    Input {
+        text: String,
+        command: String,
+    },
+    Write {
+        reason: String,
+        diffs: Vec<FileDiff>,
+    },
+    Question {
+        question: String,
+        choices: Vec<String>,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Answer {
+    Allow,
+    Deny,
+    Text(String),
+}

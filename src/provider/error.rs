@@ -1,0 +1,197 @@
+//! What went wrong with a request, whether to try again, and what the user can do.
+
+use std::time::Duration;
+
+use reqwest::Response;
+use reqwest::header::HeaderMap;
+use serde_json::Value;
+
+use crate::text;
+
+const MAX_BODY: usize = 64 << 10;
+
+const OVERFLOW_PHRASES: [&str; 10] = [
+    "prompt is too long",
+    "exceeds the context window",
+    "context_length_exceeded",
+    "input token count",
+    "maximum context length",
+    "maximum prompt length",
+    "reduce the length",
+    "exceed_context_size",
+    "greater than the context length",
+    "context size has been exceeded",
+];
+
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    pub kind: Kind,
+    pub message: String,
+    pub retry_after: Option<Duration>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Unreachable,
+    /// Overload, a rate limit, or a stream that broke off.
+    Passing,
+    Empty,
+    Key,
+    Billing,
+    NotFound,
+    Overflow,
+    Refused,
+}
+
+impl Kind {
+    pub fn is_worth_retrying(self) -> bool {
+        matches!(self, Self::Unreachable | Self::Passing | Self::Empty)
+    }
+
+    pub fn advice(self) -> &'static str {
+        match self {
+            Self::Unreachable => "Check that the server is running, and its address.",
+            Self::Passing => "Send a message to try again.",
+            Self::Empty => {
+                "The conversation may have overflowed the model's context: start again with /new."
+            }
+            Self::Key => "Check the key, or enter another with /setup.",
+            Self::Billing => "Check the account's credit with the provider.",
+            Self::NotFound => "Check the model's name and the address, which often ends in /v1.",
+            Self::Overflow => "The conversation no longer fits this model: start again with /new.",
+            Self::Refused => "The same request would fail again.",
+        }
+    }
+}
+
+impl Error {
+    pub fn new(kind: Kind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into(), retry_after: None }
+    }
+
+    pub(super) fn transport(error: &(dyn std::error::Error + 'static)) -> Self {
+        Self::new(Kind::Passing, format!("the connection broke: {}", root_cause(error)))
+    }
+
+    pub(super) async fn from_response(mut response: Response) -> Self {
+        let status = response.status();
+        let mut body = Vec::new();
+        // If the body breaks off, the status still tells enough.
+        while let (Ok(Some(chunk)), true) = (response.chunk().await, body.len() < MAX_BODY) {
+            body.extend(chunk);
+        }
+        let body = String::from_utf8_lossy(&body);
+        let message = serde_json::from_str(&body).ok().and_then(|json| message_in(&json));
+        let message = match message.as_deref().unwrap_or(body.trim()) {
+            "" => status.to_string(),
+            message => format!("{}: {}", status.as_u16(), text::clip(message, 600)),
+        };
+        let kind =
+            match (classify(status.as_u16(), &body), response.headers().get("x-should-retry")) {
+                (Kind::Passing, Some(retry)) if retry == "false" => Kind::Refused,
+                (Kind::Refused, Some(retry)) if retry == "true" => Kind::Passing,
+                (kind, _) => kind,
+            };
+        Self { kind, message, retry_after: retry_after(response.headers()) }
+    }
+
+    /// The error that a payload carries, although it came with HTTP 200.
+    pub(super) fn in_payload(payload: &Value) -> Option<Self> {
+        let carrier = [payload, &payload[0], &payload["choices"][0]].into_iter().find(|value| {
+            ["error", "error_message"].iter().any(|key| !value[key].is_null() && value[key] != "")
+                || value["object"] == "error"
+        })?;
+        let code = &carrier["error"]["code"];
+        let status = code.as_u64().and_then(|code| code.try_into().ok());
+        let status =
+            status.or_else(|| code.as_str()?.parse().ok()).filter(|code| (400..600).contains(code));
+        let whole = carrier.to_string();
+        let message = message_in(carrier).unwrap_or_else(|| whole.clone());
+        Some(Self::new(classify(status.unwrap_or(500), &whole), text::clip(&message, 600)))
+    }
+}
+
+impl From<reqwest::Error> for Error {
+    fn from(error: reqwest::Error) -> Self {
+        if error.is_connect() {
+            Self::new(Kind::Unreachable, format!("cannot connect: {}", root_cause(&error)))
+        } else if error.is_builder() || error.is_decode() {
+            Self::new(Kind::Refused, root_cause(&error))
+        } else {
+            Self::transport(&error)
+        }
+    }
+}
+
+fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
+    std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
+}
+
+fn message_in(json: &Value) -> Option<String> {
+    // OpenRouter wraps the upstream provider's words, which say more than its own.
+    let places = [
+        "/error/metadata/raw",
+        "/error/message",
+        "/0/error/message",
+        "/error",
+        "/error_message",
+        "/message",
+        "/detail",
+    ];
+    places.iter().find_map(|place| json.pointer(place)?.as_str()).map(str::to_owned)
+}
+
+fn classify(status: u16, body: &str) -> Kind {
+    let body = body.to_lowercase();
+    let says = |phrases: &[&str]| phrases.iter().any(|phrase| body.contains(phrase));
+    match status {
+        _ if says(&["insufficient_quota", "insufficient credits", "spend limit"]) => Kind::Billing,
+        402 => Kind::Billing,
+        401 | 403 => Kind::Key,
+        408 | 409 | 429 => Kind::Passing,
+        _ if says(&OVERFLOW_PHRASES) => Kind::Overflow,
+        _ if says(&["invalid_api_key", "invalid api key"]) => Kind::Key,
+        300..=399 | 404 | 405 => Kind::NotFound,
+        500.. if !says(&["invalid_request_error"]) => Kind::Passing,
+        _ => Kind::Refused,
+    }
+}
+
+fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+    let header = |name| headers.get(name)?.to_str().ok();
+    let number = |name| header(name)?.trim().parse::<f64>().ok();
+    let until_date = || {
+        let date =
+            jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(header("retry-after")?);
+        Some(date.ok()?.duration_since(jiff::Timestamp::now()).as_secs_f64())
+    };
+    let seconds = number("retry-after-ms").map(|ms| ms / 1000.0);
+    Duration::try_from_secs_f64(seconds.or_else(|| number("retry-after")).or_else(until_date)?).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn billing_and_overflow_are_not_retried() {
+        assert_eq!(classify(429, "slow down"), Kind::Passing);
+        assert_eq!(classify(429, r#"{"code":"insufficient_quota"}"#), Kind::Billing);
+        assert_eq!(classify(500, "exceed_context_size_error"), Kind::Overflow);
+        assert_eq!(classify(400, "bad"), Kind::Refused);
+    }
+
+    #[test]
+    fn retry_after_takes_fractions_and_dates_and_ignores_nonsense() {
+        let wait = |value: &str| {
+            retry_after(&HeaderMap::from_iter([(
+                reqwest::header::RETRY_AFTER,
+                value.parse().unwrap(),
+            )]))
+        };
+        assert_eq!(wait("1.5"), Some(Duration::from_millis(1500)));
+        assert!(wait("Thu, 01 Jan 2099 00:00:00 GMT").unwrap() > Duration::from_secs(86_400));
+        assert_eq!([wait("-1"), wait("NaN"), wait("soon")], [None; 3]);
+    }
+}

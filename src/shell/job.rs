@@ -1,0 +1,243 @@
+//! One command, from its start until the last process that it left behind has gone.
+
+use std::fmt;
+use std::os::unix::process::ExitStatusExt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use parking_lot::{Mutex, MutexGuard};
+use rustix::process::Pid;
+use tokio::sync::{mpsc, watch};
+use tokio::time::{Instant, sleep, sleep_until};
+use tokio_util::sync::CancellationToken;
+
+use super::capture::Capture;
+use super::spawn::{Channel, Process};
+use super::{Background, tree};
+use crate::protocol::{Event, Events, JobInfo};
+
+const SHOW_OUTPUT_EVERY: Duration = Duration::from_millis(50);
+const CHECK_LEFTOVERS_EVERY: Duration = Duration::from_secs(1);
+/// More than a pipe holds, so all that the shell wrote is read, but a leftover cannot hold us up.
+const MAX_FINAL_READS: usize = 64;
+
+pub struct Job {
+    pub info: JobInfo,
+    pub started: Instant,
+    capture: Mutex<Capture>,
+    input: Option<mpsc::UnboundedSender<Input>>,
+    stop: CancellationToken,
+    exit: watch::Receiver<Option<Exit>>,
+    exit_is_known: AtomicBool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Exit {
+    Code(i32),
+    Signal(i32),
+    /// We ended it.
+    Stopped,
+}
+
+pub enum Input {
+    Text(String),
+    End,
+}
+
+/// News from a background command that the model asked to hear.
+pub enum Alert {
+    Ended(Arc<Job>),
+    Printed(Arc<Job>, String),
+}
+
+pub(super) struct Supervision {
+    pub events: Events,
+    pub alerts: mpsc::UnboundedSender<Alert>,
+    pub background: Background,
+    /// Runs before anyone learns of the exit.
+    pub on_exit: Box<dyn FnOnce() + Send + Sync>,
+}
+
+impl Job {
+    /// The job, and the task that has to run for it to make progress.
+    pub(super) fn start(
+        info: JobInfo,
+        mut process: Process,
+        mut capture: Capture,
+        stop: CancellationToken,
+        mut supervision: Supervision,
+    ) -> (Arc<Self>, impl Future<Output = ()> + use<>) {
+        let input = process.input.take().map(|channel| {
+            let (sender, inputs) = mpsc::unbounded_channel();
+            tokio::spawn(feed(channel, inputs, info.pty));
+            sender
+        });
+        capture.watch_for(std::mem::take(&mut supervision.background.on_output));
+        supervision.events.send(Event::JobStarted { job: info.clone() });
+        let (announce, exit) = watch::channel(None);
+        let job = Arc::new(Self {
+            info,
+            started: Instant::now(),
+            capture: Mutex::new(capture),
+            input,
+            stop,
+            exit,
+            exit_is_known: AtomicBool::new(false),
+        });
+        (job.clone(), job.supervise(process, supervision, announce))
+    }
+
+    pub fn exit(&self) -> Option<Exit> {
+        *self.exit.borrow()
+    }
+
+    /// Returns when the shell has exited, even if something that it started holds its output open.
+    pub async fn wait(&self) -> Exit {
+        let mut exit = self.exit.clone();
+        exit.wait_for(Option::is_some).await.ok().and_then(|exit| *exit).unwrap_or(Exit::Stopped)
+    }
+
+    /// Ends the whole tree of processes.
+    pub async fn stop(&self) -> Exit {
+        self.stop.cancel();
+        self.wait().await
+    }
+
+    /// Says whether the command can still take input.
+    pub fn send(&self, input: Input) -> bool {
+        self.exit().is_none() && self.input.as_ref().is_some_and(|to| to.send(input).is_ok())
+    }
+
+    pub fn output(&self) -> MutexGuard<'_, Capture> {
+        self.capture.lock()
+    }
+
+    /// Notes that the model is being told of the exit, and says whether that is news to it.
+    pub fn report_exit(&self) -> bool {
+        !self.exit_is_known.swap(true, Ordering::Relaxed)
+    }
+
+    async fn supervise(
+        self: Arc<Self>,
+        mut process: Process,
+        supervision: Supervision,
+        announce: watch::Sender<Option<Exit>>,
+    ) {
+        let exit = self.follow(&mut process, &supervision).await;
+        let Supervision { events, alerts, background, on_exit } = supervision;
+        on_exit();
+        events.send(Event::JobEnded { id: self.info.id });
+        announce.send_replace(Some(exit));
+        if background.on_exit && exit != Exit::Stopped {
+            raise(&alerts, Alert::Ended(self.clone()));
+        }
+        let stop = self.stop.clone();
+        drop(self);
+        keep_leftovers(process, stop).await;
+    }
+
+    /// Collects output until the shell exits or is stopped.
+    async fn follow(self: &Arc<Self>, process: &mut Process, supervision: &Supervision) -> Exit {
+        let mut buffer = vec![0; 64 << 10];
+        let take = |bytes: &[u8]| {
+            for text in self.output().push(bytes) {
+                raise(&supervision.alerts, Alert::Printed(self.clone(), text));
+            }
+        };
+        let (mut is_open, mut show_at) = (true, None);
+        let exit = loop {
+            tokio::select! {
+                biased;
+                () = self.stop.cancelled() => {
+                    end_tree(process.pid).await;
+                    break Exit::Stopped;
+                }
+                status = process.child.wait() => break match status {
+                    Ok(status) => status.signal().map(Exit::Signal).unwrap_or(Exit::Code(status.code().unwrap_or(-1))),
+                    Err(error) => {
+                        log::error!("lost track of process {}: {error}", process.pid);
+                        Exit::Code(-1)
+                    }
+                },
+                () = sleep_until(show_at.unwrap_or(self.started)), if show_at.is_some() => {
+                    show_at = None;
+                    let tail = self.output().last_lines();
+                    supervision.events.send(Event::JobOutput { id: self.info.id, tail });
+                }
+                bytes = process.output.read(&mut buffer), if is_open => match bytes {
+                    Some(bytes) => {
+                        take(bytes);
+                        show_at.get_or_insert_with(|| Instant::now() + SHOW_OUTPUT_EVERY);
+                        // A flood is always ready to read, and would starve other tasks.
+                        tokio::task::yield_now().await;
+                    }
+                    None => is_open = false,
+                },
+            }
+        };
+        for _ in 0..MAX_FINAL_READS {
+            let Some(bytes) = process.output.read_now(&mut buffer) else { break };
+            take(bytes);
+        }
+        self.output().finish();
+        exit
+    }
+}
+
+fn raise(alerts: &mpsc::UnboundedSender<Alert>, alert: Alert) {
+    if alerts.send(alert).is_err() {
+        log::debug!("a background command outlived its session");
+    }
+}
+
+/// What `command &` left running may go on, until the session closes.
+async fn keep_leftovers(process: Process, stop: CancellationToken) {
+    let Process { child, pid, output, .. } = process;
+    drop(child);
+    let outlive = async {
+        while tree::has_members(pid) {
+            sleep(CHECK_LEFTOVERS_EVERY).await;
+        }
+    };
+    // A closed pipe would kill them at their next word, and a full one would block them.
+    let drain = stop.clone().run_until_cancelled_owned(async move {
+        let mut buffer = vec![0; 8 << 10];
+        while output.read(&mut buffer).await.is_some() {
+            tokio::task::yield_now().await;
+        }
+    });
+    tokio::spawn(drain);
+    if stop.run_until_cancelled(outlive).await.is_none() && tree::has_members(pid) {
+        end_tree(pid).await;
+    }
+}
+
+async fn end_tree(leader: Pid) {
+    if let Err(error) = tokio::task::spawn_blocking(move || tree::end(leader)).await {
+        log::error!("cannot end process {leader}: {error}");
+    }
+}
+
+async fn feed(channel: Channel, mut inputs: mpsc::UnboundedReceiver<Input>, is_pty: bool) {
+    while let Some(input) = inputs.recv().await {
+        let text = match input {
+            Input::Text(text) => text,
+            Input::End if is_pty => "\x04".to_owned(),
+            Input::End => return,
+        };
+        if let Err(error) = channel.write(text.as_bytes()).await {
+            return log::debug!("a command stopped taking input: {error}");
+        }
+    }
+}
+
+impl fmt::Display for Exit {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Code(code) => write!(f, "exit {code}"),
+            Self::Signal(signal) => write!(f, "killed by signal {signal}"),
+            Self::Stopped => f.write_str("stopped"),
+        }
+    }
+}

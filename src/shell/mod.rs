@@ -1,0 +1,143 @@
+//! Runs shell commands for one session, and owns every process that they start.
+//!
+//! Each command gets a fresh shell. What persists between them is the folder and the exported
+//! variables, which the shell writes down as it exits, so no command can wedge the next one.
+
+mod capture;
+mod job;
+mod spawn;
+mod state;
+mod tree;
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use parking_lot::Mutex;
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::config::{Config, Home, Secrets};
+use crate::protocol::{Events, JobId, JobInfo};
+use capture::Capture;
+pub use job::{Alert, Exit, Input, Job};
+use state::State;
+
+/// A command and the way to run it.
+#[derive(Debug, Default)]
+pub struct Launch {
+    pub command: String,
+    /// A folder for this command alone.
+    pub workdir: Option<PathBuf>,
+    pub pty: bool,
+    pub background: Option<Background>,
+}
+
+/// When a background command raises an [`Alert`].
+#[derive(Debug, Default)]
+pub struct Background {
+    pub on_exit: bool,
+    /// Each of these texts alerts once, when it is first printed.
+    pub on_output: Vec<String>,
+}
+
+pub struct Shell {
+    program: PathBuf,
+    start: PathBuf,
+    state: Arc<Mutex<State>>,
+    /// Running commands, and the background ones that have ended.
+    jobs: Mutex<Vec<Arc<Job>>>,
+    home: Home,
+    secrets: Secrets,
+    events: Events,
+    alerts: mpsc::UnboundedSender<Alert>,
+    closing: CancellationToken,
+    supervisors: TaskTracker,
+}
+
+impl Shell {
+    pub fn new(
+        config: &Config,
+        folder: PathBuf,
+        events: Events,
+        alerts: mpsc::UnboundedSender<Alert>,
+    ) -> Self {
+        let path = config.env.get("PATH").unwrap_or_default();
+        let bash = std::env::split_paths(path).map(|folder| folder.join("bash"));
+        Self {
+            program: bash
+                .into_iter()
+                .find(|bash| bash.is_absolute() && bash.is_file())
+                .unwrap_or("/bin/sh".into()),
+            state: Arc::new(Mutex::new(State::new(folder.clone(), config.terminal.env.clone()))),
+            start: folder,
+            jobs: Mutex::default(),
+            home: config.home.clone(),
+            secrets: config.secrets.clone(),
+            events,
+            alerts,
+            closing: CancellationToken::new(),
+            supervisors: TaskTracker::new(),
+        }
+    }
+
+    pub fn program(&self) -> &std::path::Path {
+        &self.program
+    }
+
+    /// Where the next command runs, and where relative paths start.
+    pub fn folder(&self) -> PathBuf {
+        let folder = self.state.lock().folder.clone();
+        if folder.is_dir() { folder } else { self.start.clone() }
+    }
+
+    pub fn launch(&self, launch: Launch) -> io::Result<Arc<Job>> {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+
+        let folder = launch.workdir.clone().unwrap_or_else(|| self.folder());
+        if !folder.is_dir() {
+            return Err(io::Error::other(format!("{} is not a folder", folder.display())));
+        }
+        let (command, report) = self.state.lock().command(&self.program, &launch, &folder)?;
+        let process = spawn::spawn(command, &launch)?;
+        let info = JobInfo {
+            id: JobId(NEXT_ID.fetch_add(1, Ordering::Relaxed)),
+            command: launch.command,
+            background: launch.background.is_some(),
+            pty: launch.pty,
+        };
+        let state = self.state.clone();
+        let supervision = job::Supervision {
+            events: self.events.clone(),
+            alerts: self.alerts.clone(),
+            background: launch.background.unwrap_or_default(),
+            on_exit: Box::new(move || state.lock().absorb(report)),
+        };
+        let capture = Capture::new(self.secrets.clone(), self.home.clone());
+        let (job, supervisor) =
+            Job::start(info, process, capture, self.closing.child_token(), supervision);
+        self.supervisors.spawn(supervisor);
+
+        let mut jobs = self.jobs.lock();
+        jobs.retain(|job| job.info.background || job.exit().is_none());
+        jobs.push(job.clone());
+        Ok(job)
+    }
+
+    pub fn job(&self, id: JobId) -> Option<Arc<Job>> {
+        self.jobs.lock().iter().find(|job| job.info.id == id).cloned()
+    }
+
+    pub fn background_jobs(&self) -> Vec<Arc<Job>> {
+        self.jobs.lock().iter().filter(|job| job.info.background).cloned().collect()
+    }
+
+    /// Ends every process that is left, and waits until they are gone.
+    pub async fn close(&self) {
+        self.closing.cancel();
+        self.supervisors.close();
+        self.supervisors.wait().await;
+    }
+}

@@ -1,0 +1,98 @@
+//! Starts a process in a session of its own, where it cannot reach our terminal.
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::process::Stdio;
+
+use rustix::process::Pid;
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+use tokio::process::{Child, Command};
+
+use super::Launch;
+
+const PTY_ROWS: u16 = 40;
+const PTY_COLUMNS: u16 = 120;
+
+pub struct Process {
+    pub child: Child,
+    /// Also the id of its group and its session.
+    pub pid: Pid,
+    /// Standard output and standard error, in the order that they were written.
+    pub output: Channel,
+    pub input: Option<Channel>,
+}
+
+pub fn spawn(mut command: Command, launch: &Launch) -> io::Result<Process> {
+    let (output, input) = if launch.pty {
+        let (pty, device) = pty_process::blocking::open().map_err(io::Error::other)?;
+        pty.resize(pty_process::Size::new(PTY_ROWS, PTY_COLUMNS)).map_err(io::Error::other)?;
+        let device = || device.as_fd().try_clone_to_owned();
+        command.stdin(device()?).stdout(device()?).stderr(device()?);
+        let pty = OwnedFd::from(pty);
+        (pty.try_clone()?, Some(pty))
+    } else {
+        let (reader, writer) = io::pipe()?;
+        command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
+        let input = launch.background.as_ref().map(|_| io::pipe()).transpose()?;
+        let input = input.map(|(reader, writer)| {
+            command.stdin(reader);
+            writer.into()
+        });
+        (reader.into(), input)
+    };
+    let (output, input) = (Channel::new(output)?, input.map(Channel::new).transpose()?);
+    detach(&mut command, launch.pty);
+    let child = command.spawn()?;
+    let pid = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
+    Ok(Process { pid: pid.ok_or_else(|| io::Error::other("no process id"))?, child, output, input })
+}
+
+#[expect(unsafe_code, reason = "a session can only be started between fork and exec")]
+fn detach(command: &mut Command, owns_stdin: bool) {
+    let start_session = move || {
+        rustix::process::setsid()?;
+        if owns_stdin {
+            rustix::process::ioctl_tiocsctty(rustix::stdio::stdin())?;
+        }
+        // Orphans then stay below the shell, where `tree::end` finds them.
+        #[cfg(target_os = "linux")]
+        rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
+        Ok(())
+    };
+    // SAFETY: the closure makes system calls only. It takes no lock and does not allocate.
+    unsafe { command.pre_exec(start_session) };
+}
+
+/// Our end of a pipe or of a pseudo-terminal.
+pub struct Channel(AsyncFd<OwnedFd>);
+
+impl Channel {
+    #[expect(unsafe_code, reason = "tokio cannot tell that the descriptor is owned")]
+    fn new(fd: OwnedFd) -> io::Result<Self> {
+        rustix::io::ioctl_fionbio(&fd, true)?;
+        // SAFETY: an `OwnedFd` stays open, and the same, for as long as the `AsyncFd` holds it.
+        Ok(Self(unsafe { AsyncFd::register(fd) }?))
+    }
+
+    /// `None` at the end, which a pseudo-terminal reports as an error.
+    pub async fn read<'a>(&self, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
+        let read = |fd: &OwnedFd| Ok(rustix::io::read(fd, &mut *buffer)?);
+        let count = self.0.async_io(Interest::READABLE, read).await.ok()?;
+        (count > 0).then(|| &buffer[..count])
+    }
+
+    /// What is there already, without waiting for more.
+    pub fn read_now<'a>(&self, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
+        let count = rustix::io::read(&self.0, &mut *buffer).ok()?;
+        (count > 0).then(|| &buffer[..count])
+    }
+
+    pub async fn write(&self, mut bytes: &[u8]) -> io::Result<()> {
+        while !bytes.is_empty() {
+            let write = |fd: &OwnedFd| Ok(rustix::io::write(fd, bytes)?);
+            bytes = &bytes[self.0.async_io(Interest::WRITABLE, write).await?..];
+        }
+        Ok(())
+    }
+}

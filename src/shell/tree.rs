@@ -1,0 +1,91 @@
+//! Ends a command's whole tree of processes.
+
+use std::collections::HashSet;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, kill_process, test_kill_process_group};
+use sysinfo::{ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System};
+
+/// Long enough for a program to remove its lock files, and short enough to feel immediate.
+const GRACE: Duration = Duration::from_millis(250);
+/// Bounds the chase after a tree that forks as fast as it is stopped.
+const MAX_SWEEPS: usize = 20;
+
+pub fn has_members(group: Pid) -> bool {
+    test_kill_process_group(group).is_ok()
+}
+
+/// Ends the session that `leader` started, and all descendants, also those that left it. Blocks.
+pub fn end(leader: Pid) {
+    let mut tree = Tree { leader: leader.as_raw_pid().unsigned_abs(), members: HashSet::new() };
+    tree.freeze();
+    tree.signal(Signal::TERM);
+    tree.signal(Signal::CONT);
+    if !tree.empties_within(GRACE) {
+        tree.freeze();
+        tree.signal(Signal::KILL);
+        tree.empties_within(GRACE);
+    }
+}
+
+struct Tree {
+    leader: u32,
+    members: HashSet<u32>,
+}
+
+impl Tree {
+    /// Stops every member, so that none can fork, or orphan a child, while the rest are found.
+    fn freeze(&mut self) {
+        for _ in 0..MAX_SWEEPS {
+            self.signal(Signal::STOP);
+            if !self.refresh() {
+                break;
+            }
+        }
+    }
+
+    fn empties_within(&mut self, time: Duration) -> bool {
+        let deadline = Instant::now() + time;
+        while !self.members.is_empty() && Instant::now() < deadline {
+            sleep(Duration::from_millis(5));
+            self.refresh();
+        }
+        self.members.is_empty()
+    }
+
+    /// Drops the members that have died, and says whether there are new ones.
+    fn refresh(&mut self) -> bool {
+        let Ok(mut system) =
+            System::new().inspect_err(|error| log::error!("cannot list processes: {error}"))
+        else {
+            self.members.insert(self.leader);
+            return false;
+        };
+        let bare = ProcessRefreshKind::nothing().without_tasks();
+        system.refresh_processes_specifics(ProcessesToUpdate::All, true, bare);
+        let belongs = |process: &sysinfo::Process| {
+            self.members.contains(&process.pid().as_u32())
+                || process.session_id().is_some_and(|id| id.as_u32() == self.leader)
+        };
+        let lineage = |process| {
+            std::iter::successors(Some(process), |p: &&sysinfo::Process| {
+                system.process(p.parent()?)
+            })
+        };
+        let living = system.processes().values().filter(|p| p.status() != ProcessStatus::Zombie);
+        let members: HashSet<_> =
+            living.filter(|&p| lineage(p).any(belongs)).map(|p| p.pid().as_u32()).collect();
+        let grew = !members.is_subset(&self.members);
+        self.members = members;
+        grew
+    }
+
+    fn signal(&self, signal: Signal) {
+        for pid in self.members.iter().filter_map(|&id| Pid::from_raw(id.try_into().ok()?)) {
+            if let Err(error) = kill_process(pid, signal) {
+                log::debug!("cannot signal process {pid}: {error}");
+            }
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! Small operations on text that every layer needs.
+
+use std::borrow::Cow;
+use std::time::Duration;
+
+/// Replaces whatever a terminal would obey, or would use to reorder text, by a visible mark.
+///
+/// Line feeds and tabs stay, and so a carriage return before a line feed is only dropped.
+pub fn inert(text: &str) -> Cow<'_, str> {
+    if !text.contains(is_active) {
+        return Cow::Borrowed(text);
+    }
+    let mut shown = String::with_capacity(text.len());
+    for c in text.replace("\r\n", "\n").chars() {
+        match c {
+            c if !is_active(c) => shown.push(c),
+            '\0'..='\x1f' => shown.extend(char::from_u32(0x2400 + u32::from(c))),
+            c => shown += &format!("<U+{:04X}>", u32::from(c)),
+        }
+    }
+    Cow::Owned(shown)
+}
+
+fn is_active(c: char) -> bool {
+    let reorders = matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    reorders || (c.is_control() && c != '\n' && c != '\t')
+}
+
+/// The first `max` characters, with an ellipsis if there were more.
+pub fn clip(text: &str, max: usize) -> Cow<'_, str> {
+    match text.char_indices().nth(max) {
+        Some((end, _)) => Cow::Owned(format!("{}…", &text[..end])),
+        None => Cow::Borrowed(text),
+    }
+}
+
+/// The last `count` lines, without the final line feed.
+pub fn last_lines(text: &str, count: usize) -> &str {
+    let text = text.trim_end_matches('\n');
+    let start = text.rmatch_indices('\n').nth(count.saturating_sub(1));
+    &text[start.map_or(0, |(at, _)| at + 1)..]
+}
+
+/// "1 line", "2 lines", "2 matches".
+pub fn counted(count: usize, noun: &str) -> String {
+    let suffix = match count {
+        1 => "",
+        _ if noun.ends_with("ch") || noun.ends_with('s') => "es",
+        _ => "s",
+    };
+    format!("{count} {noun}{suffix}")
+}
+
+/// "4ms", "3.1s", "2m05s", "1h10m".
+pub fn duration(time: Duration) -> String {
+    match time.as_secs() {
+        0 => format!("{}ms", time.as_millis()),
+        1..60 => format!("{}.{}s", time.as_secs(), time.subsec_millis() / 100),
+        secs @ 60..3600 => format!("{}m{:02}s", secs / 60, secs % 60),
+        secs => format!("{}h{:02}m", secs / 3600, secs / 60 % 60),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn escapes_and_direction_changes_become_visible() {
+        assert_eq!(inert("a\x1b[2J\u{9b}\r\n\tb\r\u{202e}"), "a␛[2J<U+009B>\n\tb␍<U+202E>");
+    }
+
+    #[test]
+    fn last_lines_ignores_the_final_line_feed() {
+        assert_eq!(last_lines("a\nb\nc\n", 2), "b\nc");
+        assert_eq!(last_lines("a", 2), "a");
+    }
+}

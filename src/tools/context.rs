@@ -1,0 +1,100 @@
+//! What a tool can reach while it runs.
+
+use std::collections::HashMap;
+use std::ops::Deref;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context as _, ensure};
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+
+use crate::config::Config;
+use crate::files;
+use crate::policy::Asker;
+use crate::project::Project;
+use crate::protocol::{Entry, Stamp, Todo};
+use crate::shell::Shell;
+use crate::store::Store;
+
+/// What the tools of one session share.
+pub struct Workspace {
+    pub config: Arc<Config>,
+    pub project: Project,
+    pub shell: Shell,
+    pub asker: Asker,
+    plan: Mutex<Vec<Todo>>,
+    stamps: Mutex<HashMap<String, String>>,
+}
+
+impl Workspace {
+    pub fn new(config: Arc<Config>, project: Project, shell: Shell, asker: Asker) -> Self {
+        Self { config, project, shell, asker, plan: Mutex::default(), stamps: Mutex::default() }
+    }
+
+    /// Tools remember only through entries, so a resumed session knows what a live one did.
+    pub fn absorb(&self, entry: &Entry) {
+        let stamps: Vec<_> = match entry {
+            Entry::Prompt(prompt) => prompt.attachments.iter().flat_map(|a| &a.stamp).collect(),
+            Entry::ToolResult(result) => {
+                if let Some(plan) = &result.output.plan {
+                    self.plan.lock().clone_from(plan);
+                }
+                result.output.stamps.iter().collect()
+            }
+            _ => return,
+        };
+        let pairs = stamps.into_iter().map(|stamp| (stamp.path.clone(), stamp.hash.clone()));
+        self.stamps.lock().extend(pairs);
+    }
+
+    pub fn plan(&self) -> Vec<Todo> {
+        self.plan.lock().clone()
+    }
+
+    /// Whether the model has seen this file with other content than these bytes.
+    pub fn is_stale(&self, path: &Path, bytes: &[u8]) -> bool {
+        let now = Stamp::new(path, blake3::hash(bytes));
+        self.stamps.lock().get(&now.path).is_some_and(|seen| *seen != now.hash)
+    }
+
+    /// A path as the model wrote it, made absolute from the shell's folder.
+    pub fn locate(&self, path: &str) -> PathBuf {
+        files::locate(&self.shell.folder(), path)
+    }
+
+    /// The real place of a file that a tool may open.
+    pub fn resolve(&self, path: &str) -> anyhow::Result<PathBuf> {
+        ensure!(!path.is_empty(), "the path is empty");
+        let place = files::resolve(&self.locate(path)).context(path.to_owned())?;
+        let is_ours = place.starts_with(Store::folder(&self.config.home));
+        ensure!(!is_ours, "{path} is the workbench's live database, which tools cannot open");
+        Ok(place)
+    }
+}
+
+/// One call's view of the workspace.
+#[derive(Clone)]
+pub struct Context {
+    pub workspace: Arc<Workspace>,
+    pub cancel: CancellationToken,
+}
+
+impl Context {
+    /// Runs file work on a thread that may block.
+    pub async fn blocking<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Context) -> anyhow::Result<T> + Send + 'static,
+    ) -> anyhow::Result<T> {
+        let context = self.clone();
+        tokio::task::spawn_blocking(move || work(&context)).await?
+    }
+}
+
+impl Deref for Context {
+    type Target = Workspace;
+
+    fn deref(&self) -> &Workspace {
+        &self.workspace
+    }
+}

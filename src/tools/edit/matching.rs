@@ -1,0 +1,217 @@
+//! Finds the text that the model quoted.
+//!
+//! A quotation may differ from the file in line endings, in typographic punctuation and in the
+//! white space around lines, and in nothing else. Similarity only ever chooses what an error shows.
+
+use std::cell::OnceCell;
+use std::collections::{HashMap, HashSet};
+use std::ops::Range;
+
+use bstr::ByteSlice;
+
+use super::rewrite::Parts;
+use crate::text;
+
+/// The strictest pass that finds anything decides.
+const PASSES: [Pass; 3] = [Pass::Exact, Pass::Punctuation, Pass::Spacing];
+const CANDIDATES: usize = 3;
+const CANDIDATE_LINES: usize = 20;
+
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Pass {
+    Exact,
+    Punctuation,
+    Spacing,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Scope {
+    Anywhere,
+    WholeLines,
+}
+
+pub struct Haystack<'a> {
+    body: &'a [u8],
+    folded: [OnceCell<Folded>; PASSES.len()],
+}
+
+impl<'a> Haystack<'a> {
+    pub fn new(body: &'a [u8]) -> Self {
+        Self { body, folded: Default::default() }
+    }
+
+    /// Every place from byte `from` on, overlapping ones too. Each has as many lines as `quote`.
+    pub fn find(&self, quote: &str, scope: Scope, from: usize) -> Vec<Range<usize>> {
+        let places = PASSES.into_iter().map(|pass| {
+            let folded = self.folded[pass as usize].get_or_init(|| Folded::new(self.body, pass));
+            let needle = Folded::new(quote.as_bytes(), pass).text;
+            let whole_lines = scope == Scope::WholeLines || pass == Pass::Spacing;
+            folded
+                .occurrences(&needle)
+                .filter(|found| !whole_lines || folded.is_whole_lines(found))
+                .map(|found| match pass {
+                    Pass::Spacing => self.widen(folded.origin(found), quote),
+                    _ => folded.origin(found),
+                })
+                .filter(|place| place.start >= from)
+                .filter(|place| {
+                    pass < Pass::Spacing || has_same_shape(&self.body[place.clone()], quote)
+                })
+                .collect::<Vec<_>>()
+        });
+        places.into_iter().find(|places| !places.is_empty()).unwrap_or_default()
+    }
+
+    /// Takes in the white space that the spacing pass ignored, on the lines that were quoted.
+    fn widen(&self, Range { start, end }: Range<usize>, quote: &str) -> Range<usize> {
+        let line_start = |at: usize| self.body[..at].rfind_byte(b'\n').map_or(0, |at| at + 1);
+        let blanks =
+            self.body[end..].iter().take_while(|byte| matches!(byte, b' ' | b'\t')).count();
+        let start = if quote.starts_with('\n') { start } else { line_start(start) };
+        start..if quote.ends_with('\n') { line_start(end) } else { end + blanks }
+    }
+}
+
+/// Indentation may be of another style, but lines that it nests must be nested alike.
+fn has_same_shape(found: &[u8], quote: &str) -> bool {
+    let lines =
+        found.lines().zip(quote.as_bytes().lines()).map(|(a, b)| (Parts::of(a), Parts::of(b)));
+    let lines = lines.filter(|(line, _)| !line.text.is_empty());
+    let mut depths: Vec<_> = lines.map(|(a, b)| (b.indent.len(), a.columns())).collect();
+    depths.sort_unstable();
+    depths.dedup();
+    depths.windows(2).all(|pair| pair[0].0 < pair[1].0 && pair[0].1 < pair[1].1)
+}
+
+/// Text as one pass sees it, and the way back to the original's offsets.
+struct Folded {
+    text: Vec<u8>,
+    /// From each folded offset on, the original is this many bytes further.
+    shifts: Vec<(usize, usize)>,
+}
+
+impl Folded {
+    fn new(original: &[u8], pass: Pass) -> Self {
+        let mut folded = Self { text: Vec::with_capacity(original.len()), shifts: vec![(0, 0)] };
+        for line in original.lines_with_terminator() {
+            let bare = line.lines().next().unwrap_or_default();
+            let parts = match pass {
+                Pass::Spacing => Parts::of(bare),
+                _ => Parts { indent: b"", text: bare, trail: b"" },
+            };
+            folded.skip(parts.indent.len());
+            if pass == Pass::Exact || parts.text.is_ascii() {
+                folded.text.extend(parts.text);
+            } else {
+                for (start, end, c) in parts.text.char_indices() {
+                    match plain_twin(c) {
+                        Some(twin) => {
+                            folded.text.push(twin);
+                            folded.skip(end - start - 1);
+                        }
+                        None => folded.text.extend(&parts.text[start..end]),
+                    }
+                }
+            }
+            // What is dropped here belongs to the line feed, so a match never splits a CRLF.
+            if line.len() > bare.len() {
+                folded.text.push(b'\n');
+                folded.skip(parts.trail.len() + line.len() - bare.len() - 1);
+            }
+        }
+        folded
+    }
+
+    fn skip(&mut self, bytes: usize) {
+        if bytes > 0 {
+            let shift = self.shifts.last().map_or(0, |(_, shift)| *shift);
+            self.shifts.push((self.text.len(), shift + bytes));
+        }
+    }
+
+    fn origin(&self, found: Range<usize>) -> Range<usize> {
+        let original =
+            |at| at + self.shifts[self.shifts.partition_point(|(from, _)| *from <= at) - 1].1;
+        original(found.start)..original(found.end)
+    }
+
+    fn occurrences<'a>(&'a self, needle: &'a [u8]) -> impl Iterator<Item = Range<usize>> + 'a {
+        let finder = bstr::Finder::new(needle);
+        let next = move |from: usize| {
+            let start = from + finder.find(self.text.get(from..)?)?;
+            Some(start..start + needle.len())
+        };
+        let first = next(0).filter(|_| !needle.is_empty());
+        std::iter::successors(first, move |found| next(found.start + 1))
+    }
+
+    fn is_whole_lines(&self, found: &Range<usize>) -> bool {
+        let is_edge = |at: usize| {
+            at == 0 || self.text[at - 1] == b'\n' || self.text.get(at).is_none_or(|&b| b == b'\n')
+        };
+        is_edge(found.start) && is_edge(found.end)
+    }
+}
+
+fn plain_twin(c: char) -> Option<u8> {
+    match c {
+        '\u{2010}'..='\u{2015}' | '\u{2212}' => Some(b'-'),
+        '\u{2018}'..='\u{201b}' => Some(b'\''),
+        '\u{201c}'..='\u{201f}' => Some(b'"'),
+        '\u{a0}' | '\u{2002}'..='\u{200a}' | '\u{202f}' | '\u{205f}' | '\u{3000}' => Some(b' '),
+        _ => None,
+    }
+}
+
+/// Says where a quotation occurs, as the rest of a sentence about it.
+pub fn ambiguity(body: &[u8], places: &[Range<usize>]) -> String {
+    let rows = places.iter().take(10).map(|place| {
+        let index = body[..place.start].find_iter("\n").count();
+        numbered(body, index..index + 1)
+    });
+    format!("occurs {} times:\n{}\n", places.len(), rows.collect::<Vec<_>>().join("\n"))
+}
+
+/// The passages that most resemble a quotation that was not found, for the model to choose from.
+pub fn nearest(body: &[u8], quote: &str) -> String {
+    let words = |line: &'_ [u8]| -> HashSet<Vec<u8>> {
+        let words = line.split(|byte| byte.is_ascii() && !byte.is_ascii_alphanumeric());
+        words.filter(|word| !word.is_empty()).map(<[u8]>::to_ascii_lowercase).collect()
+    };
+    let quoted: Vec<_> =
+        quote.lines().take(CANDIDATE_LINES).map(|line| words(line.as_bytes())).collect();
+    // Each line of the file votes for the places where the quotation would then start.
+    let mut votes = HashMap::<usize, usize>::new();
+    for (index, line) in body.lines().enumerate() {
+        let found = words(line);
+        for (offset, wanted) in quoted.iter().enumerate().take(index + 1) {
+            let shared = wanted.intersection(&found).count();
+            if shared > 0 {
+                *votes.entry(index - offset).or_default() +=
+                    200 * shared / (wanted.len() + found.len());
+            }
+        }
+    }
+    let mut ranked: Vec<_> = votes.into_iter().collect();
+    ranked.sort_unstable_by_key(|&(start, score)| (std::cmp::Reverse(score), start));
+    let Some(&(_, best)) = ranked.first() else {
+        return "Nothing in the file resembles it: read the file again.".to_owned();
+    };
+    let close = ranked.iter().take(CANDIDATES).filter(|(_, score)| score * 4 >= best * 3);
+    let passages: Vec<_> =
+        close.map(|&(start, _)| numbered(body, start..start + quoted.len())).collect();
+    format!("The nearest text is:\n{}", passages.join("\n…\n"))
+}
+
+fn numbered(body: &[u8], lines: Range<usize>) -> String {
+    let rows = (1..).zip(body.lines()).skip(lines.start).take(lines.len()).map(|(number, line)| {
+        let line = line.to_str_lossy();
+        // Cut between words, so that no half of a key escapes the masking of results.
+        let shown = match text::clip(&line, 300) {
+            clipped if clipped == line => line.to_string(),
+            clipped => format!("{} …", clipped.rsplit_once(' ').map_or("", |(words, _)| words)),
+        };
+        format!("{number}|{shown}")
+    });
+    rows.collect::<Vec<_>>().join("\n")
+}

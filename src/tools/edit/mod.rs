@@ -1,0 +1,60 @@
+//! What `write_file` and `patch` share: an edit changes only the bytes that were asked for.
+
+mod document;
+mod matching;
+mod rewrite;
+mod stage;
+pub mod v4a;
+
+use anyhow::ensure;
+use bstr::ByteSlice;
+
+pub use document::Document;
+use matching::{Haystack, Scope};
+pub use stage::Edits;
+
+/// Replaces the one occurrence of `old`, or with `all` every one.
+pub fn replace(body: &[u8], old: &str, new: &str, all: bool) -> anyhow::Result<Vec<u8>> {
+    let (old, new) = (old.replace("\r\n", "\n"), new.replace("\r\n", "\n"));
+    ensure!(old != new, "old_string and new_string are the same");
+    if old.is_empty() {
+        ensure!(body.is_empty(), "old_string is empty; quote the text next to the place");
+        return Ok(new.into_bytes());
+    }
+    let haystack = Haystack::new(body);
+    let places = haystack.find(&old, Scope::Anywhere, 0);
+    ensure!(!places.is_empty(), "old_string was not found. {}", matching::nearest(body, &old));
+    ensure!(
+        all || places.len() == 1,
+        "old_string {} Quote more lines around it, or set replace_all.",
+        matching::ambiguity(body, &places)
+    );
+    let ending = rewrite::usual_ending(body);
+    let (mut edited, mut done) = (Vec::with_capacity(body.len()), 0);
+    for place in places {
+        if place.start >= done {
+            edited.extend(&body[done..place.start]);
+            edited.extend(rewrite::rewrite(
+                &body[place.clone()],
+                old.as_bytes(),
+                new.as_bytes(),
+                ending,
+            ));
+            done = place.end;
+        }
+    }
+    edited.extend(&body[done..]);
+    Ok(edited)
+}
+
+/// New content for a whole file, whose lines keep the endings that they had.
+fn overwrite(body: &[u8], content: &str) -> Vec<u8> {
+    if content.contains("\r\n") || !body.contains_str("\r\n") {
+        return content.into();
+    }
+    let old = body.replace("\r\n", "\n");
+    rewrite::rewrite(body, &old, content.as_bytes(), rewrite::usual_ending(body))
+}
+
+#[cfg(test)]
+mod tests;

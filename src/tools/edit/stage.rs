@@ -1,0 +1,247 @@
+//! Changes to several files, worked out in memory first, so that all of them happen or none.
+
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, anyhow, bail, ensure};
+use bstr::ByteSlice;
+
+use super::Document;
+use crate::files;
+use crate::protocol::{Change, FileDiff, Sign, Stamp, ToolOutput};
+use crate::tools::Workspace;
+
+const MAX_FILE: u64 = 32 << 20;
+/// The umask narrows it, as for any program.
+const NEW_FILE_MODE: u32 = 0o666;
+
+pub struct Edits<'a> {
+    workspace: &'a Workspace,
+    files: Vec<Staged>,
+}
+
+struct Staged {
+    path: PathBuf,
+    move_to: Option<PathBuf>,
+    /// `None` stands for no file.
+    before: Option<Vec<u8>>,
+    after: Option<Vec<u8>>,
+    /// Whether it has changed since the model last saw it.
+    is_stale: bool,
+}
+
+/// The way back from one step of a commit.
+enum Undo<'a> {
+    Restore(&'a Path, &'a [u8]),
+    Remove(&'a Path),
+    Rename(PathBuf, &'a Path),
+}
+
+impl<'a> Edits<'a> {
+    pub fn new(workspace: &'a Workspace) -> Self {
+        Self { workspace, files: Vec::new() }
+    }
+
+    /// Creates a file, or replaces all of its content.
+    pub fn write(&mut self, name: &str, content: &str) -> anyhow::Result<()> {
+        let file = self.stage(name, self.workspace.resolve(name)?)?;
+        file.ensure_fresh(name)?;
+        let bytes = match file.before.as_deref().and_then(Document::decode) {
+            Some(old) => {
+                let is_lossy = !old.body.is_utf8() && content.contains('\u{fffd}');
+                ensure!(
+                    !is_lossy,
+                    "{name} is not UTF-8, and rewriting would damage it; use `patch`"
+                );
+                old.form.encode(super::overwrite(&old.body, content))
+            }
+            None => content.into(),
+        };
+        self.set(name, bytes)
+    }
+
+    pub fn add(&mut self, name: &str, content: &str) -> anyhow::Result<()> {
+        let file = self.stage(name, self.workspace.resolve(name)?)?;
+        ensure!(file.after.is_none(), "{name} exists already; use `*** Update File`");
+        self.write(name, content)
+    }
+
+    pub fn update(
+        &mut self,
+        name: &str,
+        edit: impl FnOnce(&[u8]) -> anyhow::Result<Vec<u8>>,
+    ) -> anyhow::Result<()> {
+        let file = self.stage(name, self.workspace.resolve(name)?)?;
+        let old =
+            Document::decode(file.existing(name)?).with_context(|| format!("{name} is binary"))?;
+        let bytes = old.form.encode(edit(&old.body).context(name.to_owned())?);
+        self.set(name, bytes)
+    }
+
+    /// Deletes a link itself, and not its target.
+    pub fn delete(&mut self, name: &str) -> anyhow::Result<()> {
+        let file = self.stage(name, self.own_place(name)?)?;
+        file.existing(name)?;
+        file.ensure_fresh(name)?;
+        (file.after, file.move_to) = (None, None);
+        Ok(())
+    }
+
+    pub fn rename(&mut self, name: &str, new_name: &str) -> anyhow::Result<()> {
+        let to = self.own_place(new_name)?;
+        let is_taken =
+            to.symlink_metadata().is_ok() || self.files.iter().any(|file| file.place() == to);
+        ensure!(!is_taken, "{new_name} exists already");
+        let file = self.stage(name, self.own_place(name)?)?;
+        file.existing(name)?;
+        match file.before {
+            Some(_) => file.move_to = Some(to),
+            None => file.path = to,
+        }
+        Ok(())
+    }
+
+    fn own_place(&self, name: &str) -> anyhow::Result<PathBuf> {
+        self.workspace.resolve(name)?;
+        Ok(files::resolve_folder(&self.workspace.locate(name))?)
+    }
+
+    fn stage(&mut self, name: &str, path: PathBuf) -> anyhow::Result<&mut Staged> {
+        if let Some(at) = self.files.iter().position(|file| file.place() == path) {
+            return Ok(&mut self.files[at]);
+        }
+        let has_moved = self.files.iter().any(|file| file.path == path);
+        let before = files::read(&path, MAX_FILE).with_context(|| format!("cannot edit {name}"))?;
+        let before = before.filter(|_| !has_moved);
+        let is_stale = before.as_ref().is_some_and(|bytes| self.workspace.is_stale(&path, bytes));
+        Ok(self.files.push_mut(Staged {
+            path,
+            move_to: None,
+            after: before.clone(),
+            before,
+            is_stale,
+        }))
+    }
+
+    fn set(&mut self, name: &str, bytes: Vec<u8>) -> anyhow::Result<()> {
+        let workspace = self.workspace;
+        let file = self.stage(name, workspace.resolve(name)?)?;
+        let (old, new) = (text_of(file.before.as_deref()), text_of(Some(&bytes)));
+        let is_new = |mask: &&str| new.matches(mask).count() > old.matches(mask).count();
+        if let Some(mask) = workspace.config.secrets.masks().find(is_new) {
+            bail!(
+                "{mask} only stands for a secret, and must not be written to {name}; use `patch` on the other lines"
+            );
+        }
+        file.after = Some(bytes);
+        Ok(())
+    }
+
+    /// The changes as people see them, with keys masked.
+    pub fn diffs(&self) -> Vec<FileDiff> {
+        let Workspace { project, config, .. } = self.workspace;
+        let diff = |file: &Staged| {
+            let change = match (&file.before, &file.after, &file.move_to) {
+                (None, ..) => Change::Added,
+                (_, None, _) => Change::Deleted,
+                (.., Some(_)) => Change::Moved { from: project.name(&file.path) },
+                _ => Change::Modified,
+            };
+            let (old, new) = (text_of(file.before.as_deref()), text_of(file.after.as_deref()));
+            let (old, new) = (config.secrets.mask(&old), config.secrets.mask(&new));
+            FileDiff::between(project.name(file.place()), change, &old, &new)
+        };
+        self.changed().map(diff).collect()
+    }
+
+    fn changed(&self) -> impl Iterator<Item = &Staged> {
+        self.files.iter().filter(|file| file.before != file.after || file.move_to.is_some())
+    }
+
+    pub fn commit(self) -> anyhow::Result<ToolOutput> {
+        let (mut undos, mut trash) = (Vec::new(), Vec::new());
+        for file in self.changed() {
+            if let Err(error) = file.apply(&mut undos, &mut trash) {
+                let name = self.workspace.project.name(file.place());
+                return Err(match undos.into_iter().rev().try_for_each(Undo::apply) {
+                    Ok(()) => anyhow!("cannot write {name}: {error}; no file was changed"),
+                    Err(worse) => anyhow!(
+                        "cannot write {name}: {error}; undoing the others failed too: {worse}"
+                    ),
+                });
+            }
+        }
+        trash.into_iter().try_for_each(fs::remove_file)?;
+
+        // A file that was stale stays so: the model has still not seen the rest of it.
+        let fresh = self.files.iter().filter(|file| !file.is_stale);
+        let stamps = fresh
+            .filter_map(|file| Some(Stamp::new(file.place(), blake3::hash(file.after.as_ref()?))));
+        let diffs = self.diffs();
+        let report: Vec<_> = diffs.iter().map(report).collect();
+        let (text, summary) = match report.is_empty() {
+            true => ("The content was like that already.".to_owned(), "no change"),
+            false => (report.join("\n"), ""),
+        };
+        Ok(ToolOutput { stamps: stamps.collect(), diffs, ..ToolOutput::ok(text, summary) })
+    }
+}
+
+impl Staged {
+    fn place(&self) -> &Path {
+        self.move_to.as_ref().unwrap_or(&self.path)
+    }
+
+    fn existing(&self, name: &str) -> anyhow::Result<&[u8]> {
+        self.after.as_deref().with_context(|| format!("{name} does not exist"))
+    }
+
+    fn ensure_fresh(&self, name: &str) -> anyhow::Result<()> {
+        ensure!(!self.is_stale, "{name} has changed since you last read it; read it again first");
+        Ok(())
+    }
+
+    /// A deleted file is only set aside here, so that it can come back with its mode and links.
+    fn apply<'a>(&'a self, undos: &mut Vec<Undo<'a>>, trash: &mut Vec<PathBuf>) -> io::Result<()> {
+        let aside = || self.path.with_file_name(format!(".hermes-{:016x}", fastrand::u64(..)));
+        if let Some(to) = self.move_to.clone().or(self.after.is_none().then(aside)) {
+            to.parent().map_or(Ok(()), fs::create_dir_all)?;
+            fs::rename(&self.path, &to)?;
+            trash.extend(self.after.is_none().then(|| to.clone()));
+            undos.push(Undo::Rename(to, &self.path));
+        }
+        if let Some(after) = self.after.as_ref().filter(|_| self.before != self.after) {
+            files::replace(self.place(), after, NEW_FILE_MODE)?;
+            let restore = |before| Undo::Restore(self.place(), before);
+            undos.push(self.before.as_deref().map_or(Undo::Remove(self.place()), restore));
+        }
+        Ok(())
+    }
+}
+
+impl Undo<'_> {
+    fn apply(self) -> io::Result<()> {
+        match self {
+            Self::Restore(path, bytes) => files::replace(path, bytes, NEW_FILE_MODE),
+            Self::Remove(path) => fs::remove_file(path),
+            Self::Rename(from, to) => fs::rename(from, to),
+        }
+    }
+}
+
+/// No file, like a binary one, has no lines to show.
+fn text_of(bytes: Option<&[u8]>) -> String {
+    let document = bytes.and_then(Document::decode);
+    document.map(|document| document.body.to_str_lossy().into_owned()).unwrap_or_default()
+}
+
+fn report(diff: &FileDiff) -> String {
+    let counts = format!("+{} -{}", diff.count(Sign::Added), diff.count(Sign::Removed));
+    match &diff.change {
+        Change::Added => format!("Created {} ({counts})", diff.path),
+        Change::Modified => format!("Updated {} ({counts})", diff.path),
+        Change::Deleted => format!("Deleted {}", diff.path),
+        Change::Moved { from } => format!("Moved {from} to {} ({counts})", diff.path),
+    }
+}

@@ -1,0 +1,211 @@
+//! The V4A patch format, which places its hunks by context and not by line number.
+
+use std::ops::Range;
+
+use anyhow::{Context, bail, ensure};
+use bstr::ByteSlice;
+
+use super::matching::{self, Haystack, Scope};
+use super::{Edits, rewrite};
+use crate::text;
+
+pub enum Operation<'a> {
+    Add { path: &'a str, content: String },
+    Delete { path: &'a str },
+    Update { path: &'a str, move_to: Option<&'a str>, hunks: Vec<Hunk<'a>> },
+}
+
+#[derive(Default)]
+pub struct Hunk<'a> {
+    /// Lines that come before the hunk, outermost first.
+    anchors: Vec<&'a str>,
+    /// Each line with its mark: a space, `-` or `+`.
+    lines: Vec<(char, &'a str)>,
+    ends_file: bool,
+}
+
+pub fn parse(patch: &str) -> anyhow::Result<Vec<Operation<'_>>> {
+    let mut operations = Vec::new();
+    let mut is_open = false;
+    for (number, line) in (1..).zip(patch.trim().lines()) {
+        match line.trim_end() {
+            "*** Begin Patch" => is_open = true,
+            "*** End Patch" => is_open = false,
+            fence
+                if !is_open
+                    && (fence.starts_with("```") || fence.is_empty() && operations.is_empty()) => {}
+            _ => parse_line(line, &mut operations)
+                .with_context(|| format!("line {number} of the patch"))?,
+        }
+    }
+    ensure!(!is_open, "the patch has no `*** End Patch`, so it may be cut off");
+    ensure!(!operations.is_empty(), "the patch names no file");
+    Ok(operations)
+}
+
+fn parse_line<'a>(line: &'a str, operations: &mut Vec<Operation<'a>>) -> anyhow::Result<()> {
+    let header =
+        line.strip_prefix("*** ").map(|header| header.split_once(':').unwrap_or((header, "")));
+    let update = |path, move_to| Operation::Update { path, move_to, hunks: Vec::new() };
+    match (header.map(|(kind, path)| (kind.trim(), path.trim())), operations.last_mut()) {
+        (Some(("Add File", path)), _) => {
+            operations.push(Operation::Add { path, content: String::new() })
+        }
+        (Some(("Delete File", path)), _) => operations.push(Operation::Delete { path }),
+        (Some(("Update File", path)), _) => operations.push(update(path, None)),
+        (Some(("Move File", paths)), _) => {
+            let (from, to) = paths.split_once("->").context("expected `old -> new`")?;
+            operations.push(update(from.trim(), Some(to.trim())));
+        }
+        (Some(("Move to", path)), Some(Operation::Update { move_to, .. })) => *move_to = Some(path),
+        (Some(("End of File", _)), Some(Operation::Update { hunks, .. })) => {
+            hunks.last_mut().context("no hunk comes before it")?.ends_file = true;
+        }
+        (None, Some(Operation::Add { content, .. }))
+            if line.is_empty() || line.starts_with('+') =>
+        {
+            content.extend([line.get(1..).unwrap_or_default(), "\n"]);
+        }
+        (None, Some(Operation::Update { hunks, .. })) => parse_hunk_line(line, hunks)?,
+        (None, _) if line.trim().is_empty() => {}
+        _ => bail!("`{}` does not belong here", text::clip(line, 80)),
+    }
+    Ok(())
+}
+
+fn parse_hunk_line<'a>(line: &'a str, hunks: &mut Vec<Hunk<'a>>) -> anyhow::Result<()> {
+    let anchor = line.strip_prefix("@@").map(|anchor| anchor.trim().trim_end_matches("@@").trim());
+    if hunks.last().is_none_or(|hunk| anchor.is_some() && !hunk.lines.is_empty()) {
+        hunks.push(Hunk::default());
+    }
+    let hunk = hunks.last_mut().context("no hunk")?;
+    match (anchor, line.chars().next()) {
+        // The line numbers of a unified diff are too often wrong to go by.
+        (Some(anchor), _)
+            if anchor.is_empty() || anchor.starts_with('-') && anchor.contains(" +") => {}
+        (Some(anchor), _) => hunk.anchors.push(anchor),
+        (_, Some(mark @ (' ' | '-' | '+'))) => hunk.lines.push((mark, &line[1..])),
+        (_, None) => hunk.lines.push((' ', "")),
+        (_, Some('\\')) => {}
+        _ => bail!("a hunk's line must start with a space, `-` or `+`"),
+    }
+    Ok(())
+}
+
+impl<'a> Operation<'a> {
+    pub fn paths(&self) -> Vec<&'a str> {
+        match *self {
+            Self::Add { path, .. } | Self::Delete { path } => vec![path],
+            Self::Update { path, move_to, .. } => [path].into_iter().chain(move_to).collect(),
+        }
+    }
+
+    pub fn stage(&self, edits: &mut Edits) -> anyhow::Result<()> {
+        match self {
+            Self::Add { path, content } => edits.add(path, content),
+            Self::Delete { path } => edits.delete(path),
+            Self::Update { path, move_to, hunks } => {
+                if !hunks.is_empty() || move_to.is_none() {
+                    edits.update(path, |body| apply(body, hunks))?;
+                }
+                move_to.map_or(Ok(()), |to| edits.rename(path, to))
+            }
+        }
+    }
+}
+
+pub fn apply(body: &[u8], hunks: &[Hunk]) -> anyhow::Result<Vec<u8>> {
+    // With an ending on every line, the last one needs no special case.
+    let ending = rewrite::usual_ending(body);
+    let is_unended = body.last().is_some_and(|&byte| byte != b'\n');
+    let body = [body, if is_unended { ending } else { b"" }].concat();
+    let haystack = Haystack::new(&body);
+    let (mut edited, mut done) = (Vec::with_capacity(body.len()), 0);
+    for (number, hunk) in (1..).zip(hunks) {
+        let (old, new) = (hunk.side('-'), hunk.side('+'));
+        let place =
+            hunk.place(&body, &haystack, &old, done).with_context(|| format!("hunk {number}"))?;
+        edited.extend(&body[done..place.start]);
+        edited.extend(rewrite::rewrite(
+            &body[place.clone()],
+            old.as_bytes(),
+            new.as_bytes(),
+            ending,
+        ));
+        done = place.end;
+    }
+    edited.extend(&body[done..]);
+    if is_unended && edited.pop_if(|byte| *byte == b'\n').is_some() {
+        edited.pop_if(|byte| *byte == b'\r');
+    }
+    Ok(edited)
+}
+
+impl Hunk<'_> {
+    /// The text before or after the change. Blank lines at the end only separate hunks.
+    fn side(&self, own_mark: char) -> String {
+        let end = self.lines.iter().rposition(|line| *line != (' ', "")).map_or(0, |at| at + 1);
+        let lines = self.lines[..end].iter().filter(|(mark, _)| [' ', own_mark].contains(mark));
+        lines.flat_map(|(_, line)| [line, "\n"]).collect()
+    }
+
+    /// Where the hunk goes, after byte `from`. It must be the only fit, or the first after an
+    /// anchor that is the only one of its kind.
+    fn place(
+        &self,
+        body: &[u8],
+        haystack: &Haystack,
+        old: &str,
+        from: usize,
+    ) -> anyhow::Result<Range<usize>> {
+        let anchor = self.anchor(body, from);
+        if old.is_empty() {
+            if self.anchors.is_empty() || self.ends_file {
+                return Ok(body.len()..body.len());
+            }
+            let line = anchor.context("its @@ line must occur once; add context lines")?;
+            return Ok(line.end.max(from)..line.end.max(from));
+        }
+        let mut places = haystack.find(
+            old,
+            Scope::WholeLines,
+            anchor.as_ref().map_or(from, |line| line.start.max(from)),
+        );
+        places.retain(|place| place.start == 0 || body[place.start - 1] == b'\n');
+        places.retain(|place| !self.ends_file || body[place.end..].trim_ascii().is_empty());
+        match &places[..] {
+            [] => bail!(
+                "its context and - lines were not found in order. {}",
+                matching::nearest(body, old)
+            ),
+            [_, _, ..] if anchor.is_none() => {
+                bail!("it {} Add context lines, or an @@ line.", matching::ambiguity(body, &places))
+            }
+            [first, ..] => Ok(first.clone()),
+        }
+    }
+
+    /// The line of the innermost anchor, if the outermost one leaves no doubt.
+    fn anchor(&self, body: &[u8], from: usize) -> Option<Range<usize>> {
+        let lines_with = |anchor: &str, from: usize| {
+            let lines = body.lines_with_terminator().scan(0, |end, line| {
+                *end += line.len();
+                Some(*end - line.len()..*end)
+            });
+            let mut lines: Vec<_> = lines
+                .filter(|line| line.start >= from && body[line.clone()].contains_str(anchor))
+                .collect();
+            let is_exact =
+                |line: &Range<usize>| body[line.clone()].trim_ascii() == anchor.as_bytes();
+            if lines.iter().any(is_exact) {
+                lines.retain(is_exact);
+            }
+            lines
+        };
+        let (outermost, inner) = self.anchors.split_first()?;
+        // A second hunk in one function names an anchor that the first hunk has passed.
+        let only = |from| <[_; 1]>::try_from(lines_with(outermost, from)).ok();
+        let [line] = only(from).or_else(|| only(0))?;
+        inner.iter().try_fold(line, |line, anchor| lines_with(anchor, line.end).into_iter().next())
+    }
+}

@@ -1,0 +1,152 @@
+//! The tools that the model can call. Each is one file, and one line in [`TOOLS`].
+
+mod arguments;
+mod clarify;
+mod context;
+mod edit;
+mod patch;
+pub mod process;
+pub mod read_file;
+mod search_files;
+pub mod terminal;
+mod todo;
+mod write_file;
+
+use std::sync::LazyLock;
+
+use futures_util::future::BoxFuture;
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::policy::Effect;
+use crate::protocol::{FileDiff, ToolCall, ToolOutput, ToolSpec};
+pub use context::{Context, Workspace};
+
+pub static TOOLS: LazyLock<[Definition; 8]> = LazyLock::new(|| {
+    [
+        Definition::of::<terminal::Terminal>(),
+        Definition::of::<process::Process>(),
+        Definition::of::<read_file::ReadFile>(),
+        Definition::of::<write_file::WriteFile>(),
+        Definition::of::<patch::Patch>(),
+        Definition::of::<search_files::SearchFiles>(),
+        Definition::of::<todo::UpdatePlan>(),
+        Definition::of::<clarify::Clarify>(),
+    ]
+});
+
+/// Names that select every toolset.
+const ALL_TOOLSETS: [&str; 3] = ["hermes-cli", "all", "*"];
+
+/// A tool is the type of its arguments. Its doc comments are what the model reads about it.
+///
+/// Every error goes back to the model, so it should say what to do instead.
+trait Tool: DeserializeOwned + JsonSchema + Send + Sync + 'static {
+    const NAME: &str;
+    const TOOLSET: &str;
+    /// The word that stands for it on the screen.
+    const VERB: &str;
+    const NEEDS_A_PERSON: bool = false;
+
+    /// What this call is about, in one line for the screen.
+    fn subject(&self) -> String;
+
+    fn effect(&self, workspace: &Workspace) -> Effect;
+
+    /// The changes that it would make, for the person who has to approve them. May block.
+    fn preview(&self, _workspace: &Workspace) -> anyhow::Result<Vec<FileDiff>> {
+        Ok(Vec::new())
+    }
+
+    fn run(self, context: Context) -> impl Future<Output = anyhow::Result<ToolOutput>> + Send;
+}
+
+/// A call whose arguments have been checked, whichever its tool.
+pub trait Invocation: Send + Sync {
+    fn subject(&self) -> String;
+    fn effect(&self, workspace: &Workspace) -> Effect;
+    fn preview(&self, workspace: &Workspace) -> anyhow::Result<Vec<FileDiff>>;
+    fn run(self: Box<Self>, context: Context) -> BoxFuture<'static, anyhow::Result<ToolOutput>>;
+}
+
+impl<T: Tool> Invocation for T {
+    fn subject(&self) -> String {
+        Tool::subject(self)
+    }
+
+    fn effect(&self, workspace: &Workspace) -> Effect {
+        Tool::effect(self, workspace)
+    }
+
+    fn preview(&self, workspace: &Workspace) -> anyhow::Result<Vec<FileDiff>> {
+        Tool::preview(self, workspace)
+    }
+
+    fn run(self: Box<Self>, context: Context) -> BoxFuture<'static, anyhow::Result<ToolOutput>> {
+        Box::pin(Tool::run(*self, context))
+    }
+}
+
+pub struct Definition {
+    pub spec: ToolSpec,
+    pub toolset: &'static str,
+    verb: &'static str,
+    needs_a_person: bool,
+    build: fn(Value) -> anyhow::Result<Box<dyn Invocation>>,
+}
+
+impl Definition {
+    fn of<T: Tool>() -> Self {
+        Self {
+            spec: arguments::spec::<T>(T::NAME),
+            toolset: T::TOOLSET,
+            verb: T::VERB,
+            needs_a_person: T::NEEDS_A_PERSON,
+            build: |value| Ok(Box::new(serde_path_to_error::deserialize::<_, T>(value)?)),
+        }
+    }
+
+    pub fn named(name: &str) -> Option<&'static Self> {
+        TOOLS.iter().find(|tool| tool.spec.name == name)
+    }
+
+    pub fn parse(&self, arguments: &str) -> anyhow::Result<Box<dyn Invocation>> {
+        (self.build)(arguments::parse(arguments, &self.spec.parameters)?)
+    }
+}
+
+/// The tools of these toolsets that can work here.
+pub fn offered(toolsets: &[String], is_attended: bool) -> Vec<ToolSpec> {
+    let is_named = |name: &str| toolsets.iter().any(|toolset| toolset.eq_ignore_ascii_case(name));
+    TOOLS
+        .iter()
+        .filter(|tool| is_named(tool.toolset) || ALL_TOOLSETS.into_iter().any(is_named))
+        .filter(|tool| is_attended || !tool.needs_a_person)
+        .map(|tool| tool.spec.clone())
+        .collect()
+}
+
+pub fn toolset_names() -> Vec<&'static str> {
+    let mut names: Vec<_> = TOOLS.iter().map(|tool| tool.toolset).chain(ALL_TOOLSETS).collect();
+    names.dedup();
+    names
+}
+
+/// How a front end names a call: "read", "src/tide.rs".
+#[derive(Debug, Clone, PartialEq)]
+pub struct Label {
+    pub verb: String,
+    pub subject: String,
+}
+
+impl Label {
+    pub fn of(call: &ToolCall) -> Self {
+        let tool = Definition::named(&call.name);
+        let invocation = tool.and_then(|tool| tool.parse(&call.arguments).ok());
+        Self {
+            verb: tool.map_or(call.name.as_str(), |tool| tool.verb).to_owned(),
+            subject: invocation.map(|invocation| invocation.subject()).unwrap_or_default(),
+        }
+    }
+}

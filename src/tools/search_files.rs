@@ -1,0 +1,269 @@
+use std::collections::BTreeMap;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context as _, ensure};
+use globset::GlobBuilder;
+use grep_regex::{RegexMatcher, RegexMatcherBuilder};
+use grep_searcher::{BinaryDetection, Searcher, SearcherBuilder, Sink, SinkContext, SinkMatch};
+use ignore::WalkState;
+use parking_lot::Mutex;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::read_file::excerpt;
+use super::{Context, Tool, Workspace};
+use crate::policy::Effect;
+use crate::protocol::{Status, ToolOutput};
+use crate::store::Store;
+use crate::{files, text};
+
+const DEFAULT_RESULTS: usize = 50;
+const MAX_CONTEXT_LINES: usize = 100;
+const MAX_LINE_CHARS: usize = 400;
+const MAX_OUTPUT: usize = 50_000;
+const MAX_LINE_BYTES: usize = 64 << 20;
+
+/// Search file contents by regular expression, or with target `files` find files by glob.
+/// Ignored and binary files are skipped.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct SearchFiles {
+    pattern: String,
+    #[serde(default)]
+    target: Target,
+    /// Folder or file to search. Default: the current folder.
+    path: Option<String>,
+    /// Such as `*.rs`.
+    file_glob: Option<String>,
+    /// Default 50.
+    limit: Option<usize>,
+    #[serde(default)]
+    offset: usize,
+    #[serde(default)]
+    output_mode: OutputMode,
+    /// Lines around each match.
+    #[serde(default)]
+    context: usize,
+}
+
+#[derive(Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum Target {
+    #[default]
+    Content,
+    Files,
+}
+
+#[derive(Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum OutputMode {
+    #[default]
+    Content,
+    FilesOnly,
+    Count,
+}
+
+impl Tool for SearchFiles {
+    const NAME: &str = "search_files";
+    const TOOLSET: &str = "file";
+    const VERB: &str = "search";
+
+    fn subject(&self) -> String {
+        let places =
+            [&self.path, &self.file_glob].into_iter().flatten().filter(|place| *place != ".");
+        places.fold(format!("\"{}\"", self.pattern), |subject, place| subject + " " + place)
+    }
+
+    fn effect(&self, workspace: &Workspace) -> Effect {
+        Effect::Reads(workspace.locate(self.root()))
+    }
+
+    async fn run(self, context: Context) -> anyhow::Result<ToolOutput> {
+        context.blocking(move |context| self.search(context)).await
+    }
+}
+
+impl SearchFiles {
+    fn root(&self) -> &str {
+        self.path.as_deref().filter(|path| !path.is_empty()).unwrap_or(".")
+    }
+
+    fn search(&self, context: &Context) -> anyhow::Result<ToolOutput> {
+        let root = context.resolve(self.root())?;
+        ensure!(root.exists(), "{} does not exist", self.root());
+        let name_glob = (self.target == Target::Files).then(|| {
+            match self.pattern.contains(['*', '?', '[', '{']) {
+                true => self.pattern.clone(),
+                false => format!("*{}*", self.pattern),
+            }
+        });
+        let globs = [name_glob, self.file_glob.clone()]
+            .into_iter()
+            .flatten()
+            .filter(|glob| !glob.is_empty());
+        let globs = globs.map(|glob| {
+            let anywhere = format!("**/{}", glob.trim_start_matches("./").trim_start_matches('/'));
+            Ok(GlobBuilder::new(&anywhere).literal_separator(true).build()?.compile_matcher())
+        });
+        let globs = globs.collect::<anyhow::Result<Vec<_>>>()?;
+        let regex = (self.target == Target::Content).then(|| {
+            let mut builder = RegexMatcherBuilder::new();
+            builder.multi_line(true).crlf(true).build(&self.pattern).context("bad pattern")
+        });
+        let regex = regex.transpose()?;
+
+        let wanted = self.offset.saturating_add(self.limit.unwrap_or(DEFAULT_RESULTS).max(1));
+        let results = Mutex::new(Results { wanted, ..Results::default() });
+        let (folder, database) = (context.shell.folder(), Store::folder(&context.config.home));
+        files::walk(&root).build_parallel().run(|| {
+            let mut searcher = self.searcher();
+            let (results, regex, globs, folder, database) =
+                (&results, &regex, &globs, &folder, &database);
+            Box::new(move |entry| {
+                match entry {
+                    _ if context.cancel.is_cancelled() => return WalkState::Quit,
+                    Ok(entry) if entry.path() == database => return WalkState::Skip,
+                    Ok(entry) if !entry.file_type().is_some_and(|kind| kind.is_file()) => {}
+                    Ok(entry) if !globs.iter().all(|glob| glob.is_match(entry.path())) => {}
+                    Ok(entry) => {
+                        let path = entry.path();
+                        let name = path.strip_prefix(folder).unwrap_or(path).display().to_string();
+                        let hits = Hits::new(context, name, wanted);
+                        let found = self.look_into(path, regex.as_ref(), &mut searcher, hits);
+                        results.lock().add(path, found);
+                    }
+                    Err(_) => results.lock().unreadable += 1,
+                }
+                WalkState::Continue
+            })
+        });
+        if context.cancel.is_cancelled() {
+            return Ok(ToolOutput::new(Status::Interrupted, "Interrupted by the user."));
+        }
+        let lists_lines = self.target == Target::Content && self.output_mode == OutputMode::Content;
+        Ok(results.into_inner().page(self.offset, if lists_lines { "match" } else { "file" }))
+    }
+
+    fn searcher(&self) -> Searcher {
+        let around = self.context.min(MAX_CONTEXT_LINES);
+        SearcherBuilder::new()
+            .line_terminator(grep_matcher::LineTerminator::crlf())
+            .binary_detection(BinaryDetection::quit(0))
+            .heap_limit(Some(MAX_LINE_BYTES))
+            .before_context(around)
+            .after_context(around)
+            .build()
+    }
+
+    /// One file's first results, and how many it has in all.
+    fn look_into(
+        &self,
+        path: &Path,
+        regex: Option<&RegexMatcher>,
+        searcher: &mut Searcher,
+        mut hits: Hits,
+    ) -> io::Result<(Vec<String>, usize)> {
+        let Some(regex) = regex else { return Ok((vec![hits.name], 1)) };
+        searcher.search_path(regex, path, &mut hits)?;
+        Ok(match self.output_mode {
+            _ if hits.count == 0 => (Vec::new(), 0),
+            OutputMode::Content => (hits.shown, hits.count),
+            OutputMode::FilesOnly => (vec![hits.name], 1),
+            OutputMode::Count => (vec![format!("{}:{}", hits.name, hits.count)], 1),
+        })
+    }
+}
+
+/// The matches in one file, each with the lines around it.
+struct Hits<'a> {
+    workspace: &'a Workspace,
+    name: String,
+    wanted: usize,
+    shown: Vec<String>,
+    count: usize,
+    lead_in: String,
+}
+
+impl<'a> Hits<'a> {
+    fn new(workspace: &'a Workspace, name: String, wanted: usize) -> Self {
+        Self { workspace, name, wanted, shown: Vec::new(), count: 0, lead_in: String::new() }
+    }
+
+    fn row(&self, number: Option<u64>, mark: char, line: &[u8]) -> String {
+        let line = excerpt(self.workspace, line.trim_ascii_end(), MAX_LINE_CHARS);
+        format!("{}{mark}{}{mark}{line}", self.name, number.unwrap_or_default())
+    }
+}
+
+impl Sink for Hits<'_> {
+    type Error = io::Error;
+
+    fn matched(&mut self, _: &Searcher, found: &SinkMatch) -> io::Result<bool> {
+        self.count += 1;
+        let lead_in = std::mem::take(&mut self.lead_in);
+        if self.count <= self.wanted {
+            self.shown.push(lead_in + &self.row(found.line_number(), ':', found.bytes()));
+        }
+        Ok(true)
+    }
+
+    fn context(&mut self, _: &Searcher, line: &SinkContext) -> io::Result<bool> {
+        if self.count <= self.wanted {
+            let row = self.row(line.line_number(), '-', line.bytes());
+            match (line.kind(), self.shown.last_mut()) {
+                (grep_searcher::SinkContextKind::After, Some(last)) => last.extend(["\n", &row]),
+                _ => self.lead_in.extend([&row, "\n"]),
+            }
+        }
+        Ok(true)
+    }
+}
+
+/// The first results in the order of paths, so that pages fit together however threads raced.
+#[derive(Default)]
+struct Results {
+    wanted: usize,
+    by_path: BTreeMap<PathBuf, Vec<String>>,
+    kept: usize,
+    total: usize,
+    unreadable: usize,
+}
+
+impl Results {
+    fn add(&mut self, path: &Path, found: io::Result<(Vec<String>, usize)>) {
+        let Ok((rows, count)) = found else { return self.unreadable += 1 };
+        if count == 0 {
+            return;
+        }
+        self.total += count;
+        self.kept += rows.len();
+        self.by_path.insert(path.to_owned(), rows);
+        while let Some(last) = self.by_path.last_entry()
+            && self.kept - last.get().len() >= self.wanted
+        {
+            self.kept -= last.remove().len();
+        }
+    }
+
+    fn page(self, offset: usize, noun: &str) -> ToolOutput {
+        let (mut text, mut end) = (String::new(), offset);
+        for row in self.by_path.values().flatten().take(self.wanted).skip(offset) {
+            if text.len() > MAX_OUTPUT {
+                break;
+            }
+            text.extend([row, "\n"]);
+            end += 1;
+        }
+        let summary = text::counted(self.total, noun);
+        if end < self.total {
+            text += &format!("[{summary} in all; go on with offset {end}]\n");
+        } else if text.is_empty() {
+            text += &format!("[{summary}]\n");
+        }
+        if self.unreadable > 0 {
+            text += &format!("[{} could not be read]", text::counted(self.unreadable, "path"));
+        }
+        ToolOutput::ok(text.trim_end(), summary)
+    }
+}

@@ -1,0 +1,107 @@
+use std::time::Duration;
+
+use anyhow::{Context as _, ensure};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{Context, Tool, Workspace};
+use crate::policy::Effect;
+use crate::protocol::{Status, ToolOutput};
+use crate::shell::{Background, Exit, Launch};
+
+/// Run a shell command. The folder and exported variables persist between calls. There is no
+/// input unless `pty` is set. Use the file tools to read, search and edit.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Terminal {
+    command: String,
+    /// Return at once with a session_id for `process`. For servers and long jobs.
+    #[serde(default)]
+    background: bool,
+    /// Seconds until a foreground command is stopped.
+    timeout: Option<u32>,
+    /// Folder for this command only.
+    workdir: Option<String>,
+    /// Run in a terminal, so that the user can answer its prompts.
+    #[serde(default)]
+    pty: bool,
+    /// Background only: tell me when it ends, so I need not poll.
+    #[serde(default)]
+    notify_on_complete: bool,
+    /// Background only: tell me when one of these texts is first printed.
+    #[serde(default)]
+    watch_patterns: Vec<String>,
+}
+
+impl Tool for Terminal {
+    const NAME: &str = "terminal";
+    const TOOLSET: &str = "terminal";
+    const VERB: &str = "run";
+
+    fn subject(&self) -> String {
+        self.command.clone()
+    }
+
+    fn effect(&self, workspace: &Workspace) -> Effect {
+        let folder = workspace.locate(self.workdir.as_deref().unwrap_or_default());
+        Effect::Runs { command: self.command.clone(), folder: folder.components().collect() }
+    }
+
+    async fn run(self, context: Context) -> anyhow::Result<ToolOutput> {
+        ensure!(!self.command.trim().is_empty(), "the command is empty");
+        let alerts =
+            Background { on_exit: self.notify_on_complete, on_output: self.watch_patterns };
+        let launch = Launch {
+            command: self.command,
+            workdir: self.workdir.filter(|path| !path.is_empty()).map(|path| context.locate(&path)),
+            pty: self.pty,
+            background: self.background.then_some(alerts),
+        };
+        if !self.background {
+            return foreground(&context, launch, time_limit(self.timeout, &context)).await;
+        }
+        let job = context.shell.launch(launch).context("cannot start the command")?;
+        let id = super::process::session_id(&job);
+        Ok(ToolOutput::ok(format!("Running in the background as session_id {id}."), "background"))
+    }
+}
+
+pub(super) fn time_limit(seconds: Option<u32>, workspace: &Workspace) -> Duration {
+    let asked = seconds.filter(|&seconds| seconds > 0).map(|s| Duration::from_secs(s.into()));
+    asked.unwrap_or(workspace.config.terminal.timeout)
+}
+
+/// Runs a command until it ends, is interrupted, or runs out of time.
+pub async fn foreground(
+    context: &Context,
+    launch: Launch,
+    limit: Duration,
+) -> anyhow::Result<ToolOutput> {
+    let folder = context.shell.folder();
+    let job = context.shell.launch(launch).context("cannot start the command")?;
+    let ending = context.cancel.run_until_cancelled(tokio::time::timeout(limit, job.wait())).await;
+    let (status, summary, advice) = match ending {
+        Some(Ok(Exit::Code(0))) => (Status::Ok, String::new(), String::new()),
+        Some(Ok(exit)) => (Status::Failed, exit.to_string(), String::new()),
+        Some(Err(_)) => {
+            job.stop().await;
+            let advice =
+                format!(" after {} s; raise `timeout`, or use `background`", limit.as_secs());
+            (Status::Failed, "timed out".to_owned(), advice)
+        }
+        None => {
+            job.stop().await;
+            (Status::Interrupted, "interrupted".to_owned(), " by the user".to_owned())
+        }
+    };
+    let mut text = job.output().text().trim_end().to_owned();
+    if !summary.is_empty() {
+        text += &format!("\n[{summary}{advice}]");
+    } else if text.is_empty() {
+        text += "[no output]";
+    }
+    if context.shell.folder() != folder {
+        text += &format!("\n[the folder is now {}]", context.shell.folder().display());
+    }
+    Ok(ToolOutput { summary, ..ToolOutput::new(status, text.trim_start_matches('\n')) })
+}

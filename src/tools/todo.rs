@@ -1,0 +1,66 @@
+use anyhow::{Context as _, ensure};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{Context, Tool, Workspace};
+use crate::policy::Effect;
+use crate::protocol::{Todo, TodoStatus, ToolOutput};
+
+const MAX_ITEMS: usize = 500;
+
+/// Keep a plan that the user can see, for work of several steps. Keep one item in_progress.
+/// Without `todos`, read the plan.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct UpdatePlan {
+    todos: Option<Vec<Item>>,
+    /// Update by id instead of replacing the plan.
+    #[serde(default)]
+    merge: bool,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Item {
+    id: String,
+    content: Option<String>,
+    status: Option<TodoStatus>,
+}
+
+impl Tool for UpdatePlan {
+    const NAME: &str = "todo";
+    const TOOLSET: &str = "todo";
+    const VERB: &str = "plan";
+
+    fn subject(&self) -> String {
+        let mut items = self.todos.iter().flatten();
+        let current = items.find(|item| item.status == Some(TodoStatus::InProgress));
+        current.and_then(|item| item.content.clone()).unwrap_or_default()
+    }
+
+    fn effect(&self, _: &Workspace) -> Effect {
+        Effect::None
+    }
+
+    async fn run(self, context: Context) -> anyhow::Result<ToolOutput> {
+        let mut plan = if self.merge || self.todos.is_none() { context.plan() } else { Vec::new() };
+        for Item { id, content, status } in self.todos.into_iter().flatten() {
+            if let Some(todo) = plan.iter_mut().find(|todo| todo.id == id) {
+                ensure!(self.merge, "the id {id} is used twice");
+                todo.content = content.unwrap_or(todo.content.clone());
+                todo.status = status.unwrap_or(todo.status);
+            } else {
+                ensure!(plan.len() < MAX_ITEMS, "a plan holds at most {MAX_ITEMS} items");
+                let content =
+                    content.with_context(|| format!("the new item {id} needs `content`"))?;
+                plan.push(Todo { id, content, status: status.unwrap_or(TodoStatus::Pending) });
+            }
+        }
+        let done = plan.iter().filter(|todo| todo.status == TodoStatus::Completed).count();
+        let rows =
+            plan.iter().map(|todo| format!("{} [{}] {}", todo.id, todo.status, todo.content));
+        let text =
+            if plan.is_empty() { "[no plan]".into() } else { rows.collect::<Vec<_>>().join("\n") };
+        let output = ToolOutput::ok(text, format!("{done}/{} done", plan.len()));
+        Ok(ToolOutput { plan: Some(plan), ..output })
+    }
+}

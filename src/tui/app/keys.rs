@@ -1,0 +1,177 @@
+//! Input goes to whatever has the focus, and what that does not want goes to the screen.
+
+use std::time::{Duration, Instant};
+
+use super::App;
+use crate::commands::{self, Request};
+use crate::protocol::{Level, MAX_PROMPT, Notice, Op};
+use crate::tui::attach;
+use crate::tui::chat::Phase;
+use crate::tui::composer::Response;
+use crate::tui::effect::Effect;
+use crate::tui::input::Input;
+use crate::tui::keymap::{Action, Context};
+use crate::tui::overlay::{Picker, Verdict};
+
+const QUIT_WINDOW: Duration = Duration::from_secs(2);
+
+impl App {
+    pub fn input(&mut self, event: crossterm::event::Event, now: Instant) {
+        self.now = now;
+        let Some(input) = Input::read(event, &self.ui.keymap, self.contexts()) else { return };
+        self.flash = None;
+        self.chat.prompts.iter_mut().for_each(|prompt| prompt.disturb(self.now));
+        let quit_until = self.quit_until.take();
+        match input {
+            Input::Paste(text) if text.len() > MAX_PROMPT => {
+                self.flash(
+                    Level::Error,
+                    format!("That paste is over the limit of {} MiB.", MAX_PROMPT >> 20),
+                );
+            }
+            Input::Action(action @ (Action::Suspend | Action::Redraw)) => self.act(action),
+            Input::Action(Action::Interrupt)
+                if quit_until.is_some_and(|until| self.now <= until) =>
+            {
+                self.effects.push(Effect::Quit);
+            }
+            Input::Action(Action::Interrupt) if self.attached.is_none() => self.interrupt(),
+            input => self.route(input),
+        }
+    }
+
+    fn contexts(&self) -> &'static [Context] {
+        match (&self.overlay, self.attached, self.chat.prompts.front()) {
+            (Some(overlay), ..) => overlay.contexts(),
+            (_, Some(_), _) => attach::CONTEXTS,
+            (.., Some(prompt)) if prompt.has_focus => prompt.contexts(),
+            _ => self.composer.contexts(),
+        }
+    }
+
+    fn route(&mut self, input: Input) {
+        if let Some(overlay) = &mut self.overlay {
+            let Some(verdict) = overlay.input(&input, &mut self.effects) else { return };
+            self.overlay = None;
+            return match verdict {
+                Verdict::Nothing => {}
+                Verdict::Act(action) => self.act(action),
+                Verdict::Request(request) => self.grant(request),
+                Verdict::Draft(text) => {
+                    self.composer.take(&mut self.effects);
+                    self.composer.set(&text);
+                }
+            };
+        }
+        let unwanted = match self.attached {
+            Some(job) => match attach::bytes(&input) {
+                Some(text) => return self.effects.push(Effect::Send(Op::Type { job, text })),
+                None => Some(input),
+            },
+            None => self.write(input),
+        };
+        let transcript = &mut self.chat.transcript;
+        match unwanted {
+            Some(input) if let Some(rows) = input.scroll(transcript.height()) => {
+                transcript.scroll(rows)
+            }
+            Some(Input::Click(at)) => transcript.click(at),
+            Some(Input::Action(action)) => self.act(action),
+            _ => {}
+        }
+    }
+
+    /// Offers the input to a waiting prompt or to the composer, and returns it if neither wants it.
+    fn write(&mut self, input: Input) -> Option<Input> {
+        if let Some(prompt) = self.chat.prompts.front_mut() {
+            if prompt.scroll(&input) {
+                return None;
+            }
+            if input == Input::Action(Action::Complete) && !self.composer.is_suggesting() {
+                prompt.switch_focus();
+                return None;
+            }
+            if prompt.has_focus {
+                return prompt
+                    .input(input, &self.ui, self.now)
+                    .map(|answer| answer.map(|a| self.answer(a)))
+                    .err();
+            }
+        }
+        match self.composer.input(&input, &mut self.effects) {
+            Response::Ignored => return Some(input),
+            Response::Handled => {}
+            Response::Submit => self.submit(),
+        }
+        None
+    }
+
+    fn act(&mut self, action: Action) {
+        match action {
+            Action::Help => self.grant(Request::Help),
+            Action::SidePane => self.grant(Request::SidePane),
+            Action::Palette => self.overlay = Some(Box::new(Picker::palette(&self.ui.keymap))),
+            Action::SearchHistory => {
+                self.overlay =
+                    Some(Box::new(Picker::history(self.composer.history.newest_first())));
+            }
+            Action::Editor => self.effects.push(Effect::Edit(self.composer.field.value())),
+            Action::Cancel | Action::Attach if self.attached.is_some() => self.attached = None,
+            Action::Attach => match self.chat.interactive_job() {
+                Some(job) => self.attached = Some(job.info.id),
+                None => self.flash(Level::Info, "No command that takes input is running."),
+            },
+            Action::Cancel if self.chat.turn.is_some() => self.stop(),
+            Action::Cancel | Action::Bottom => self.chat.transcript.follow(),
+            Action::Top => self.chat.transcript.scroll_to_start(),
+            Action::Unfold => self.chat.transcript.toggle_all(),
+            Action::Redraw => self.effects.push(Effect::Redraw),
+            Action::Suspend => self.effects.push(Effect::Suspend),
+            _ => {}
+        }
+    }
+
+    fn stop(&mut self) {
+        self.chat.enter(Phase::Stopping);
+        self.effects.push(Effect::Send(Op::Interrupt));
+    }
+
+    fn interrupt(&mut self) {
+        if self.overlay.is_some() {
+            self.route(Input::Action(Action::Cancel));
+        } else if self.chat.turn.is_some() {
+            self.stop();
+        } else {
+            self.composer.take(&mut self.effects);
+        }
+        let key = self.ui.keymap.key(Context::Global, Action::Interrupt).unwrap_or_default();
+        let until = self.now + QUIT_WINDOW;
+        self.flash = Some((Notice::new(Level::Info, format!("Press {key} again to quit.")), until));
+        self.quit_until = Some(until);
+    }
+
+    fn submit(&mut self) {
+        let text = self.composer.field.value();
+        let op = match (commands::run(&text), text.strip_prefix('!').map(str::trim)) {
+            (Some(Err(mistake)), _) => return self.flash(Level::Warning, mistake),
+            (Some(Ok(request)), _) => {
+                self.composer.take(&mut self.effects);
+                return self.grant(request);
+            }
+            (_, Some("")) => return,
+            _ if text.trim().is_empty() => return,
+            _ if !self.chat.prompts.is_empty() => {
+                return self
+                    .flash(Level::Info, "The draft is kept until you have answered the prompt.");
+            }
+            (_, Some(command)) => Op::Shell { command: command.to_owned() },
+            (_, None) => Op::Submit { text: text.trim_end().to_owned() },
+        };
+        if self.chat.turn.is_some() {
+            self.chat.queue(&op);
+        }
+        self.composer.take(&mut self.effects);
+        self.chat.transcript.follow();
+        self.effects.push(Effect::Send(op));
+    }
+}

@@ -1,0 +1,133 @@
+//! Where each part of the screen goes.
+
+use ratatui::layout::{Constraint, Layout, Margin, Rect};
+use ratatui::style::Color;
+
+use super::App;
+use crate::tui::keymap::{Action, Context};
+use crate::tui::theme::Role;
+use crate::tui::ui::{Canvas, Row, height};
+use crate::tui::{attach, side};
+
+/// On a narrower screen the side pane folds away, and takes the conversation's place on request.
+const SIDE_PANE_FROM: u16 = 110;
+
+impl App {
+    pub fn draw(&mut self, canvas: &mut Canvas) {
+        let screen = canvas.buffer.area.inner(Margin::new(1, 0));
+        let [header, main, status] =
+            Layout::vertical([Constraint::Length(1), Constraint::Fill(1), Constraint::Length(1)])
+                .areas(screen);
+        canvas.line(header, &self.header(header.width.into()));
+        if self.config.model.is_some() {
+            self.draw_chat(canvas, main);
+        }
+        if let Some(overlay) = &mut self.overlay {
+            canvas.cursor = None;
+            canvas.buffer.set_style(main, self.ui.style(Role::Border).not_bold().bg(Color::Reset));
+            overlay.draw(canvas, main, &self.ui);
+        }
+        let status = status.inner(Margin::new(1, 0));
+        canvas.line(status, &self.status_bar(status.width.into()));
+    }
+
+    fn draw_chat(&mut self, canvas: &mut Canvas, area: Rect) {
+        let news = self.news(area.width.saturating_sub(2).into());
+        let writing = match self.attached {
+            Some(_) => attach::HEIGHT,
+            None if self.chat.prompts.is_empty() => {
+                self.composer.height(area.width).min((area.height / 2).max(3))
+            }
+            None => self.composer.height(area.width).min(4),
+        };
+        let room = area.height.saturating_sub(writing + 2);
+        let asking = self
+            .chat
+            .prompts
+            .front_mut()
+            .map_or(0, |prompt| prompt.height(&self.ui, area.width).min(room));
+        let heights = [height(news.len()), asking, writing].map(Constraint::Length);
+        let [body, told, asking, writing] =
+            Layout::vertical([Constraint::Fill(1)].into_iter().chain(heights)).areas(area);
+
+        self.draw_body(canvas, body);
+        canvas.lines(told.inner(Margin::new(2, 0)), &news);
+        let mut has_focus = self.overlay.is_none();
+        if let Some(prompt) = self.chat.prompts.front_mut() {
+            prompt.draw(canvas, asking, &self.ui);
+            has_focus &= !prompt.has_focus;
+        }
+        let placeholder = match (&self.chat.turn, has_focus) {
+            (_, false) => "",
+            (Some(_), _) => "Steer the agent while it works",
+            (None, _) => "Ask for a change, or a question",
+        };
+        match self.chat.jobs.iter().find(|job| Some(job.info.id) == self.attached) {
+            Some(job) => attach::draw(canvas, writing, &self.ui, job),
+            None => self.composer.draw(canvas, writing, &self.ui, placeholder, has_focus),
+        }
+    }
+
+    fn draw_body(&mut self, canvas: &mut Canvas, area: Rect) {
+        let is_wide = canvas.buffer.area.width >= SIDE_PANE_FROM;
+        let is_welcome = self.chat.transcript.is_empty();
+        let mut conversation = area;
+        match (is_wide, self.is_side_toggled) {
+            (false, true) => {
+                return side::draw(
+                    canvas,
+                    area.inner(Margin::new(2, 0)),
+                    &self.ui,
+                    &self.chat,
+                    self.now,
+                );
+            }
+            (true, false) if !is_welcome => {
+                let widths = [
+                    Constraint::Fill(1),
+                    Constraint::Length(1),
+                    Constraint::Length((area.width / 4).clamp(32, 48)),
+                ];
+                let [left, rule, right] = Layout::horizontal(widths).spacing(1).areas(area);
+                rule.rows()
+                    .skip(1)
+                    .for_each(|row| canvas.line(row, &self.ui.line(Role::Border, "│")));
+                side::draw(canvas, right, &self.ui, &self.chat, self.now);
+                conversation = left;
+            }
+            _ => {}
+        }
+        if is_welcome {
+            let rows = self.welcome();
+            let width = rows.iter().map(Row::width).max().unwrap_or(0);
+            let place = area.centered(
+                Constraint::Length(height(width)),
+                Constraint::Length(height(rows.len())),
+            );
+            canvas.lines(place, &rows);
+        } else {
+            self.chat.transcript.draw(canvas, conversation, &self.ui, &self.display, self.now);
+        }
+    }
+
+    fn welcome(&self) -> Vec<Row> {
+        let ui = &self.ui;
+        let tips = [
+            (Some("@"), "attach a file"),
+            (Some("!"), "run a command yourself"),
+            (Some("/"), "commands"),
+            (ui.keymap.key(Context::Composer, Action::Newline), "add a line"),
+            (ui.keymap.key(Context::Global, Action::Help), "all the keys"),
+        ];
+        let tips = tips.into_iter().filter_map(|(key, tip)| {
+            Some(Row::from(vec![
+                ui.span(Role::Accent, format!("{:>8}  ", key?)),
+                ui.span(Role::Muted, tip),
+            ]))
+        });
+        [ui.line(Role::Title, "What shall we work on in this project?"), Row::default()]
+            .into_iter()
+            .chain(tips)
+            .collect()
+    }
+}

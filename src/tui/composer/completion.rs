@@ -1,0 +1,73 @@
+//! Suggestions for the `/command` or the `@path` at the cursor.
+
+use std::ops::Range;
+
+use crate::commands::{COMMANDS, Command};
+use crate::tui::menu::{self, Item, Menu};
+
+const PATHS_OFFERED: usize = 100;
+
+/// The word at the cursor, if there is anything to suggest for it.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Query {
+    pub kind: Kind,
+    /// What a suggestion replaces.
+    pub range: Range<usize>,
+    typed: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Kind {
+    Command,
+    Argument(&'static [&'static str]),
+    Path,
+}
+
+impl Query {
+    pub fn at(text: &str, cursor: usize) -> Option<Self> {
+        let (before, after) = text.split_at(cursor);
+        let word = before.rsplit(char::is_whitespace).next()?;
+        let start = cursor - word.len();
+        let (kind, typed) = match (&before[..start], word.split_at_checked(1)) {
+            ("", Some(("/", name))) => (Kind::Command, name),
+            // After a colon come line numbers.
+            (_, Some(("@", path))) if !path.contains(':') => (Kind::Path, path.trim_matches('"')),
+            (command, _) => (
+                Kind::Argument(Command::named(command.strip_prefix('/')?.trim_end())?.completions),
+                word,
+            ),
+        };
+        let end = cursor + after.find(char::is_whitespace).unwrap_or(after.len());
+        Some(Self { kind, range: start..end, typed: typed.to_owned() })
+    }
+
+    /// Each item's value is the text that it puts in. Folders in `paths` end in a slash.
+    pub fn suggest(&self, paths: &[String]) -> Menu<String> {
+        let typed = self.typed.to_lowercase();
+        match self.kind {
+            Kind::Command => {
+                let begun =
+                    |command: &&Command| command.names().any(|name| name.starts_with(&typed));
+                let mut commands: Vec<_> = COMMANDS.iter().filter(begun).collect();
+                commands.sort_by_key(|command| command.names().all(|name| name != typed));
+                let item = |c: &Command| {
+                    Item::new(format!("/{}", c.name), c.help, format!("/{} ", c.name))
+                };
+                Menu::new(commands.into_iter().map(item))
+            }
+            Kind::Argument(words) => {
+                let begun = words.iter().filter(|word| word.starts_with(&typed));
+                Menu::new(begun.map(|&word| Item::new(word, "", word.to_owned())))
+            }
+            Kind::Path => {
+                let ranked = menu::rank(&self.typed, paths.iter().map(String::as_str));
+                let best = ranked.into_iter().take(PATHS_OFFERED).map(|index| &paths[index]);
+                Menu::new(best.map(|path| Item::new(path, "", mention(path))))
+            }
+        }
+    }
+}
+
+fn mention(path: &str) -> String {
+    if path.contains(char::is_whitespace) { format!("@\"{path}\" ") } else { format!("@{path} ") }
+}

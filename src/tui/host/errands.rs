@@ -1,0 +1,67 @@
+//! The slow work behind effects, none of which runs on the screen's thread.
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, ensure};
+
+use crate::config::{Config, Endpoint, Env, Secrets, edit};
+use crate::files;
+use crate::provider::Client;
+
+/// Completion offers no more than this many paths.
+const MAX_PATHS: usize = 200_000;
+
+/// The paths below a folder, shortest first. Folders end in a slash.
+pub async fn list_paths(folder: PathBuf) -> anyhow::Result<Vec<String>> {
+    let list = move || {
+        // What cannot be read or named cannot be attached either.
+        let entries = files::walk(&folder).build().flatten().skip(1).take(MAX_PATHS);
+        let name = |entry: ignore::DirEntry| {
+            let end = if entry.file_type()?.is_dir() { "/" } else { "" };
+            Some(format!("{}{end}", entry.path().strip_prefix(&folder).ok()?.to_str()?))
+        };
+        let mut paths: Vec<_> = entries.filter_map(name).collect();
+        paths.sort_unstable_by(|a, b| (a.len(), a).cmp(&(b.len(), b)));
+        paths
+    };
+    Ok(tokio::task::spawn_blocking(list).await?)
+}
+
+pub async fn list_models(endpoint: Endpoint) -> anyhow::Result<Vec<String>> {
+    let secrets = Secrets::new(endpoint.key.as_deref().map(|key| ("key", key)))?;
+    let client = tokio::task::spawn_blocking(|| Client::new(endpoint)).await??;
+    client.models().await.map_err(|error| anyhow::anyhow!("{}", secrets.mask(&error.message)))
+}
+
+pub async fn save_model(
+    config: Arc<Config>,
+    name: String,
+    endpoint: Endpoint,
+) -> anyhow::Result<Arc<Config>> {
+    let save = move || {
+        edit::save_model(&config.home, &name, &endpoint)?;
+        let mut config = Config::clone(&config);
+        // What was just chosen is newer than what the command line said.
+        (config.flags.model, config.flags.provider) = (None, None);
+        config.reload().map(Arc::new)
+    };
+    tokio::task::spawn_blocking(save).await?
+}
+
+/// Runs `$VISUAL` or `$EDITOR` on the text, and returns what it saved.
+pub async fn edit(env: &Env, text: &str) -> anyhow::Result<String> {
+    let mut file = tempfile::Builder::new().prefix("hermes-").suffix(".md").tempfile()?;
+    file.write_all(text.as_bytes())?;
+    let editor = env.get("VISUAL").or(env.get("EDITOR")).unwrap_or("vi");
+    let words =
+        shell_words::split(editor).with_context(|| format!("cannot read the editor `{editor}`"))?;
+    let (program, arguments) = words.split_first().context("$EDITOR is empty")?;
+    let mut command = tokio::process::Command::new(program);
+    let status = command.args(arguments).arg(file.path()).kill_on_drop(true).status().await;
+    let status = status.with_context(|| format!("Cannot run `{editor}`; set $EDITOR"))?;
+    ensure!(status.success(), "`{editor}` failed ({status}), so the draft is unchanged.");
+    let edited = files::read_text(file.path())?.context("The editor removed its file.")?;
+    Ok(edited.trim_end_matches('\n').to_owned())
+}

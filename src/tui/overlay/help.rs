@@ -1,0 +1,91 @@
+//! The commands and the keys, read from their tables.
+
+use ratatui::layout::Rect;
+use strum::VariantArray;
+
+use super::{Overlay, Verdict, centered};
+use crate::commands::COMMANDS;
+use crate::tui::effect::Effects;
+use crate::tui::input::Input;
+use crate::tui::keymap::{Action, Context};
+use crate::tui::render::{line, wrap};
+use crate::tui::theme::Role;
+use crate::tui::ui::{Canvas, Hint, Row, Ui, height};
+
+const NAME_COLUMN: usize = 26;
+const IN_A_MESSAGE: [(&str, &str); 3] = [
+    ("@path", "Attach a file, or list a folder"),
+    ("@path:10-20", "Attach those lines"),
+    ("!command", "Run it yourself; the agent sees the output"),
+];
+
+#[derive(Default)]
+pub struct Help {
+    top: usize,
+    height: u16,
+}
+
+impl Overlay for Help {
+    fn contexts(&self) -> &'static [Context] {
+        &[Context::Pager, Context::Global]
+    }
+
+    fn hints(&self) -> Vec<Hint> {
+        vec![
+            Hint(Context::Pager, Action::PageDown, "more"),
+            Hint(Context::Global, Action::Cancel, "close"),
+        ]
+    }
+
+    fn input(&mut self, input: &Input, _: &mut Effects) -> Option<Verdict> {
+        self.top = match input {
+            Input::Action(Action::Cancel | Action::Help) => return Some(Verdict::Nothing),
+            Input::Action(Action::Top) => 0,
+            Input::Action(Action::Bottom) => usize::MAX,
+            input => self.top.saturating_add_signed(input.scroll(self.height)?),
+        };
+        None
+    }
+
+    fn draw(&mut self, canvas: &mut Canvas, area: Rect, ui: &Ui) {
+        let rows = rows(ui, area.width.min(90).saturating_sub(4).into());
+        let area = centered(area, 90, height(rows.len() + 2));
+        let inner = canvas.frame(area, ui.style(Role::Accent), ui.line(Role::Title, "Help"));
+        (self.top, self.height) =
+            (self.top.min(rows.len().saturating_sub(inner.height.into())), inner.height);
+        canvas.lines(inner, &rows[self.top..]);
+    }
+}
+
+fn rows(ui: &Ui, width: usize) -> Vec<Row> {
+    let section = |title: &'static str, entries: Vec<(String, &str)>| {
+        let entries = entries.into_iter().flat_map(|(names, help)| {
+            let help =
+                wrap::words(ui.span(Role::Text, help), width.saturating_sub(NAME_COLUMN + 2));
+            let names = wrap::words(names.into(), NAME_COLUMN);
+            (0..help.len().max(names.len())).map(move |row| {
+                let name = names.get(row).map(Row::to_string).unwrap_or_default();
+                let gap = " ".repeat((NAME_COLUMN + 2).saturating_sub(line::width(&name)));
+                let help = help.get(row).cloned().unwrap_or_default();
+                std::iter::once(ui.span(Role::Accent, name + &gap)).chain(help.spans).collect()
+            })
+        });
+        std::iter::once(ui.line(Role::Title, title)).chain(entries).collect::<Vec<Row>>()
+    };
+    let commands = COMMANDS.iter().map(|command| {
+        (
+            command.names().map(|name| format!("/{name}")).collect::<Vec<_>>().join(", "),
+            command.help,
+        )
+    });
+    let mut sections = vec![
+        section("Commands", commands.collect()),
+        section("In a message", IN_A_MESSAGE.map(|(name, help)| (name.to_owned(), help)).into()),
+    ];
+    sections.extend(Context::VARIANTS.iter().map(|&context| {
+        let keys = |action| ui.keymap.keys(context, action).collect::<Vec<_>>().join(", ");
+        let actions = ui.keymap.actions(context).into_iter();
+        section(context.title(), actions.map(|action| (keys(action), action.help())).collect())
+    }));
+    sections.join(&Row::default())
+}

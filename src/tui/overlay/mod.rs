@@ -1,0 +1,44 @@
+//! Dialogs, which lie over the screen and take all input while they are open.
+
+mod help;
+mod picker;
+mod setup;
+
+use ratatui::layout::{Constraint, Rect};
+
+use super::effect::{Effects, Report};
+use super::input::Input;
+use super::keymap::{Action, Context};
+use super::ui::{Canvas, Hint, Ui};
+use crate::commands::Request;
+pub use help::Help;
+pub use picker::Picker;
+pub use setup::Setup;
+
+pub trait Overlay {
+    fn contexts(&self) -> &'static [Context];
+
+    fn hints(&self) -> Vec<Hint>;
+
+    /// With `Some`, the overlay closes.
+    fn input(&mut self, input: &Input, effects: &mut Effects) -> Option<Verdict>;
+
+    fn hear(&mut self, _report: &Report) {}
+
+    fn draw(&mut self, canvas: &mut Canvas, area: Rect, ui: &Ui);
+}
+
+/// What the user came to in an overlay.
+#[derive(Debug, Clone)]
+pub enum Verdict {
+    Nothing,
+    Act(Action),
+    Request(Request),
+    Draft(String),
+}
+
+const PICKING: &[Context] = &[Context::Menu, Context::Text, Context::Global];
+
+fn centered(area: Rect, width: u16, height: u16) -> Rect {
+    area.centered(Constraint::Length(width), Constraint::Length(height))
+}

@@ -1,0 +1,138 @@
+//! A list that narrows as the user types: the palette, and the search of the history.
+
+use std::collections::HashSet;
+
+use ratatui::layout::{Constraint, Layout, Rect};
+
+use super::{Overlay, PICKING, Verdict, centered};
+use crate::commands::COMMANDS;
+use crate::text;
+use crate::tui::effect::Effects;
+use crate::tui::field::Field;
+use crate::tui::input::Input;
+use crate::tui::keymap::{Action, Context, Keymap};
+use crate::tui::menu::{self, Item, Menu, Reaction};
+use crate::tui::theme::Role;
+use crate::tui::ui::{Canvas, Hint, Ui};
+
+/// How much of a long input the search reads.
+const SEARCHED_CHARS: usize = 2000;
+
+const PALETTE_ACTIONS: [(Context, Action); 8] = [
+    (Context::Chat, Action::Unfold),
+    (Context::Composer, Action::SearchHistory),
+    (Context::Composer, Action::Editor),
+    (Context::Chat, Action::Attach),
+    (Context::Chat, Action::Top),
+    (Context::Chat, Action::Bottom),
+    (Context::Global, Action::Redraw),
+    (Context::Global, Action::Suspend),
+];
+
+pub struct Picker<T> {
+    title: &'static str,
+    items: Vec<Item<T>>,
+    query: Field,
+    /// Of indices into `items`.
+    matches: Menu<usize>,
+}
+
+impl Picker<Verdict> {
+    pub fn palette(keymap: &Keymap) -> Self {
+        let commands = COMMANDS.iter().map(|command| {
+            let name = format!("/{}", command.name);
+            let verdict =
+                command.run("").map_or(Verdict::Draft(format!("{name} ")), Verdict::Request);
+            Item { aside: name, ..Item::new(command.help, "", verdict) }
+        });
+        let actions = PALETTE_ACTIONS.map(|(context, action)| Item {
+            aside: keymap.key(context, action).unwrap_or_default().to_owned(),
+            ..Item::new(action.help(), "", Verdict::Act(action))
+        });
+        Self::new("Commands", commands.chain(actions).collect())
+    }
+
+    pub fn history<'a>(inputs: impl Iterator<Item = &'a str>) -> Self {
+        let mut seen = HashSet::new();
+        let item = |input: &str| {
+            Item::new(text::clip(input, SEARCHED_CHARS), "", Verdict::Draft(input.to_owned()))
+        };
+        Self::new("History", inputs.filter(|input| seen.insert(*input)).map(item).collect())
+    }
+}
+
+impl<T> Picker<T> {
+    pub fn new(title: &'static str, items: Vec<Item<T>>) -> Self {
+        let mut picker = Self { title, items, query: Field::default(), matches: Menu::new([]) };
+        picker.narrow();
+        picker
+    }
+
+    pub fn query(&self) -> String {
+        self.query.value()
+    }
+
+    /// Returns the item that this input chose.
+    pub fn pick(&mut self, input: &Input) -> Option<&T> {
+        match self.matches.input(input) {
+            Reaction::Chosen => {
+                return self.matches.selected().map(|&index| &self.items[index].value);
+            }
+            Reaction::Ignored if self.query.input(input) => self.narrow(),
+            Reaction::Ignored | Reaction::Moved => {}
+        }
+        None
+    }
+
+    /// A match in a name, such as `/new`, counts for more than one in a description.
+    fn narrow(&mut self) {
+        let query = self.query.text();
+        let by_name = menu::rank(query, self.items.iter().map(|item| &*item.aside));
+        let by_label = menu::rank(query, self.items.iter().map(|item| &*item.label));
+        let mut seen = HashSet::new();
+        let ranked = by_name.into_iter().chain(by_label).filter(|&index| seen.insert(index));
+        self.matches = Menu::new(ranked.map(|index| {
+            let Item { label, detail, aside, .. } = &self.items[index];
+            Item { aside: aside.clone(), ..Item::new(label, detail, index) }
+        }));
+    }
+
+    pub fn draw_in(&mut self, canvas: &mut Canvas, area: Rect, ui: &Ui, if_none: &str) {
+        let [query, _, list] =
+            Layout::vertical([Constraint::Length(1), Constraint::Length(1), Constraint::Fill(1)])
+                .areas(area);
+        let [_, query] =
+            Layout::horizontal([Constraint::Length(2), Constraint::Fill(1)]).areas(query);
+        canvas.cursor = Some(self.query.draw(canvas, query, ui, "Type to search"));
+        self.matches.draw(canvas, list, ui, true);
+        if self.matches.selected().is_none() {
+            canvas.line(list, &ui.line(Role::Muted, format!("  {if_none}")));
+        }
+    }
+}
+
+impl Overlay for Picker<Verdict> {
+    fn contexts(&self) -> &'static [Context] {
+        PICKING
+    }
+
+    fn hints(&self) -> Vec<Hint> {
+        vec![
+            Hint(Context::Menu, Action::Submit, "choose"),
+            Hint(Context::Global, Action::Cancel, "close"),
+        ]
+    }
+
+    fn input(&mut self, input: &Input, _: &mut Effects) -> Option<Verdict> {
+        match input {
+            Input::Action(Action::Cancel) => Some(Verdict::Nothing),
+            input => self.pick(input).cloned(),
+        }
+    }
+
+    fn draw(&mut self, canvas: &mut Canvas, area: Rect, ui: &Ui) {
+        let area = centered(area, 74, self.items.len().clamp(1, 12) as u16 + 4);
+        let inner = canvas.frame(area, ui.style(Role::Accent), ui.line(Role::Title, self.title));
+        self.draw_in(canvas, inner, ui, "Nothing matches.");
+    }
+}

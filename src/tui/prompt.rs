@@ -1,0 +1,259 @@
+//! An approval or a question, which the turn is waiting on.
+//!
+//! Keys that are being typed must never answer it. So it takes the focus only once the draft is
+//! empty and the keyboard has been still, and a shortcut counts only if no other key follows.
+
+use std::time::{Duration, Instant};
+
+use crossterm::event::KeyCode;
+use ratatui::layout::{Constraint, Layout, Rect};
+use ratatui::text::Line;
+
+use super::field::Field;
+use super::input::Input;
+use super::keymap::{Action, Context};
+use super::menu::{Item, Menu, Reaction};
+use super::render::highlight::Language;
+use super::render::{diff, line, markdown, wrap};
+use super::theme::Role;
+use super::ui::{Canvas, Hint, Row, Ui, height};
+use crate::protocol::{Answer, Ask, AskId};
+use crate::text;
+
+const STILLNESS: Duration = Duration::from_millis(600);
+const SHORTCUT_DELAY: Duration = Duration::from_millis(350);
+
+pub struct Prompt {
+    pub id: AskId,
+    ask: Ask,
+    choices: Menu<Answer>,
+    /// The user's own words: an answer, or what to do instead.
+    words: Field,
+    pub has_focus: bool,
+    still_since: Option<Instant>,
+    /// A shortcut that may yet turn out to be the first letter of a word.
+    held: Option<(char, Answer, Instant)>,
+    body: Option<(u16, Vec<Row>)>,
+    top: usize,
+    area: Rect,
+}
+
+impl Prompt {
+    pub fn new(id: AskId, ask: Ask, ui: &Ui, now: Instant) -> Self {
+        let key = |action| ui.keymap.key(Context::Approval, action).unwrap_or(" ");
+        let choices = match &ask {
+            Ask::Question { choices, .. } => {
+                let numbered = (1..).zip(choices);
+                Menu::new(numbered.map(|(n, text)| {
+                    Item::new(format!("{n}  {text}"), "", Answer::Text(text.clone()))
+                }))
+            }
+            _ => Menu::new([
+                Item::new(format!("{}  Allow", key(Action::Allow)), "", Answer::Allow),
+                Item::new(format!("{}  Deny", key(Action::Deny)), "", Answer::Deny),
+            ]),
+        };
+        Self {
+            id,
+            ask,
+            choices,
+            words: Field::default(),
+            has_focus: false,
+            still_since: Some(now),
+            held: None,
+            body: None,
+            top: 0,
+            area: Rect::default(),
+        }
+    }
+
+    pub fn contexts(&self) -> &'static [Context] {
+        use Context::*;
+        match self.ask {
+            Ask::Question { .. } => &[Composer, Text, Chat, Global],
+            _ => &[Approval, Composer, Text, Chat, Global],
+        }
+    }
+
+    pub fn hints(&self) -> Vec<Hint> {
+        let stop = Hint(Context::Global, Action::Cancel, "stop");
+        let switch = |label| Hint(Context::Composer, Action::Complete, label);
+        let submit = |label| Hint(Context::Composer, Action::Submit, label);
+        match (self.has_focus, self.words.is_empty()) {
+            (false, _) => vec![switch("answer the prompt"), stop],
+            (true, true) => vec![submit("choose"), stop, switch("draft")],
+            (true, false) => vec![submit("send"), stop, switch("draft")],
+        }
+    }
+
+    /// What was written here and not sent.
+    pub fn unsent(&self) -> String {
+        self.words.value()
+    }
+
+    /// Once the user has left it for the draft, it no longer takes the focus by itself.
+    pub fn switch_focus(&mut self) {
+        (self.has_focus, self.still_since, self.held) = (!self.has_focus, None, None);
+    }
+
+    /// Starts the wait for a still keyboard afresh.
+    pub fn disturb(&mut self, now: Instant) {
+        self.still_since = self.still_since.and(Some(now));
+    }
+
+    pub fn deadline(&self, is_draft_empty: bool) -> Option<Instant> {
+        let still_since = self.still_since.filter(|_| !self.has_focus && is_draft_empty);
+        still_since.map(|since| since + STILLNESS).or(self.held.as_ref().map(|&(.., until)| until))
+    }
+
+    pub fn tick(&mut self, is_draft_empty: bool, now: Instant) -> Option<Answer> {
+        self.deadline(is_draft_empty).filter(|&deadline| deadline <= now)?;
+        self.has_focus = true;
+        self.held.take().map(|(_, answer, _)| answer)
+    }
+
+    /// Scrolls the body, if the input is meant for it.
+    pub fn scroll(&mut self, input: &Input) -> bool {
+        let rows = self.body.as_ref().map_or(0, |(_, rows)| rows.len());
+        let is_elsewhere = matches!(input, Input::Wheel(at, _) if !self.area.contains(*at));
+        let is_scrollable = rows > self.area.height.into() && !is_elsewhere;
+        let distance = input.scroll(self.area.height).filter(|_| is_scrollable);
+        distance.map(|rows| self.top = self.top.saturating_add_signed(rows)).is_some()
+    }
+
+    /// Only for when it has the focus. `Err` hands back an input that means nothing here.
+    pub fn input(&mut self, input: Input, ui: &Ui, now: Instant) -> Result<Option<Answer>, Input> {
+        if let Some((key, answer, _)) = self.held.take() {
+            if input == Input::Action(Action::Submit) {
+                return Ok(Some(answer));
+            }
+            self.words.input(&Input::Char(key));
+        }
+        if self.words.is_empty() {
+            match input {
+                Input::Char(key) if let Some(answer) = self.shortcut(key, ui) => {
+                    self.held = Some((key, answer, now + SHORTCUT_DELAY));
+                    return Ok(None);
+                }
+                Input::Action(Action::Allow) => return Ok(Some(Answer::Allow)),
+                Input::Action(Action::Deny) => return Ok(Some(Answer::Deny)),
+                Input::Action(Action::Up | Action::Down | Action::Submit) | Input::Click(_) => {
+                    match self.choices.input(&input) {
+                        Reaction::Chosen => return Ok(self.choices.selected().cloned()),
+                        Reaction::Moved => return Ok(None),
+                        Reaction::Ignored => {}
+                    }
+                }
+                _ => {}
+            }
+        }
+        match input {
+            Input::Action(Action::Submit) => Ok(Some(self.words.value())
+                .filter(|words| !words.trim().is_empty())
+                .map(Answer::Text)),
+            input if self.words.input(&input) => Ok(None),
+            input => Err(input),
+        }
+    }
+
+    fn shortcut(&self, key: char, ui: &Ui) -> Option<Answer> {
+        if let Ask::Question { choices, .. } = &self.ask {
+            return choices
+                .get(key.to_digit(10)?.checked_sub(1)? as usize)
+                .cloned()
+                .map(Answer::Text);
+        }
+        match ui
+            .keymap
+            .action(&[Context::Approval], KeyCode::Char(key.to_ascii_lowercase()).into())?
+        {
+            Action::Allow => Some(Answer::Allow),
+            Action::Deny => Some(Answer::Deny),
+            _ => None,
+        }
+    }
+
+    fn title(&self) -> String {
+        match &self.ask {
+            Ask::Command { folder, .. } => format!("Run this in {folder}?"),
+            Ask::Input { command, .. } => format!("Type this into `{}`?", text::clip(command, 40)),
+            Ask::Write { .. } => "Make this change?".to_owned(),
+            Ask::Question { .. } => "Question".to_owned(),
+        }
+    }
+
+    fn body(&mut self, ui: &Ui, columns: u16) -> &[Row] {
+        self.body.take_if(|(laid_out, _)| *laid_out != columns);
+        let width = usize::from(columns);
+        let lay_out = || match &self.ask {
+            Ask::Command { command: text, .. } | Ask::Input { text, .. } => {
+                markdown::code(ui, Language::named("sh"), text, width)
+            }
+            Ask::Write { reason, diffs } => {
+                let mut rows = wrap::words(ui.span(Role::Warning, format!("{reason}.")), width);
+                for file in diffs {
+                    rows.push(diff::title(ui, &file.path, &file.change));
+                    rows.extend(diff::unified(ui, file, width, usize::MAX));
+                }
+                rows
+            }
+            Ask::Question { question, choices } => {
+                let mut rows = wrap::words(ui.span(Role::Title, question), width);
+                // The list below has one row for each, which a long one does not fit in.
+                if choices.iter().any(|choice| line::width(choice) + 5 > width) {
+                    let spelled_out =
+                        (1..).zip(choices).map(|(n, choice)| format!("{n}. {choice}"));
+                    rows.extend(spelled_out.flat_map(|choice| wrap::words(choice.into(), width)));
+                }
+                rows
+            }
+        };
+        &self.body.get_or_insert_with(|| (columns, lay_out())).1
+    }
+
+    pub fn height(&mut self, ui: &Ui, width: u16) -> u16 {
+        let body = height(self.body(ui, width.saturating_sub(4)).len());
+        body.saturating_add(
+            self.choices.height() + self.words.height(width.saturating_sub(6)).min(3) + 3,
+        )
+    }
+
+    pub fn draw(&mut self, canvas: &mut Canvas, area: Rect, ui: &Ui) {
+        let role = if self.has_focus { Role::Accent } else { Role::Border };
+        let inner = canvas.frame(area, ui.style(role), ui.line(Role::Title, self.title()));
+        let [body, rest, choices, words] = Layout::vertical([
+            Constraint::Fill(1),
+            Constraint::Length(1),
+            Constraint::Length(self.choices.height()),
+            Constraint::Length(self.words.height(inner.width.saturating_sub(2)).min(3)),
+        ])
+        .areas(inner);
+
+        let hidden = self.body(ui, inner.width).len().saturating_sub(body.height.into());
+        (self.top, self.area) = (self.top.min(hidden), body);
+        let top = self.top;
+        canvas.lines(body, &self.body(ui, inner.width)[top..]);
+        if top < hidden {
+            let key = ui.keymap.key(Context::Chat, Action::PageDown).unwrap_or("scroll");
+            let more = format!("↓ {} ({key})", text::counted(hidden - top, "more row"));
+            canvas.line(rest, &ui.line(Role::Warning, more));
+        }
+
+        self.choices.draw(canvas, choices, ui, self.has_focus && self.words.is_empty());
+        let [mark, words] =
+            Layout::horizontal([Constraint::Length(2), Constraint::Fill(1)]).areas(words);
+        canvas.line(
+            mark,
+            &if self.words.is_empty() { Line::default() } else { ui.line(Role::Accent, "›") },
+        );
+        let placeholder = match &self.ask {
+            Ask::Question { choices, .. } if choices.is_empty() => "Type your answer",
+            Ask::Question { .. } => "or type your own answer",
+            _ => "or type what to do instead",
+        };
+        let cursor = self.words.draw(canvas, words, ui, placeholder);
+        if self.has_focus {
+            canvas.cursor = Some(cursor);
+        }
+    }
+}

@@ -1,0 +1,196 @@
+//! Draws diffs with line numbers, syntax colours and the changed words marked.
+
+use std::ops::Range;
+
+use ratatui::style::Style;
+use ratatui::text::Span;
+use similar::{Algorithm, DiffTag};
+use unicode_segmentation::UnicodeSegmentation;
+
+use super::highlight::Language;
+use super::line;
+use super::wrap::{self, Break};
+use crate::protocol::{Change, DiffLine, FileDiff, Sign};
+use crate::tui::theme::Role;
+use crate::tui::ui::{Row, Ui};
+
+const MAX_COMPARED_BYTES: usize = 1000;
+
+/// The first `limit` lines of a file's diff.
+pub fn unified(ui: &Ui, diff: &FileDiff, width: usize, mut limit: usize) -> Vec<Row> {
+    let last = diff.hunks.last().map(|hunk| hunk.old_start.max(hunk.new_start) + hunk.lines.len());
+    let digits = last.unwrap_or(0).to_string().len();
+    let mut rows = Vec::new();
+    for hunk in &diff.hunks {
+        let lines = &hunk.lines[..hunk.lines.len().min(limit)];
+        limit -= lines.len();
+        if !rows.is_empty() && !lines.is_empty() {
+            rows.push(ui.line(Role::Muted, format!("{:>digits$}", "⋮")));
+        }
+        let (mut old, mut new) = (hunk.old_start, hunk.new_start);
+        for (&DiffLine(sign, _), spans) in lines.iter().zip(paint(ui, &diff.path, lines)) {
+            let number = if sign == Sign::Removed { old } else { new };
+            old += usize::from(sign != Sign::Added);
+            new += usize::from(sign != Sign::Removed);
+            rows.extend(numbered(ui, &format!("{number:>digits$}"), sign, &spans, width));
+        }
+    }
+    rows
+}
+
+/// One line's rows, each exactly `width` wide.
+pub fn numbered(ui: &Ui, number: &str, sign: Sign, spans: &[Span], width: usize) -> Vec<Row> {
+    let (mark, role) = match sign {
+        Sign::Kept => ("   ", Role::Muted),
+        Sign::Removed => (" - ", Role::Error),
+        Sign::Added => (" + ", Role::Ok),
+    };
+    let (ground, gutter) = (ground(ui, sign), number.len() + mark.len());
+    let room = width.saturating_sub(gutter);
+    let mut rows = wrap::spans(spans, room, Break::Anywhere);
+    for row in &mut rows {
+        row.push_span(Span::styled(" ".repeat(room.saturating_sub(line::line_width(row))), ground));
+    }
+    let first = Span::styled(format!("{number}{mark}"), ground.patch(ui.style(role)));
+    line::hang(rows, first, Span::styled(" ".repeat(gutter), ground))
+}
+
+/// "+3 -1"
+pub fn counts(ui: &Ui, added: usize, removed: usize) -> Row {
+    let parts = [(added, '+', Role::Ok), (removed, '-', Role::Error)];
+    let parts = parts.into_iter().filter(|&(count, ..)| count > 0).enumerate();
+    let gap = |index| if index > 0 { " " } else { "" };
+    parts
+        .map(|(i, (count, sign, role))| ui.span(role, format!("{}{sign}{count}", gap(i))))
+        .collect()
+}
+
+/// "M src/tide.rs"
+pub fn title(ui: &Ui, path: &str, change: &Change) -> Row {
+    let (letter, role, name) = match change {
+        Change::Added => ("A ", Role::Ok, path.to_owned()),
+        Change::Modified => ("M ", Role::Accent, path.to_owned()),
+        Change::Deleted => ("D ", Role::Error, path.to_owned()),
+        Change::Moved { from } => ("R ", Role::Accent, format!("{from} → {path}")),
+    };
+    Row::from(vec![ui.span(role, letter), ui.span(Role::Text, name)])
+}
+
+fn ground(ui: &Ui, sign: Sign) -> Style {
+    ui.style(match sign {
+        Sign::Kept => Role::Text,
+        Sign::Removed => Role::Removed,
+        Sign::Added => Role::Added,
+    })
+}
+
+/// The spans of each line. The old and the new text are highlighted apart, as each is valid code.
+pub fn paint(ui: &Ui, path: &str, lines: &[DiffLine]) -> Vec<Vec<Span<'static>>> {
+    let side = |without: Sign| -> String {
+        lines.iter().filter(|line| line.0 != without).flat_map(|line| [&*line.1, "\n"]).collect()
+    };
+    let (old, new) = (side(Sign::Added), side(Sign::Removed));
+    let highlight =
+        |text| ui.highlighter.lines(&ui.theme, Language::of_path(path), text).into_iter();
+    let (mut old, mut new) = (highlight(&old), highlight(&new));
+    let painted = lines.iter().zip(changed_words(lines)).map(|(&DiffLine(sign, _), words)| {
+        let (spans, word) = match sign {
+            Sign::Kept => (old.next().and(new.next()), Role::Text),
+            Sign::Removed => (old.next(), Role::RemovedWord),
+            Sign::Added => (new.next(), Role::AddedWord),
+        };
+        mark(&spans.unwrap_or_default(), ground(ui, sign), &words, ui.style(word))
+    });
+    painted.collect()
+}
+
+/// Lays spans on a `ground`, and `style` over the bytes in `ranges`.
+pub fn mark(
+    spans: &[Span],
+    ground: Style,
+    ranges: &[Range<usize>],
+    style: Style,
+) -> Vec<Span<'static>> {
+    let (mut marked, mut at) = (Vec::new(), 0);
+    for span in spans {
+        let (start, end) = (at, at + span.content.len());
+        while at < end {
+            let (stop, over) = match ranges.get(ranges.partition_point(|range| range.end <= at)) {
+                Some(range) if range.start <= at => (range.end.min(end), style),
+                Some(range) => (range.start.min(end), Style::new()),
+                None => (end, Style::new()),
+            };
+            let text = span.content[at - start..stop - start].to_owned();
+            marked.push(Span::styled(text, ground.patch(span.style).patch(over)));
+            at = stop;
+        }
+    }
+    marked
+}
+
+/// For each line, the bytes that differ from the line that it replaces or is replaced by.
+fn changed_words(lines: &[DiffLine]) -> Vec<Vec<Range<usize>>> {
+    let mut words = vec![Vec::new(); lines.len()];
+    let mut start = 0;
+    for run in lines.chunk_by(|a, b| a.0 == b.0 || (a.0, b.0) == (Sign::Removed, Sign::Added)) {
+        let removed = run.partition_point(|line| line.0 == Sign::Removed);
+        for (old, new) in (start..start + removed).zip(start + removed..start + run.len()) {
+            [words[old], words[new]] = compare(&lines[old].1, &lines[new].1);
+        }
+        start += run.len();
+    }
+    words
+}
+
+/// Lines with little in common get no marks, which would cover them whole and tell nothing.
+fn compare(old: &str, new: &str) -> [Vec<Range<usize>>; 2] {
+    let mut changed = [Vec::new(), Vec::new()];
+    if old.len().max(new.len()) > MAX_COMPARED_BYTES {
+        return changed;
+    }
+    let tokens = [old, new].map(tokens);
+    let mut common = 0;
+    for op in similar::capture_diff_slices(Algorithm::Myers, &tokens[0], &tokens[1]) {
+        let (tag, old_tokens, new_tokens) = op.as_tag_tuple();
+        for (side, range) in [old_tokens, new_tokens].into_iter().enumerate() {
+            let offset =
+                |index: usize| tokens[side][..index].iter().map(|t| t.len()).sum::<usize>();
+            match tag {
+                DiffTag::Equal => common += tokens[side][range].concat().trim().len(),
+                _ if range.is_empty() => {}
+                _ => changed[side].push(offset(range.start)..offset(range.end)),
+            }
+        }
+    }
+    if common * 3 < old.trim().len() + new.trim().len() { Default::default() } else { changed }
+}
+
+/// Identifiers and numbers are whole, and every other symbol stands alone.
+fn tokens(text: &str) -> Vec<&str> {
+    let is_word = |part: &str| part.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_');
+    let symbols: Vec<_> = text.grapheme_indices(true).collect();
+    let runs = symbols.chunk_by(|a, b| is_word(a.1) && is_word(b.1));
+    runs.map(|run| &text[run[0].0..][..run.iter().map(|(_, symbol)| symbol.len()).sum()]).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::tui::ui::testing::{plain, ui};
+
+    #[test]
+    fn lines_are_numbered_and_wrapped_and_changed_words_marked() {
+        let ui = ui();
+        let (old, new) = ("fn f() {\n\tbase + offset.abs()\n}\n", "fn f() {\n\tbase + offset\n}\n");
+        let diff = FileDiff::between("a.rs".into(), Change::Modified, old, new);
+        let rows = unified(&ui, &diff, 24, usize::MAX);
+        let expected =
+            "1   fn f() {\n2 -     base + offset.ab\n    s()\n2 +     base + offset\n3   }\n";
+        assert_eq!(plain(&rows), expected);
+
+        let spans = || rows.iter().flat_map(|row| &row.spans);
+        let marked = spans().filter(|span| span.style.bg == ui.style(Role::RemovedWord).bg);
+        assert_eq!(marked.map(|span| &*span.content).collect::<String>(), ".abs()");
+        assert!(spans().any(|span| *span == ui.span(Role::Keyword, "fn")));
+    }
+}

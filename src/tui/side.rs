@@ -1,0 +1,104 @@
+//! The side pane: what the tools are doing, the plan, and the changed files.
+
+use std::time::{Duration, Instant};
+
+use ratatui::layout::Rect;
+use ratatui::text::Line;
+
+use super::chat::Chat;
+use super::render::{diff, line, wrap};
+use super::theme::Role;
+use super::ui::{Canvas, Row, Ui};
+use crate::protocol::TodoStatus;
+use crate::text;
+
+pub fn draw(canvas: &mut Canvas, area: Rect, ui: &Ui, chat: &Chat, now: Instant) {
+    let (width, height) = (usize::from(area.width), usize::from(area.height));
+    let plan = plan(ui, chat, width, height / 3);
+    let changes = changes(ui, chat, width, height / 4);
+    let room = height.saturating_sub(plan.len() + changes.len() + 2);
+    let activity = section(ui.line(Role::Title, "Activity"), activity(ui, chat, width, room, now));
+    canvas.lines(area, activity.iter().chain(&plan).chain(&changes));
+}
+
+fn section(title: Row, rows: Vec<Row>) -> Vec<Row> {
+    if rows.is_empty() { rows } else { [vec![Row::default(), title], rows].concat() }
+}
+
+/// Background commands, and then as many of the latest calls as fit.
+fn activity(ui: &Ui, chat: &Chat, width: usize, room: usize, now: Instant) -> Vec<Row> {
+    let entry = |title: Row, time: Option<String>, output: Option<&str>| {
+        let time = ui.line(Role::Muted, time.unwrap_or_default());
+        let output =
+            output.map(|output| ui.line(Role::Muted, format!("  {}", text::clip(output, width))));
+        std::iter::once(line::spread(&title, &time, width)).chain(output).collect::<Vec<_>>()
+    };
+    let jobs = chat.jobs.iter().rev().filter(|job| job.info.background).map(|job| {
+        let title =
+            [(Role::Accent, "● "), (Role::Muted, "job    "), (Role::Text, &job.info.command)];
+        let title = title.into_iter().map(|(role, text)| ui.span(role, text.to_owned())).collect();
+        entry(title, Some(clock(now - job.started)), job.tail.lines().next_back())
+    });
+    let tools = chat.transcript.tools();
+    let tools = tools.map(|tool| {
+        entry(tool.title(ui, now), tool.time(now).map(text::duration), tool.last_output())
+    });
+    let mut left = room;
+    let fits = |rows: &Vec<Row>| left.checked_sub(rows.len()).map(|rest| left = rest).is_some();
+    let mut entries: Vec<_> = jobs.chain(tools).take_while(fits).collect();
+    entries.reverse();
+    if entries.is_empty() {
+        vec![ui.line(Role::Muted, "Tools show here as they run.")]
+    } else {
+        entries.concat()
+    }
+}
+
+/// Whole seconds, for a time that is redrawn once a second.
+pub fn clock(time: Duration) -> String {
+    if time.as_secs() < 60 { format!("{}s", time.as_secs()) } else { text::duration(time) }
+}
+
+/// "1/3"
+pub fn progress(chat: &Chat) -> String {
+    let done = chat.plan.iter().filter(|todo| todo.status == TodoStatus::Completed).count();
+    format!("{done}/{}", chat.plan.len())
+}
+
+fn plan(ui: &Ui, chat: &Chat, width: usize, room: usize) -> Vec<Row> {
+    let is_over = |status| matches!(status, TodoStatus::Completed | TodoStatus::Cancelled);
+    let past = chat.plan.iter().take_while(|todo| is_over(todo.status)).count();
+    let items = chat.plan.iter().map(|todo| {
+        let (mark, mark_role, role) = match todo.status {
+            TodoStatus::Pending => ("· ", Role::Muted, Role::Text),
+            TodoStatus::InProgress => ("▸ ", Role::Accent, Role::Title),
+            TodoStatus::Completed => ("✓ ", Role::Ok, Role::Muted),
+            TodoStatus::Cancelled => ("⊘ ", Role::Muted, Role::Muted),
+        };
+        let rows = wrap::words(
+            ui.span(role, text::clip(&todo.content, 2 * width)),
+            width.saturating_sub(2),
+        );
+        line::hang(rows, ui.span(mark_role, mark), "  ".into())
+    });
+    let items: Vec<_> = items.collect();
+    // What is finished makes way first.
+    let rows_from = |first: usize| items[first..].iter().map(Vec::len).sum::<usize>();
+    let first = (0..past).find(|&first| rows_from(first) <= room).unwrap_or(past.saturating_sub(1));
+    let title =
+        Line::from(vec![ui.span(Role::Title, "Plan "), ui.span(Role::Muted, progress(chat))]);
+    section(title, items.into_iter().skip(first).flatten().take(room).collect())
+}
+
+fn changes(ui: &Ui, chat: &Chat, width: usize, room: usize) -> Vec<Row> {
+    let shown = if chat.changes.len() > room { room.saturating_sub(1) } else { room };
+    let rows = chat.changes.iter().take(shown).map(|(path, changed)| {
+        let counts = diff::counts(ui, changed.added, changed.removed);
+        let path = line::end_of(path, width.saturating_sub(line::line_width(&counts) + 4));
+        line::spread(&diff::title(ui, &path, &changed.change), &counts, width)
+    });
+    let more = chat.changes.len().checked_sub(shown).filter(|&more| more > 0);
+    let more =
+        more.map(|more| ui.line(Role::Muted, format!("… {}", text::counted(more, "more file"))));
+    section(ui.line(Role::Title, "Changes"), rows.chain(more).collect())
+}

@@ -1,0 +1,114 @@
+//! The pieces of a conversation. Each keeps its source, and is laid out only when it is in view.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::tool::Tool;
+use crate::config::{DisplayConfig, ToolProgress};
+use crate::protocol::{Level, Notice};
+use crate::text;
+use crate::tui::render::blocks::Block;
+use crate::tui::render::{line, markdown, wrap};
+use crate::tui::theme::Role;
+use crate::tui::ui::{Row, Ui};
+
+const PROMPT_LINES: usize = 12;
+const THINKING_ROWS: usize = 3;
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Cell {
+    Prompt { text: Arc<str>, attachments: Vec<String> },
+    Markdown(Block),
+    Reasoning { text: String, is_growing: bool },
+    Tool(Box<Tool>),
+    Notice(Notice),
+    Divider(String),
+}
+
+/// All that a cell's rows depend on, besides the cell.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Shape {
+    pub width: usize,
+    pub is_open: bool,
+    pub tools: ToolProgress,
+    pub shows_diffs: bool,
+}
+
+impl Cell {
+    pub fn folds(&self) -> bool {
+        matches!(self, Self::Prompt { .. } | Self::Reasoning { .. } | Self::Tool(_))
+    }
+
+    pub fn opens_by_default(&self, display: &DisplayConfig) -> bool {
+        match self {
+            Self::Reasoning { .. } => display.show_reasoning,
+            Self::Tool(tool) => tool.is_users() || display.tool_progress == ToolProgress::Verbose,
+            _ => false,
+        }
+    }
+
+    /// Whether it follows `previous` without an empty row.
+    pub fn joins(&self, previous: &Self) -> bool {
+        match (previous, self) {
+            (Self::Tool(previous), Self::Tool(tool)) => !previous.is_users() && !tool.is_users(),
+            (_, cell) => matches!(cell, Self::Markdown(Block::Code { continues: true, .. })),
+        }
+    }
+
+    pub fn is_animated(&self) -> bool {
+        matches!(self, Self::Tool(tool) if tool.is_running())
+    }
+
+    pub fn rows(&self, ui: &Ui, shape: Shape, now: Instant) -> Vec<Row> {
+        let width = shape.width.saturating_sub(2);
+        match self {
+            Self::Prompt { text, attachments } => {
+                let lines = text.lines().count();
+                let shown =
+                    if shape.is_open || lines <= 2 * PROMPT_LINES { lines } else { PROMPT_LINES };
+                let words = |text: &str| wrap::words(ui.span(Role::Title, text), width);
+                let mut rows: Vec<_> = text.lines().take(shown).flat_map(words).collect();
+                rows.extend(super::folded(ui, lines - shown));
+                rows.extend(attachments.iter().map(|note| ui.line(Role::Muted, note.clone())));
+                line::indent(rows, ui.span(Role::Accent, "▌ "))
+            }
+            Self::Markdown(block) => line::indent(markdown::block(ui, block, width), "  "),
+            Self::Reasoning { text, is_growing } => line::indent(
+                reasoning(ui, text.trim(), *is_growing, Shape { width, ..shape }),
+                "  ",
+            ),
+            Self::Tool(tool) => line::indent(tool.rows(ui, Shape { width, ..shape }, now), "  "),
+            Self::Notice(Notice { level, text }) => {
+                let (mark, role) = match level {
+                    Level::Info => ("  ", Role::Muted),
+                    Level::Warning => ("! ", Role::Warning),
+                    Level::Error => ("✗ ", Role::Error),
+                };
+                line::hang(
+                    wrap::words(ui.span(role, text), width),
+                    ui.span(role, mark),
+                    "  ".into(),
+                )
+            }
+            Self::Divider(label) => {
+                let rule = "─".repeat(width.saturating_sub(line::width(label) + 4));
+                vec![ui.line(Role::Muted, format!("  ── {label} {rule}"))]
+            }
+        }
+    }
+}
+
+fn reasoning(ui: &Ui, text: &str, is_growing: bool, shape: Shape) -> Vec<Row> {
+    let mark = if shape.is_open { '▾' } else { '▸' };
+    let title = match is_growing {
+        true => "Thinking".to_owned(),
+        false => format!("Thought · {}", text::counted(text.split_whitespace().count(), "word")),
+    };
+    let words = |text| wrap::words(ui.span(Role::Quote, text), shape.width.saturating_sub(2));
+    let body = match (shape.is_open, is_growing) {
+        (true, _) => words(text),
+        (false, true) => super::last(words(text::last_lines(text, THINKING_ROWS)), THINKING_ROWS),
+        (false, false) => Vec::new(),
+    };
+    [vec![ui.line(Role::Muted, format!("{mark} {title}"))], line::indent(body, "  ")].concat()
+}

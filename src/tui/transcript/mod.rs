@@ -1,0 +1,260 @@
+//! The conversation: entries and deltas become cells, and a viewport shows some of them.
+
+mod cell;
+mod tool;
+mod viewport;
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::keymap::{Action, Context};
+use super::render::blocks;
+use super::theme::Role;
+use super::ui::{Row, Ui};
+use crate::protocol::{Block, Entry, Level, Note, Notice, Reply, Topic};
+use crate::text;
+use cell::{Cell, Shape};
+pub use tool::{State, Tool};
+use viewport::Viewport;
+
+#[derive(Default)]
+pub struct Transcript {
+    slots: Vec<Slot>,
+    /// The slots from here on show a reply that is still arriving.
+    confirmed: usize,
+    /// The first slot of the current session.
+    session_start: usize,
+    /// No call before this slot is still without a result.
+    settled: usize,
+    arriving: Arriving,
+    is_unfolded: bool,
+    viewport: Viewport,
+}
+
+struct Slot {
+    cell: Cell,
+    /// Whether a click has turned its folding the other way.
+    is_toggled: bool,
+    layout: Option<(Shape, Vec<Row>)>,
+}
+
+#[derive(Default)]
+struct Arriving {
+    reasoning: String,
+    text: String,
+    /// The start of the text that is in its final cells already.
+    closed_bytes: usize,
+    closed_cells: usize,
+    is_stale: bool,
+}
+
+impl Transcript {
+    pub fn is_empty(&self) -> bool {
+        self.slots.is_empty() && !self.arriving.is_stale
+    }
+
+    /// Starts another session below what is shown.
+    pub fn divide(&mut self, label: &str) {
+        self.abandon();
+        if !self.is_empty() {
+            self.push(Cell::Divider(label.to_owned()));
+        }
+        self.session_start = self.confirmed;
+    }
+
+    pub fn notice(&mut self, notice: Notice) {
+        self.push(Cell::Notice(notice));
+    }
+
+    pub fn entry(&mut self, entry: &Arc<Entry>) {
+        let info = |text: String| Cell::Notice(Notice::new(Level::Info, text));
+        match &**entry {
+            Entry::Prompt(prompt) => {
+                let notes =
+                    prompt.attachments.iter().map(|a| format!("+ {} · {}", a.label, a.summary));
+                self.push(Cell::Prompt {
+                    text: prompt.text.as_str().into(),
+                    attachments: notes.collect(),
+                });
+            }
+            Entry::Reply(reply) => self.reply(reply),
+            Entry::ToolResult(result) => {
+                self.update(Some(&result.call_id), State::Done(entry.clone()))
+            }
+            Entry::Shell(run) => {
+                if self.pending(None).is_none() {
+                    self.start_shell(&run.command, Instant::now());
+                }
+                self.update(None, State::Done(entry.clone()));
+            }
+            Entry::Note(Note { topic: Topic::Job { headline }, .. }) => {
+                self.push(info(headline.clone()))
+            }
+            Entry::Note(Note { topic: Topic::Instructions { path }, .. }) => {
+                self.push(info(format!("Loaded the instructions in {path}/")));
+            }
+            Entry::Notice(notice) => self.notice(notice.clone()),
+            Entry::Prefix(_) | Entry::Note(Note { topic: Topic::Resumed, .. }) => {}
+        }
+    }
+
+    pub fn stream_text(&mut self, delta: &str) {
+        self.arriving.text.push_str(delta);
+        self.arriving.is_stale = true;
+    }
+
+    pub fn stream_reasoning(&mut self, delta: &str) {
+        let arriving = &mut self.arriving;
+        if arriving.reasoning.trim_start().is_empty() {
+            // Its cell goes first, and moves any others down.
+            (arriving.closed_bytes, arriving.closed_cells) = (0, 0);
+        }
+        arriving.reasoning.push_str(delta);
+        arriving.is_stale = true;
+    }
+
+    /// Drops the deltas that no entry has confirmed, and gives up on calls without a result.
+    pub fn abandon(&mut self) {
+        self.arriving = Arriving::default();
+        self.slots.truncate(self.confirmed);
+        for slot in &mut self.slots[self.settled..] {
+            if let Cell::Tool(tool) = &mut slot.cell
+                && tool.is_pending()
+            {
+                (tool.state, slot.layout) = (State::Abandoned, None);
+            }
+        }
+        self.settled = self.confirmed;
+    }
+
+    pub fn start_call(&mut self, id: &str, since: Instant) {
+        self.update(Some(id), State::Running { since, tail: String::new() });
+    }
+
+    pub fn start_shell(&mut self, command: &str, since: Instant) {
+        let state = State::Running { since, tail: String::new() };
+        self.push(Cell::Tool(Box::new(Tool::users(command, state))));
+    }
+
+    /// Commands run one at a time, so the output is that of the one call that is running.
+    pub fn show_output(&mut self, output: &str) {
+        for slot in &mut self.slots[self.settled..] {
+            if let Cell::Tool(tool) = &mut slot.cell
+                && let State::Running { tail, .. } = &mut tool.state
+            {
+                output.clone_into(tail);
+            }
+        }
+    }
+
+    /// This session's calls, newest first.
+    pub fn tools(&self) -> impl Iterator<Item = &Tool> {
+        self.slots[self.session_start..].iter().rev().filter_map(|slot| match &slot.cell {
+            Cell::Tool(tool) => Some(&**tool),
+            _ => None,
+        })
+    }
+
+    pub fn toggle_all(&mut self) {
+        self.is_unfolded = !self.is_unfolded;
+        self.slots.iter_mut().for_each(|slot| slot.is_toggled = false);
+    }
+
+    fn reply(&mut self, reply: &Reply) {
+        let mut cells = Vec::new();
+        for block in &reply.blocks {
+            match block {
+                Block::Text { text } => {
+                    cells.extend(blocks::split(text).blocks.into_iter().map(Cell::Markdown))
+                }
+                Block::Reasoning { text } => cells.extend(reasoning(text, false)),
+                Block::Call(call) => {
+                    let previous =
+                        cells.last().or(self.slots[..self.confirmed].last().map(|slot| &slot.cell));
+                    let mut tool = Tool::called(call);
+                    tool.is_repeat = matches!(previous, Some(Cell::Tool(last)) if last.label.verb == tool.label.verb);
+                    cells.push(Cell::Tool(Box::new(tool)));
+                }
+                Block::Opaque { .. } => {}
+            }
+        }
+        cells.extend(
+            reply.stop.caveat().map(|caveat| Cell::Notice(Notice::new(Level::Warning, caveat))),
+        );
+        self.replace_from(self.confirmed, cells);
+        (self.confirmed, self.arriving) = (self.slots.len(), Arriving::default());
+    }
+
+    /// Turns the deltas since the last frame into cells. Closed blocks are not read again.
+    fn catch_up(&mut self) {
+        let arriving = &mut self.arriving;
+        if !std::mem::take(&mut arriving.is_stale) {
+            return;
+        }
+        let split = blocks::split(&arriving.text[arriving.closed_bytes..]);
+        let thought = reasoning(&arriving.reasoning, arriving.text.is_empty());
+        let first_open = self.confirmed + usize::from(thought.is_some()) + arriving.closed_cells;
+        arriving.closed_bytes += split.closed_bytes;
+        arriving.closed_cells += split.closed_blocks;
+        if let Some(thought) = thought {
+            self.set(self.confirmed, thought);
+        }
+        self.replace_from(first_open, split.blocks.into_iter().map(Cell::Markdown).collect());
+    }
+
+    fn replace_from(&mut self, start: usize, cells: Vec<Cell>) {
+        self.slots.truncate(start + cells.len());
+        for (index, cell) in (start..).zip(cells) {
+            self.set(index, cell);
+        }
+    }
+
+    /// A cell that has not changed keeps its layout.
+    fn set(&mut self, index: usize, cell: Cell) {
+        match self.slots.get_mut(index) {
+            Some(slot) if slot.cell == cell => {}
+            Some(slot) => (slot.cell, slot.layout) = (cell, None),
+            None => self.slots.push(Slot::new(cell)),
+        }
+    }
+
+    fn push(&mut self, cell: Cell) {
+        self.slots.insert(self.confirmed, Slot::new(cell));
+        self.viewport.note_insertion(self.confirmed);
+        self.confirmed += 1;
+    }
+
+    fn pending(&mut self, call_id: Option<&str>) -> Option<&mut Slot> {
+        self.slots[self.settled..].iter_mut().rev().find(|slot| {
+            matches!(&slot.cell, Cell::Tool(tool)
+                if tool.is_pending() && tool.call.as_ref().map(|call| &*call.id) == call_id)
+        })
+    }
+
+    fn update(&mut self, call_id: Option<&str>, state: State) {
+        if let Some(Slot { cell: Cell::Tool(tool), layout, .. }) = self.pending(call_id) {
+            (tool.state, *layout) = (state, None);
+        }
+    }
+}
+
+impl Slot {
+    fn new(cell: Cell) -> Self {
+        Self { cell, is_toggled: false, layout: None }
+    }
+}
+
+fn reasoning(text: &str, is_growing: bool) -> Option<Cell> {
+    (!text.trim_start().is_empty()).then(|| Cell::Reasoning { text: text.to_owned(), is_growing })
+}
+
+/// The row that stands for lines that are folded away.
+fn folded(ui: &Ui, lines: usize) -> Option<Row> {
+    let key = ui.keymap.key(Context::Chat, Action::Unfold).unwrap_or("click");
+    (lines > 0)
+        .then(|| ui.line(Role::Muted, format!("… {} ({key})", text::counted(lines, "more line"))))
+}
+
+fn last(mut rows: Vec<Row>, count: usize) -> Vec<Row> {
+    rows.split_off(rows.len().saturating_sub(count))
+}

@@ -1,0 +1,194 @@
+//! Which rows of the transcript are in view.
+//!
+//! A place is a cell and a row in it, so nothing outside the view ever has to be laid out.
+
+use std::time::Instant;
+
+use ratatui::layout::{Position, Rect};
+
+use super::Transcript;
+use super::cell::Shape;
+use crate::config::DisplayConfig;
+use crate::tui::ui::{Canvas, Row, Ui};
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Place {
+    cell: usize,
+    row: usize,
+}
+
+/// The top of the view, while it does not follow the end.
+#[derive(Clone, Copy)]
+struct Anchor {
+    place: Place,
+    width: u16,
+    /// The letters of the cell above the place. Unlike rows, they are the same at every width.
+    letters: usize,
+}
+
+#[derive(Default)]
+pub struct Viewport {
+    anchor: Option<Anchor>,
+    /// Scrolling needs layout, so it waits for the next frame.
+    pending_rows: isize,
+    area: Rect,
+    /// The place of each row of the last frame.
+    shown: Vec<Place>,
+}
+
+impl Viewport {
+    pub(super) fn note_insertion(&mut self, index: usize) {
+        if let Some(anchor) = self.anchor.as_mut().filter(|anchor| anchor.place.cell >= index) {
+            anchor.place.cell += 1;
+        }
+    }
+}
+
+impl Transcript {
+    pub fn scroll(&mut self, rows: isize) {
+        self.viewport.pending_rows += rows;
+    }
+
+    pub fn scroll_to_start(&mut self) {
+        self.hold(Place::default());
+    }
+
+    pub fn follow(&mut self) {
+        (self.viewport.anchor, self.viewport.pending_rows) = (None, 0);
+    }
+
+    pub fn is_following(&self) -> bool {
+        self.viewport.anchor.is_none()
+    }
+
+    pub fn height(&self) -> u16 {
+        self.viewport.area.height
+    }
+
+    /// Folds or unfolds the cell at that position, and keeps its start in view.
+    pub fn click(&mut self, at: Position) {
+        let Viewport { area, shown, .. } = &self.viewport;
+        let clicked = area.contains(at).then(|| shown.get(usize::from(at.y - area.y))).flatten();
+        if let (Some(&Place { cell, .. }), Some(&top)) = (clicked, shown.first())
+            && let Some(slot) = self.slots.get_mut(cell).filter(|slot| slot.cell.folds())
+        {
+            slot.is_toggled = !slot.is_toggled;
+            self.hold(top.min(Place { cell, row: 0 }));
+        }
+    }
+
+    fn hold(&mut self, place: Place) {
+        let rows = self.slots.get(place.cell).and_then(|slot| slot.layout.as_ref());
+        let above = rows.into_iter().flat_map(|(_, rows)| rows).take(place.row);
+        let (width, letters) = (self.viewport.area.width, above.map(letters).sum());
+        (self.viewport.anchor, self.viewport.pending_rows) =
+            (Some(Anchor { place, width, letters }), 0);
+    }
+
+    pub fn draw(
+        &mut self,
+        canvas: &mut Canvas,
+        area: Rect,
+        ui: &Ui,
+        display: &DisplayConfig,
+        now: Instant,
+    ) {
+        self.catch_up();
+        self.viewport.area = area;
+        let (anchor, rows) = (self.viewport.anchor, self.viewport.pending_rows);
+        let mut page = Page { transcript: self, ui, display, width: area.width, now };
+
+        let end = Place { cell: page.transcript.slots.len(), row: 0 };
+        let bottom = page.up(end, area.height.into());
+        let top = anchor.map_or(bottom, |anchor| page.find(anchor).min(bottom));
+        let top = match rows.unsigned_abs() {
+            count if rows < 0 => page.up(top, count),
+            count => page.down(top, count).min(bottom),
+        };
+
+        let (mut place, mut shown) = (page.down(top, 0), Vec::new());
+        for row in area.rows() {
+            let Some(text) = page.rows(place.cell).get(place.row) else { break };
+            canvas.line(row, text);
+            shown.push(place);
+            place = page.down(place, 1);
+        }
+        self.viewport.shown = shown;
+        match &mut self.viewport.anchor {
+            _ if top == bottom => self.follow(),
+            // The letters stay as they were, or the view would creep with every resize.
+            Some(anchor) if rows == 0 => (anchor.place, anchor.width) = (top, area.width),
+            _ => self.hold(top),
+        }
+    }
+}
+
+/// The transcript at one width.
+struct Page<'a> {
+    transcript: &'a mut Transcript,
+    ui: &'a Ui,
+    display: &'a DisplayConfig,
+    width: u16,
+    now: Instant,
+}
+
+impl Page<'_> {
+    fn rows(&mut self, index: usize) -> &[Row] {
+        let Transcript { slots, is_unfolded, .. } = &mut *self.transcript;
+        let Some((before, [slot, ..])) = slots.split_at_mut_checked(index) else { return &[] };
+        let is_open = *is_unfolded || slot.cell.opens_by_default(self.display);
+        let shape = Shape {
+            width: self.width.into(),
+            is_open: slot.cell.folds() && is_open != slot.is_toggled,
+            tools: self.display.tool_progress,
+            shows_diffs: self.display.inline_diffs,
+        };
+        slot.layout.take_if(|(laid_out, _)| *laid_out != shape || slot.cell.is_animated());
+        let (_, rows) = slot.layout.get_or_insert_with(|| {
+            let mut rows = slot.cell.rows(self.ui, shape, self.now);
+            if !rows.is_empty() && before.last().is_none_or(|last| !slot.cell.joins(&last.cell)) {
+                rows.insert(0, Row::default());
+            }
+            (shape, rows)
+        });
+        rows
+    }
+
+    fn up(&mut self, Place { mut cell, mut row }: Place, mut count: usize) -> Place {
+        while count > row && cell > 0 {
+            count -= row;
+            cell -= 1;
+            row = self.rows(cell).len();
+        }
+        Place { cell, row: row.saturating_sub(count) }
+    }
+
+    fn down(&mut self, Place { mut cell, row }: Place, count: usize) -> Place {
+        let mut row = row + count;
+        while cell < self.transcript.slots.len()
+            && let Some(rest) = row.checked_sub(self.rows(cell).len())
+        {
+            (cell, row) = (cell + 1, rest);
+        }
+        Place { cell, row }
+    }
+
+    fn find(&mut self, Anchor { place, width, letters: above }: Anchor) -> Place {
+        let is_resized = width != self.width;
+        let rows = self.rows(place.cell);
+        let mut passed = 0;
+        let holds_next_letter = |row| {
+            passed += letters(row);
+            passed > above
+        };
+        let moved = (is_resized && place.row > 0).then(|| rows.iter().position(holds_next_letter));
+        Place {
+            row: moved.flatten().unwrap_or(place.row).min(rows.len().saturating_sub(1)),
+            ..place
+        }
+    }
+}
+
+fn letters(row: &Row) -> usize {
+    row.spans.iter().flat_map(|span| span.content.chars()).filter(|c| c.is_alphanumeric()).count()
+}
