@@ -1,0 +1,17 @@
+//! The real binary against a scripted model, in a scratch home.
+
+mod support;
+
+mod agent;
+mod composer;
+mod config;
+mod editing;
+mod layers;
+mod modes;
+mod one_shot;
+mod prompts;
+mod provider;
+mod real_model;
+mod screen;
+mod screenshots;
+mod shell;

@@ -1,0 +1,156 @@
+//! A scratch home and project, with a scripted model.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use super::model::{Model, Reply};
+use super::{Terminal, eventually};
+
+pub const KEY: &str = "sk-test-0123456789abcdef";
+
+pub struct Bench {
+    pub model: Model,
+    /// The user's home. The project is `tide` in it.
+    pub user: PathBuf,
+    pub env: BTreeMap<&'static str, String>,
+    _scratch: tempfile::TempDir,
+}
+
+pub struct Run {
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Run {
+    #[track_caller]
+    pub fn ok(self) -> Self {
+        assert_eq!(self.code, Some(0), "{}{}", self.stdout, self.stderr);
+        self
+    }
+}
+
+impl Bench {
+    pub fn new() -> Self {
+        let bench = Self::unconfigured();
+        bench.configure("");
+        bench.write("../.hermes/.env", format!("TEST_API_KEY={KEY}\n"));
+        bench
+    }
+
+    pub fn unconfigured() -> Self {
+        let scratch = tempfile::tempdir().unwrap();
+        let user = scratch.path().canonicalize().unwrap();
+        fs::create_dir(user.join("tide")).unwrap();
+        let env = [
+            ("HOME", user.display().to_string()),
+            ("PATH", std::env::var("PATH").unwrap()),
+            ("TERM", "xterm-256color".to_owned()),
+            ("COLORTERM", "truecolor".to_owned()),
+        ];
+        Self { model: Model::start(), user, env: env.into(), _scratch: scratch }
+    }
+
+    /// Writes a `config.yaml` of six lines for the model, followed by `settings`.
+    pub fn configure(&self, settings: &str) {
+        let model = format!(
+            "model:\n  default: scripted\n  provider: custom\n  base_url: {}\n  \
+             api_key: ${{TEST_API_KEY}}\n  context_length: 200000\n",
+            self.model.url
+        );
+        self.write("../.hermes/config.yaml", model + settings);
+    }
+
+    /// From the project.
+    pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.user.join("tide").join(name)
+    }
+
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        fs::write(self.path(name), content).unwrap();
+    }
+
+    #[track_caller]
+    pub fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap()
+    }
+
+    /// Waits until a command has written a whole line to the file.
+    #[track_caller]
+    pub fn await_line(&self, name: &str) -> String {
+        let has_line =
+            || fs::read_to_string(self.path(name)).is_ok_and(|text| text.ends_with('\n'));
+        assert!(eventually(has_line), "{name} was never written");
+        self.read(name)
+    }
+
+    pub fn program(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command.env_clear().envs(&self.env).current_dir(self.path(""));
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+    }
+
+    pub fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = self.program(env!("CARGO_BIN_EXE_hermes"));
+        command.args(arguments);
+        command
+    }
+
+    #[track_caller]
+    pub fn git(&self, arguments: &str) -> String {
+        let identity = ["-c", "user.name=test", "-c", "user.email=test@example.com"];
+        let output =
+            self.program("git").args(identity).args(arguments.split(' ')).output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap()
+    }
+
+    pub fn commit_all(&self) {
+        self.git("init -q -b main");
+        self.git("add -A");
+        self.git("commit -q --allow-empty -m start");
+    }
+
+    pub fn hermes(&self, arguments: &[&str]) -> Run {
+        self.pipe(arguments, b"")
+    }
+
+    pub fn pipe(&self, arguments: &[&str], input: &[u8]) -> Run {
+        let mut child = self.command(arguments).stdin(Stdio::piped()).spawn().unwrap();
+        child.stdin.take().unwrap().write_all(input).unwrap();
+        let output = child.wait_with_output().unwrap();
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        Run { code: output.status.code(), stdout: text(output.stdout), stderr: text(output.stderr) }
+    }
+
+    /// Runs one turn with approvals off, and returns what the tools told the model.
+    #[track_caller]
+    pub fn turn(&self, replies: impl IntoIterator<Item = Reply>) -> Vec<String> {
+        self.model.script(replies);
+        self.hermes(&["--yolo", "chat", "-q", "go"]).ok();
+        self.model.results()
+    }
+
+    /// The workbench at 80x24, once its session is open.
+    pub fn open(&self, arguments: &[&str]) -> Terminal {
+        self.open_sized(arguments, 80, 24)
+    }
+
+    pub fn open_sized(&self, arguments: &[&str], columns: u16, rows: u16) -> Terminal {
+        let terminal = Terminal::start(&self.command(arguments), columns, rows);
+        terminal.wait_for("~/tide");
+        terminal
+    }
+
+    /// Everything that the workbench has stored or logged.
+    pub fn stored(&self) -> String {
+        let files = ignore::WalkBuilder::new(self.path("../.hermes/workbench")).build().flatten();
+        let contents = files.filter_map(|entry| fs::read(entry.path()).ok());
+        contents.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()).collect()
+    }
+}

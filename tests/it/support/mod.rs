@@ -1,0 +1,53 @@
+mod bench;
+mod model;
+mod svg;
+mod terminal;
+
+use std::time::{Duration, Instant};
+
+pub use bench::{Bench, KEY};
+pub use model::{Reply, call, run, say};
+pub use serde_json::json;
+pub use terminal::{Terminal, key};
+
+/// Only a failing test waits this long.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// Polls until the condition holds, and says whether it did in time.
+pub fn eventually(mut condition: impl FnMut() -> bool) -> bool {
+    let deadline = Instant::now() + PATIENCE;
+    while !condition() {
+        if Instant::now() > deadline {
+            return false;
+        }
+        std::thread::sleep(Duration::from_millis(3));
+    }
+    true
+}
+
+/// A process's state as `ps` abbreviates it, or `None` once it has ended.
+pub fn process_state(pid: &str) -> Option<char> {
+    let ps = std::process::Command::new("ps").args(["-o", "stat=", "-p", pid.trim()]).output();
+    String::from_utf8(ps.unwrap().stdout)
+        .unwrap()
+        .trim()
+        .chars()
+        .next()
+        .filter(|&state| state != 'Z')
+}
+
+#[macro_export]
+macro_rules! assert_has {
+    ($text:expr, $($part:expr),+ $(,)?) => {{
+        let text = &$text;
+        $(assert!(text.contains($part), "{:?} is missing from:\n{text}", $part);)+
+    }};
+}
+
+#[macro_export]
+macro_rules! assert_lacks {
+    ($text:expr, $($part:expr),+ $(,)?) => {{
+        let text = &$text;
+        $(assert!(!text.contains($part), "{:?} should not be in:\n{text}", $part);)+
+    }};
+}

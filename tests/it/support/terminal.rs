@@ -1,0 +1,203 @@
+//! A program in a real pseudo-terminal, read through a terminal emulator.
+
+use std::io::{Read, Write};
+use std::num::NonZeroU16;
+use std::os::fd::{AsFd, OwnedFd};
+use std::process::{Child, Command, ExitStatus};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use pty_process::Size;
+use pty_process::blocking::Pty;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{Pid, Signal, kill_process};
+use rustix::termios::{LocalModes, tcgetattr};
+
+use super::eventually;
+
+pub mod key {
+    pub const ENTER: &str = "\r";
+    pub const TAB: &str = "\t";
+    /// As the kitty protocol sends it, which no following key can turn into Alt.
+    pub const ESC: &str = "\x1b[27u";
+    pub const BACKSPACE: &str = "\x7f";
+    pub const UP: &str = "\x1b[A";
+    pub const DOWN: &str = "\x1b[B";
+    pub const PAGE_UP: &str = "\x1b[5~";
+    pub const PAGE_DOWN: &str = "\x1b[6~";
+    pub const CTRL_HOME: &str = "\x1b[1;5H";
+    pub const CTRL_END: &str = "\x1b[1;5F";
+    pub const F1: &str = "\x1bOP";
+
+    pub fn ctrl(letter: char) -> String {
+        char::from(letter as u8 & 0x1f).to_string()
+    }
+
+    pub fn paste(text: &str) -> String {
+        format!("\x1b[200~{text}\x1b[201~")
+    }
+}
+
+const FRAME_START: &[u8] = b"\x1b[?2026h";
+const FRAME_END: &[u8] = b"\x1b[?2026l";
+
+struct Emulator {
+    parser: vt100::Parser,
+    raw: Vec<u8>,
+    shown: usize,
+}
+
+impl Emulator {
+    /// Holds back a frame until its end, as a terminal with synchronized output does.
+    fn take(&mut self, bytes: &[u8]) {
+        use bstr::ByteSlice;
+        self.raw.extend(bytes);
+        let fresh = &self.raw[self.shown..];
+        let open =
+            fresh.rfind(FRAME_START).filter(|&start| !fresh[start..].contains_str(FRAME_END));
+        let end = open.unwrap_or(fresh.len());
+        self.parser.process(&fresh[..end]);
+        self.shown += end;
+    }
+}
+
+pub struct Terminal {
+    pty: Option<Arc<Pty>>,
+    device: OwnedFd,
+    child: Child,
+    emulator: Arc<Mutex<Emulator>>,
+}
+
+impl Terminal {
+    pub fn start(like: &Command, columns: u16, rows: u16) -> Self {
+        let (pty, pts) = pty_process::blocking::open().unwrap();
+        pty.resize(Size::new(rows, columns)).unwrap();
+        let device = pts.as_fd().try_clone_to_owned().unwrap();
+        let child = pty_process::blocking::Command::new(like.get_program())
+            .args(like.get_args())
+            .env_clear()
+            .envs(like.get_envs().filter_map(|(name, value)| Some((name, value?))))
+            .current_dir(like.get_current_dir().unwrap())
+            .spawn(pts)
+            .unwrap();
+        let parser = vt100::Parser::new(size(rows), size(columns), 0);
+        let emulator = Arc::new(Mutex::new(Emulator { parser, raw: Vec::new(), shown: 0 }));
+        let (pty, shared) = (Arc::new(pty), emulator.clone());
+        // The reader lets go of the terminal between reads, so that a test can close it.
+        let weak = Arc::downgrade(&pty);
+        std::thread::spawn(move || {
+            let (mut buffer, tick) =
+                (vec![0; 1 << 16], Timespec { tv_sec: 0, tv_nsec: 20_000_000 });
+            while let Some(pty) = weak.upgrade() {
+                if poll(&mut [PollFd::new(&*pty, PollFlags::IN)], Some(&tick)) == Ok(1) {
+                    let Ok(count) = (&*pty).read(&mut buffer) else { return };
+                    shared.lock().take(&buffer[..count]);
+                }
+            }
+        });
+        Self { pty: Some(pty), device, child, emulator }
+    }
+
+    pub fn send(&self, keys: impl AsRef<str>) {
+        self.pty.as_deref().unwrap().write_all(keys.as_ref().as_bytes()).unwrap();
+    }
+
+    pub fn submit(&self, line: &str) {
+        self.send(format!("{line}\r"));
+    }
+
+    /// Clicks where the text starts.
+    #[track_caller]
+    pub fn click(&self, text: &str) {
+        let screen = self.wait_for(text);
+        let (row, line) = screen.lines().enumerate().find(|(_, line)| line.contains(text)).unwrap();
+        let column = line[..line.find(text).unwrap()].chars().count();
+        self.send(format!("\x1b[<0;{0};{1}M\x1b[<0;{0};{1}m", column + 1, row + 1));
+    }
+
+    pub fn resize(&self, columns: u16, rows: u16) {
+        let mut emulator = self.emulator.lock();
+        emulator.parser.screen_mut().set_size(size(rows), size(columns));
+        emulator.parser.process(b"\x1b[2J");
+        self.pty.as_ref().unwrap().resize(Size::new(rows, columns)).unwrap();
+    }
+
+    pub fn screen(&self) -> vt100::Screen {
+        self.emulator.lock().parser.screen().clone()
+    }
+
+    pub fn text(&self) -> String {
+        let screen = self.screen();
+        screen.rows(0, screen.size().1.get()).map(|row| format!("{}\n", row.trim_end())).collect()
+    }
+
+    /// Every byte that the program has written.
+    pub fn raw(&self) -> String {
+        String::from_utf8_lossy(&self.emulator.lock().raw).into_owned()
+    }
+
+    /// Returns the screen on which the condition held.
+    #[track_caller]
+    pub fn wait_until(&self, condition: impl Fn(&str) -> bool) -> String {
+        let mut text = String::new();
+        let held = eventually(|| {
+            text = self.text();
+            condition(&text)
+        });
+        assert!(held, "the screen stayed at:\n{text}");
+        text
+    }
+
+    #[track_caller]
+    pub fn wait_for(&self, part: &str) -> String {
+        self.wait_until(|text| text.contains(part))
+    }
+
+    /// Waits for the text, and for the turn's end.
+    #[track_caller]
+    pub fn wait_idle(&self, part: &str) -> String {
+        self.wait_until(|text| text.contains(part) && !text.contains("esc stop"))
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    pub fn hang_up(&mut self) {
+        self.pty = None;
+    }
+
+    #[track_caller]
+    pub fn wait_exit(&mut self) -> ExitStatus {
+        assert!(
+            eventually(|| self.child.try_wait().unwrap().is_some()),
+            "it runs on:\n{}",
+            self.text()
+        );
+        self.child.wait().unwrap()
+    }
+
+    /// Whether every mode is as a shell expects it.
+    pub fn is_restored(&self) -> bool {
+        let (screen, raw) = (self.screen(), self.raw());
+        let modes = tcgetattr(&self.device).unwrap().local_modes;
+        modes.contains(LocalModes::ECHO | LocalModes::ICANON)
+            && !(screen.alternate_screen() || screen.bracketed_paste() || screen.hide_cursor())
+            && screen.mouse_protocol_mode() == vt100::MouseProtocolMode::None
+            && raw.matches("\x1b[>1u").count() == raw.matches("\x1b[<u").count()
+            && raw.matches("\x1b[?7l").count() == raw.matches("\x1b[?7h").count()
+    }
+}
+
+impl Drop for Terminal {
+    fn drop(&mut self) {
+        self.hang_up();
+        if !eventually(|| self.child.try_wait().is_ok_and(|status| status.is_some())) {
+            self.child.kill().unwrap();
+        }
+    }
+}
+
+fn size(count: u16) -> NonZeroU16 {
+    count.try_into().unwrap()
+}
