@@ -168,6 +168,16 @@ fn any_script_lines_up_and_escapes_are_inert() {
 }
 
 #[test]
+fn a_cluster_that_spans_two_cells_leaves_nothing_behind() {
+    let bench = Bench::new();
+    let terminal = bench.open(&[]);
+    terminal.send(format!("{}น้ำ", "-".repeat(50)));
+    terminal.wait_for("น้ำ");
+    terminal.send(key::ctrl('u'));
+    assert_lacks!(terminal.wait_for("Ask for a change"), "ำ");
+}
+
+#[test]
 fn no_color_means_none() {
     let mut bench = tide();
     bench.env.insert("NO_COLOR", "1".into());

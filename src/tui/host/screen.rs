@@ -6,7 +6,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use crossterm::{cursor, queue, terminal};
 use ratatui::backend::{Backend, CrosstermBackend};
+use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
+use ratatui::style::Modifier;
 
 use crate::tui::ui::Canvas;
 
@@ -43,7 +45,7 @@ impl Screen {
 
     pub(super) fn draw(&mut self, paint: impl FnOnce(&mut Canvas)) -> io::Result<()> {
         let mut bytes = Vec::new();
-        let shown = match self.shown.take() {
+        let mut shown = match self.shown.take() {
             Some(shown) => shown,
             None => {
                 queue!(bytes, terminal::Clear(terminal::ClearType::All), cursor::Hide)?;
@@ -53,6 +55,7 @@ impl Screen {
         };
         let mut next = Canvas::new(shown.buffer.area);
         paint(&mut next);
+        distrust_clusters(&mut shown.buffer, &next.buffer);
         let changes = shown.buffer.diff(&next.buffer);
         if !changes.is_empty() {
             CrosstermBackend::new(&mut bytes).draw(changes.into_iter())?;
@@ -73,6 +76,17 @@ impl Screen {
 impl Drop for Screen {
     fn drop(&mut self) {
         restore();
+    }
+}
+
+/// A terminal may spread a cluster such as `น้ำ` or `👩‍💻` over several cells of its own, and writing
+/// over the first does not clear the others. So a row that held one is redrawn whole when it changes.
+fn distrust_clusters(shown: &mut Buffer, next: &Buffer) {
+    let width = usize::from(shown.area.width.max(1));
+    for (old, new) in shown.content.chunks_mut(width).zip(next.content.chunks(width)) {
+        if old != new && old.iter().any(|cell| cell.symbol().chars().nth(1).is_some()) {
+            old.iter_mut().for_each(|cell| cell.modifier = Modifier::all());
+        }
     }
 }
 

@@ -155,7 +155,7 @@ impl Tool {
 
     fn body(&self, ui: &Ui, shape: Shape) -> Vec<Row> {
         let muted = |text| wrap::anywhere(ui.span(Role::Muted, text), shape.width);
-        let ending = |text| last(muted(text::last_lines(text, FOLDED_OUTPUT)), FOLDED_OUTPUT);
+        let ending = |text| last(ending(text).into_iter().flat_map(muted).collect(), FOLDED_OUTPUT);
         let output = match (&self.state, self.result()) {
             (State::Running { tail, .. }, _) if !tail.is_empty() => {
                 return if shape.is_open { muted(tail) } else { ending(tail) };
@@ -183,6 +183,14 @@ impl Tool {
             }
         }
     }
+}
+
+/// The last few lines that say anything.
+fn ending(text: &str) -> Vec<&str> {
+    let said = text.lines().rev().filter(|line| !line.trim().is_empty());
+    let mut lines: Vec<_> = said.take(FOLDED_OUTPUT).collect();
+    lines.reverse();
+    lines
 }
 
 fn diffs(ui: &Ui, diffs: &[FileDiff], shape: Shape) -> Vec<Row> {
