@@ -13,8 +13,9 @@ fn answers_from_the_result_of_its_tool_call() {
         format!("model:\n  default: {model}\n  base_url: {url}\n"),
     );
     bench.write("notes.txt", "The harbour's code word is pelican.\n");
-    let run = bench.hermes(&["chat", "-t", "file", "-q", "Read the file notes.txt"]).ok();
+    let run =
+        bench.hermes(&["chat", "-t", "file", "-q", "Read the file at path \"./notes.txt\""]).ok();
     println!("{}{}", run.stderr, run.stdout);
-    assert_has!(run.stderr, "✓ read notes.txt");
+    assert_has!(run.stderr, "✓ read", "notes.txt");
     assert_has!(run.stdout, "pelican");
 }
