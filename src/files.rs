@@ -35,7 +35,9 @@ pub fn read(path: &Path, limit: u64) -> io::Result<Option<Vec<u8>>> {
 
 /// A hand-edited file's text, with no BOM and with LF endings, or `None` if it does not exist.
 pub fn read_text(path: &Path) -> io::Result<Option<String>> {
-    let decode = |bytes: Vec<u8>| encoding_rs::UTF_8.decode(&bytes).0.replace("\r\n", "\n");
+    let decode = |bytes: Vec<u8>| {
+        encoding_rs::UTF_8.decode(&bytes).0.replace("\r\n", "\n").replace('\r', "\n")
+    };
     Ok(read(path, 8 << 20)?.map(decode))
 }
 

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::path::Path;
 
-use anyhow::ensure;
+use anyhow::{anyhow, ensure};
 
 use crate::protocol::Attachment;
 use crate::tools::{Workspace, read_file};
@@ -29,7 +29,7 @@ pub fn attach(
     let (mut attachments, mut faults, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
     let exists =
         |mention: &Mention| !mention.path.is_empty() && files::locate(here, mention.path).exists();
-    for word in words(prompt).filter(|word| seen.insert(*word)) {
+    for word in prose(prompt).flat_map(words).filter(|word| seen.insert(*word)) {
         let in_sentence = word.trim_end_matches(['.', ',', ';', ':', '!', '?', ')', '\'']);
         match [parse(word), parse(in_sentence)]
             .into_iter()
@@ -38,10 +38,25 @@ pub fn attach(
         {
             Some(Ok(attachment)) => attachments.push(attachment),
             Some(Err(fault)) => faults.push(fault),
+            None if parse(in_sentence).lines.is_some() => {
+                faults.push(anyhow!("{} does not exist", parse(in_sentence).path))
+            }
             None => {}
         }
     }
     (attachments, faults)
+}
+
+/// The lines outside code fences. Quoted code was written by someone else, and attaches nothing.
+fn prose(prompt: &str) -> impl Iterator<Item = &str> {
+    let mut fence = 0;
+    prompt.lines().filter(move |line| {
+        let ticks = line.len() - line.trim_start_matches('`').len();
+        if ticks >= fence.max(3) {
+            fence = if fence == 0 { ticks } else { 0 };
+        }
+        fence == 0
+    })
 }
 
 /// What follows each `@` that starts a word. Quotes hold a name with spaces together.
@@ -102,6 +117,7 @@ mod tests {
             parse(found[2]),
             Mention { label: found[2], path: "my file", lines: Some((2, 3)) }
         );
+        assert_eq!(prose("````\n@a\n```\n@b\n````\n@c").flat_map(words).collect::<Vec<_>>(), ["c"]);
         assert_eq!(parse("a.rs:7").lines, Some((7, 7)));
     }
 }

@@ -95,7 +95,7 @@ impl Handle {
 
 /// What a turn can start from, or take in between two steps.
 enum Work {
-    Prompt(String),
+    Prompt { text: String, material: String },
     Shell(String),
     Alert(Alert),
 }
@@ -197,7 +197,7 @@ async fn route(
             Some(alert) = alerts.recv() => Work::Alert(alert),
             op = ops.recv() => match op {
                 None => return cancel.cancel(),
-                Some(Op::Submit { text }) => Work::Prompt(text),
+                Some(Op::Submit { text, material }) => Work::Prompt { text, material },
                 Some(Op::Shell { command }) => Work::Shell(command),
                 Some(Op::Interrupt) => {
                     std::mem::take(&mut cancel).cancel();

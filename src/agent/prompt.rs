@@ -5,7 +5,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use super::Agent;
-use crate::protocol::{Entry, Prefix};
+use crate::protocol::{Entry, Level, Prefix};
 use crate::tools::{self, Workspace};
 
 const SYSTEM: &str = include_str!("../../assets/prompts/system.md");
@@ -28,6 +28,13 @@ impl Agent {
                 format!("{SYSTEM}\n{}{instructions}", surroundings(&self.workspace).await?)
             }
         };
+        if tools.is_empty() && !config.toolsets.is_empty() && config.flags.toolsets.is_none() {
+            let (named, known) = (config.toolsets.join(", "), tools::toolset_names().join(", "));
+            let text = format!(
+                "The agent has no tools: config.yaml names the toolsets {named}, and there are {known}."
+            );
+            self.events.notice(Level::Warning, text);
+        }
         self.record(Entry::Prefix(Prefix { system, tools })).await.map(drop)
     }
 }

@@ -1,43 +1,58 @@
 //! Notices a model that keeps making the same failing call.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use crate::policy::Effect;
 use crate::protocol::{Status, ToolCall, ToolOutput};
 
 const GIVE_UP_AT: u32 = 5;
 
-/// Failures by tool and arguments, since the last call that may have changed anything.
+/// How often each call has failed in the same way, since the last call that was new and may have
+/// changed anything.
 #[derive(Default)]
-pub struct Repeats(HashMap<(String, String), u32>);
+pub struct Repeats {
+    failures: HashMap<Attempt, u32>,
+    seen: HashSet<Attempt>,
+}
+
+/// A tool, and the hash of its arguments and its output.
+type Attempt = (String, blake3::Hash);
 
 impl Repeats {
     /// Adds a warning to the output of a call that has failed before.
     pub fn observe(&mut self, call: &ToolCall, effect: &Effect, output: &mut ToolOutput) {
-        match (output.status, effect) {
-            (Status::Ok, Effect::Reads(_) | Effect::None) | (Status::Interrupted, _) => {}
-            // Rerunning a test after an edit is progress, and no repeat.
-            (Status::Ok, _) => self.0.clear(),
-            (Status::Failed | Status::Denied, _) => {
-                let parsed = serde_json::from_str::<serde_json::Value>(&call.arguments);
-                let arguments = parsed.map_or(call.arguments.clone(), |mut value| {
-                    value.sort_all_objects();
-                    value.to_string()
-                });
-                let count = self.0.entry((call.name.clone(), arguments)).or_default();
-                *count += 1;
-                if *count > 1 {
-                    output.text += &format!(
-                        "\n[This same call has now failed {count} times. Change your approach, or \
-                         tell the user what is in the way.]"
-                    );
-                }
+        let parsed = serde_json::from_str::<serde_json::Value>(&call.arguments);
+        let arguments = parsed.map_or(call.arguments.clone(), |mut value| {
+            value.sort_all_objects();
+            value.to_string()
+        });
+        let attempt = (call.name.clone(), blake3::hash((arguments + &output.text).as_bytes()));
+        // Rerunning a test after an edit is progress, and no repeat.
+        let has_acted = match effect {
+            Effect::Reads(_) | Effect::None => false,
+            Effect::Writes(_) => output.status == Status::Ok,
+            Effect::Runs { .. } | Effect::Types { .. } => output.status != Status::Denied,
+        };
+        if has_acted && self.seen.insert(attempt.clone()) {
+            self.failures.clear();
+        }
+        if matches!(output.status, Status::Failed | Status::Denied) {
+            let count = self.failures.entry(attempt).or_default();
+            *count += 1;
+            if *count > 1 {
+                output.text += &format!(
+                    "\n[This same call has now failed {count} times. Change your approach, or \
+                     tell the user what is in the way.]"
+                );
             }
         }
     }
 
     /// The tool of a call that has failed so often that the turn should end.
     pub fn hopeless(&self) -> Option<&str> {
-        self.0.iter().find(|(_, count)| **count >= GIVE_UP_AT).map(|((tool, _), _)| tool.as_str())
+        self.failures
+            .iter()
+            .find(|(_, count)| **count >= GIVE_UP_AT)
+            .map(|((tool, _), _)| tool.as_str())
     }
 }

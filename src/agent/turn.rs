@@ -107,9 +107,9 @@ impl Agent {
     /// Makes a piece of work part of the session.
     async fn admit(&mut self, work: Work, context: &Context) -> anyhow::Result<Due> {
         match work {
-            Work::Prompt(text) => {
-                if let Err(error) = self.admit_prompt(text.clone(), context).await {
-                    self.hand_back(Work::Prompt(text));
+            Work::Prompt { ref text, ref material } => {
+                if let Err(error) = self.admit_prompt(text, material, context).await {
+                    self.hand_back(work);
                     return Err(error);
                 }
                 Ok(Due::Reply)
@@ -132,8 +132,13 @@ impl Agent {
         }
     }
 
-    async fn admit_prompt(&mut self, text: String, context: &Context) -> anyhow::Result<()> {
-        let (mentioning, here) = (text.clone(), self.here.clone());
+    async fn admit_prompt(
+        &mut self,
+        text: &str,
+        material: &str,
+        context: &Context,
+    ) -> anyhow::Result<()> {
+        let (mentioning, here) = (text.to_owned(), self.here.clone());
         let (attachments, faults) = context
             .blocking(move |context| Ok(mentions::attach(&mentioning, &here, context)))
             .await?;
@@ -141,7 +146,7 @@ impl Agent {
         if std::mem::take(&mut self.has_lost_shell) {
             self.record(Entry::Note(news::of_fresh_shell(&context.shell.folder()))).await?;
         }
-        self.record(Entry::Prompt(Prompt { text, attachments })).await?;
+        self.record(Entry::Prompt(Prompt { text: [text, material].concat(), attachments })).await?;
         for fault in faults {
             self.events.notice(Level::Warning, format!("Not attached: {fault:#}"));
         }
@@ -150,7 +155,7 @@ impl Agent {
 
     fn hand_back(&self, work: Work) {
         let text = match work {
-            Work::Prompt(text) => text,
+            Work::Prompt { text, material } => text + &material,
             Work::Shell(command) => format!("!{command}"),
             Work::Alert(_) => return,
         };

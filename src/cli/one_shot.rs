@@ -13,16 +13,16 @@ use crate::signals::Endings;
 
 pub async fn run(start: Start, query: &str, style: Style) -> anyhow::Result<ExitCode> {
     let piped = piped_input()?;
-    let text = match (query.trim(), piped.trim()) {
+    let (text, material) = match (query.trim(), piped.trim()) {
         ("", "") => Args::reject("the query is empty"),
-        (_, "") => query.to_owned(),
-        ("", _) => piped,
-        _ => format!("{query}\n\n{piped}"),
+        (_, "") => (query.to_owned(), String::new()),
+        ("", _) => (String::new(), piped),
+        _ => (format!("{query}\n\n"), piped),
     };
     let mut endings = Endings::listen()?;
     let mut printer = Printer::new(style, start.config.display.tool_progress);
     let mut session = Handle::spawn(start, None);
-    session.send(Op::Submit { text });
+    session.send(Op::Submit { text, material });
 
     let code = loop {
         let event = tokio::select! {

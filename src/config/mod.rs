@@ -84,7 +84,7 @@ impl Config {
         let positive = |key, default| file.get(key).map(|set| set.map_or(default, NonZeroU32::get));
 
         let model = model::Settings::read(&file)?;
-        let secrets = Secrets::gather(&env, model.api_key())?;
+        let secrets = Secrets::gather(&env, &file.texts())?;
         let passthrough: Vec<_> = file.get("terminal.env_passthrough")?.unwrap_or_default();
         let toolsets = file.first(&["platform_toolsets.cli", "toolsets"])?;
         let approvals = file.get("approvals.mode")?.unwrap_or(ApprovalMode::Manual);

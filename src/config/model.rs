@@ -90,10 +90,6 @@ impl Settings {
         })
     }
 
-    pub fn api_key(&self) -> Option<&str> {
-        self.api_key.as_deref().filter(|key| first_reference(key).is_none())
-    }
-
     /// `None` means that something is still to be set up.
     pub fn resolve(self, file: &Reader, env: &Env, flags: &Flags) -> anyhow::Result<Option<Model>> {
         let Some(name) = flags.model.as_deref().or(self.name.as_deref()) else { return Ok(None) };

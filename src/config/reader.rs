@@ -38,7 +38,18 @@ impl<'a> Reader<'a> {
     pub fn parse(path: &Path, text: String, env: &'a Env) -> anyhow::Result<Self> {
         let invalid = |error: yaml_serde::Error| {
             let line = error.location().map_or(1, |at| at.line());
-            anyhow!("{}:{line}: {error}", path.display())
+            // These are invisible, so the parser's own words would not be understood.
+            let mut near = text.lines().skip(line.saturating_sub(2)).take(2);
+            let cause = near.find_map(|line| match line {
+                _ if line.trim_start_matches(' ').starts_with('\t') => {
+                    Some("indent with spaces, not tabs: ")
+                }
+                _ if line.contains('\u{a0}') => {
+                    Some("a no-break space stands here or in the line above: ")
+                }
+                _ => line.starts_with("```").then_some("remove the ``` lines: "),
+            });
+            anyhow!("{}:{line}: {}{error}", path.display(), cause.unwrap_or_default())
         };
         let mut root: Value = yaml_serde::from_str(&text).map_err(invalid)?;
         root.apply_merge().map_err(invalid)?;
@@ -92,6 +103,23 @@ impl<'a> Reader<'a> {
             Value::Mapping(entries) => !entries.is_empty(),
             other => self.scalar(other).is_none_or(|text| !text.is_empty()),
         }))
+    }
+
+    /// Every text in the file, whether or not it has an effect here, with its own key's name.
+    pub fn texts(&self) -> Vec<(String, String)> {
+        let (mut texts, mut open) = (Vec::new(), vec![("", &self.root)]);
+        while let Some((name, value)) = open.pop() {
+            match value {
+                Value::String(_) => {
+                    texts.extend(self.scalar(value).map(|text| (name.to_owned(), text)))
+                }
+                Value::Sequence(items) => open.extend(items.iter().map(|item| ("", item))),
+                Value::Mapping(entries) => open
+                    .extend(entries.iter().filter_map(|(key, value)| Some((key.as_str()?, value)))),
+                _ => {}
+            }
+        }
+        texts
     }
 
     pub fn fault(&self, key: &str, message: impl fmt::Display) -> anyhow::Error {

@@ -8,11 +8,13 @@ use std::sync::Arc;
 use aho_corasick::{AhoCorasick, MatchKind};
 
 use super::Env;
+use super::env::first_reference;
 use super::providers::PROVIDERS;
 
 /// Shorter values are placeholders such as `none`, and masking them would garble ordinary text.
 const MIN_LENGTH: usize = 8;
-const SECRET_WORDS: [&str; 7] = ["KEY", "TOKEN", "SECRET", "PASSWORD", "PASSWD", "PASS", "PAT"];
+const SECRET_WORDS: [&str; 2] = ["PASS", "PAT"];
+const SECRET_ENDINGS: [&str; 5] = ["KEY", "TOKEN", "SECRET", "PASSWORD", "PASSWD"];
 
 #[derive(Clone)]
 pub struct Secrets(Arc<Table>);
@@ -36,15 +38,24 @@ impl Secrets {
         Ok(Self(Arc::new(Table { finder, masks })))
     }
 
-    /// The keys in `.env`, the providers' keys in the environment, and the configured key.
-    pub(super) fn gather(env: &Env, model_key: Option<&str>) -> anyhow::Result<Self> {
+    /// The keys in `.env`, the providers' keys in the environment, and the keys in `config.yaml`.
+    pub(super) fn gather(env: &Env, configured: &[(String, String)]) -> anyhow::Result<Self> {
         let loaded = env.loaded.iter().filter(|(name, _)| names_a_secret(name));
         let loaded = loaded.map(|(name, value)| (name.as_str(), value.as_str()));
         let inherited = env.inherited.iter().filter_map(|(name, value)| {
             let (name, value) = (name.to_str()?, value.to_str()?);
             is_provider_key(name).then_some((name, value))
         });
-        Self::new(loaded.chain(inherited).chain(model_key.map(|key| ("model.api_key", key))))
+        // `record_key` and the like name keys of the keyboard.
+        let is_secret = |name: &str| {
+            names_a_secret(name) && !name.ends_with("record_key") && !name.ends_with("_env")
+        };
+        let configured = configured
+            .iter()
+            .filter(|(name, value)| is_secret(name) && first_reference(value).is_none());
+        Self::new(
+            loaded.chain(inherited).chain(configured.map(|(name, value)| (&**name, &**value))),
+        )
     }
 
     pub fn mask<'a>(&self, text: &'a str) -> Cow<'a, str> {
@@ -102,7 +113,9 @@ fn is_provider_key(name: &str) -> bool {
 fn names_a_secret(name: &str) -> bool {
     let name = name.to_ascii_uppercase();
     let names_a_place = ["_PATH", "_FILE", "_DIR"].iter().any(|end| name.ends_with(end));
-    let is_secret = |word: &str| SECRET_WORDS.contains(&word) || word.ends_with("KEY");
+    let is_secret = |word: &str| {
+        SECRET_WORDS.contains(&word) || SECRET_ENDINGS.iter().any(|end| word.ends_with(end))
+    };
     !names_a_place && name.split('_').any(is_secret)
 }
 
@@ -116,7 +129,7 @@ mod tests {
         for (name, value) in [("A_TOKEN", "abcd-1234"), ("B_KEY", "none"), ("USERS", "1001,1002")] {
             env.loaded.insert(name.into(), value.into());
         }
-        let secrets = Secrets::gather(&env, None).unwrap();
+        let secrets = Secrets::gather(&env, &[]).unwrap();
         let masked = secrets.mask("abcd-1234 none 1001,1002 api_key=api_key,");
         assert_eq!(masked, "[masked:A_TOKEN] none 1001,1002 api_key=api_key,");
     }

@@ -21,6 +21,9 @@ pub enum Op {
     /// Starts a turn, or steers the running one at its next step.
     Submit {
         text: String,
+        /// Goes after the text. It is not the user's own words, so an `@path` in it attaches nothing.
+        #[serde(default)]
+        material: String,
     },
     /// Runs the user's own command and shows the model its output.
     Shell {

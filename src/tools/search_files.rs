@@ -92,6 +92,12 @@ impl SearchFiles {
     fn search(&self, context: &Context) -> anyhow::Result<ToolOutput> {
         let root = context.resolve(self.root())?;
         ensure!(root.exists(), "{} does not exist", self.root());
+        // Globs see a path from here on, and not the folders that the project happens to be in.
+        let base = if root.starts_with(&context.project.root) {
+            &context.project.root
+        } else {
+            root.parent().unwrap_or(&root)
+        };
         let name_glob = (self.target == Target::Files).then(|| {
             match self.pattern.contains(['*', '?', '[', '{']) {
                 true => self.pattern.clone(),
@@ -103,10 +109,22 @@ impl SearchFiles {
             .flatten()
             .filter(|glob| !glob.is_empty());
         let globs = globs.map(|glob| {
-            let anywhere = format!("**/{}", glob.trim_start_matches("./").trim_start_matches('/'));
-            Ok(GlobBuilder::new(&anywhere).literal_separator(true).build()?.compile_matcher())
+            let (glob, is_wanted) =
+                glob.strip_prefix('!').map_or((&*glob, true), |glob| (glob, false));
+            let inside =
+                Path::new(glob).strip_prefix(base).ok().and_then(Path::to_str).unwrap_or(glob);
+            let anywhere =
+                format!("**/{}", inside.trim_start_matches("./").trim_start_matches('/'));
+            Ok((
+                GlobBuilder::new(&anywhere).literal_separator(true).build()?.compile_matcher(),
+                is_wanted,
+            ))
         });
         let globs = globs.collect::<anyhow::Result<Vec<_>>>()?;
+        let fits = |path: &Path| {
+            let path = path.strip_prefix(base).unwrap_or(path);
+            globs.iter().all(|(glob, is_wanted)| glob.is_match(path) == *is_wanted)
+        };
         let regex = (self.target == Target::Content).then(|| {
             let mut builder = RegexMatcherBuilder::new();
             builder.multi_line(true).crlf(true).build(&self.pattern).context("bad pattern")
@@ -118,14 +136,13 @@ impl SearchFiles {
         let (folder, database) = (context.shell.folder(), Store::folder(&context.config.home));
         files::walk(&root).build_parallel().run(|| {
             let mut searcher = self.searcher();
-            let (results, regex, globs, folder, database) =
-                (&results, &regex, &globs, &folder, &database);
+            let (results, regex, folder, database) = (&results, &regex, &folder, &database);
             Box::new(move |entry| {
                 match entry {
                     _ if context.cancel.is_cancelled() => return WalkState::Quit,
                     Ok(entry) if entry.path() == database => return WalkState::Skip,
                     Ok(entry) if !entry.file_type().is_some_and(|kind| kind.is_file()) => {}
-                    Ok(entry) if !globs.iter().all(|glob| glob.is_match(entry.path())) => {}
+                    Ok(entry) if !fits(entry.path()) => {}
                     Ok(entry) => {
                         let path = entry.path();
                         let name = path.strip_prefix(folder).unwrap_or(path).display().to_string();

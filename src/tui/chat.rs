@@ -131,7 +131,7 @@ impl Chat {
 
     pub fn queue(&mut self, op: &Op) {
         match op {
-            Op::Submit { text } => self.queued.push(text.clone()),
+            Op::Submit { text, material } => self.queued.push(format!("{text}{material}")),
             Op::Shell { command } => self.queued.push(format!("!{command}")),
             _ => {}
         }

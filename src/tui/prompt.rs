@@ -17,6 +17,7 @@ use super::render::highlight::Language;
 use super::render::{diff, line, markdown, wrap};
 use super::theme::Role;
 use super::ui::{Canvas, Hint, Row, Ui, height};
+use crate::commands::{self, Request};
 use crate::protocol::{Answer, Ask, AskId};
 use crate::text;
 
@@ -91,6 +92,13 @@ impl Prompt {
         self.words.value()
     }
 
+    /// Takes out what was written here, if it is a slash command and so no answer.
+    pub fn take_command(&mut self) -> Option<Request> {
+        let request = commands::run(&self.words.value())?.ok()?;
+        self.words.set("");
+        Some(request)
+    }
+
     /// Once the user has left it for the draft, it no longer takes the focus by itself.
     pub fn switch_focus(&mut self) {
         (self.has_focus, self.still_since, self.held) = (!self.has_focus, None, None);
@@ -148,9 +156,16 @@ impl Prompt {
             }
         }
         match input {
-            Input::Action(Action::Submit) => Ok(Some(self.words.value())
-                .filter(|words| !words.trim().is_empty())
-                .map(Answer::Text)),
+            Input::Action(Action::Submit) => {
+                let words = self.words.value();
+                Ok(match (&self.ask, &*words.trim().to_lowercase()) {
+                    (_, "") => None,
+                    (Ask::Question { .. }, _) => Some(Answer::Text(words)),
+                    (_, "yes") => Some(Answer::Allow),
+                    (_, "no") => Some(Answer::Deny),
+                    _ => Some(Answer::Text(words)),
+                })
+            }
             input if self.words.input(&input) => Ok(None),
             input => Err(input),
         }
@@ -222,8 +237,8 @@ impl Prompt {
         let role = if self.has_focus { Role::Accent } else { Role::Border };
         let inner = canvas.frame(area, ui.style(role), ui.line(Role::Title, self.title()));
         let [body, rest, choices, words] = Layout::vertical([
-            Constraint::Fill(1),
-            Constraint::Length(1),
+            Constraint::Min(1),
+            Constraint::Max(1),
             Constraint::Length(self.choices.height()),
             Constraint::Length(self.words.height(inner.width.saturating_sub(2)).min(3)),
         ])

@@ -21,11 +21,20 @@ fn mistakes_go_back_to_the_model() {
 #[test]
 fn a_failing_call_that_is_repeated_is_noticed_and_then_stopped() {
     let bench = Bench::new();
-    bench.model.script((0..50).map(|_| call("read_file", json!({"path": "missing"}))));
-    let run = bench.hermes(&["chat", "-q", "go"]);
+    bench.model.script((0..50).map(|_| run("pwd").call("read_file", json!({"path": "missing"}))));
+    let run = bench.hermes(&["--yolo", "chat", "-q", "go"]);
     let results = bench.model.results();
     assert_has!(run.stderr, "keeps repeating");
-    assert!(results.len() < 10 && results.last().unwrap().len() > results[0].len(), "{results:?}");
+    assert_has!(results.last().unwrap(), "has now failed 4 times");
+}
+
+#[test]
+fn a_test_that_fails_again_after_each_new_edit_is_no_repeat() {
+    let bench = Bench::new();
+    let results =
+        bench.turn((0..7).flat_map(|n| [run(&format!("echo {n} > f; false")), run("false")]));
+    assert_eq!(results.len(), 14);
+    assert_lacks!(results.concat(), "same call");
 }
 
 #[test]

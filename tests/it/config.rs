@@ -43,6 +43,7 @@ fn a_bad_value_names_the_file_the_line_and_the_key() {
             "config.yaml:9: display.tool_progress: expected one of off, new, all, verbose",
         ),
         ("terminal: 5\n", "config.yaml:7: terminal: expected a section"),
+        ("agent:\n\tmax_turns: 3\n", "config.yaml:8: indent with spaces"),
         ("agent: [\n", "config.yaml:8:"),
     ];
     for (settings, message) in cases {
@@ -73,6 +74,29 @@ fn a_providers_key_goes_to_no_other_host() {
     bench.write(DOT_ENV, "OPENROUTER_API_KEY=sk-or-0123456789\nOPENAI_API_KEY=sk-0123456789\n");
     bench.hermes(&["chat", "-q", "go"]).ok();
     assert_lacks!(bench.model.last().head, "authorization");
+}
+
+#[test]
+fn every_key_in_the_homes_files_is_masked() {
+    let bench = Bench::new();
+    bench.configure("custom_providers:\n- name: other\n  api_key: first-hidden\n");
+    bench.write(DOT_ENV, bench.read(DOT_ENV) + "PGPASSWORD=second-hidden\n");
+    let results =
+        bench.turn([CONFIG, DOT_ENV].map(|path| call("read_file", json!({"path": path}))));
+    assert_has!(results.concat(), "[masked:api_key]", "[masked:PGPASSWORD]");
+    assert_lacks!(results.concat(), "hidden");
+}
+
+#[test]
+fn toolsets_that_leave_no_tool_are_named() {
+    let bench = Bench::new();
+    bench.configure("toolsets: [fiel]\n");
+    assert_has!(
+        bench.hermes(&["chat", "-q", "go"]).ok().stderr,
+        "config.yaml",
+        "fiel",
+        "file, todo"
+    );
 }
 
 #[test]

@@ -153,6 +153,22 @@ fn searching_skips_ignored_files() {
 }
 
 #[test]
+fn globs_start_at_the_project_and_can_exclude() {
+    let bench = Bench::new();
+    for name in ["top.rs", "tide/inner.rs", "notes.md"] {
+        bench.write(name, "found\n");
+    }
+    let search = |glob| call("search_files", json!({"pattern": "found", "file_glob": glob}));
+    let results = bench.turn([search("tide/*.rs"), search("!*.rs")]);
+    let found =
+        |result: &String| ["top.rs", "inner.rs", "notes.md"].map(|name| result.contains(name));
+    assert_eq!(
+        results.iter().map(found).collect::<Vec<_>>(),
+        [[false, true, false], [false, false, true]]
+    );
+}
+
+#[test]
 fn a_key_is_masked_and_its_mask_is_never_written() {
     let bench = Bench::new();
     bench.write("settings", format!("key={KEY}\nport=1\n"));

@@ -25,10 +25,11 @@ fn progress_goes_to_stderr_and_text_stays_text() {
 }
 
 #[test]
-fn piped_input_is_appended() {
+fn piped_input_is_appended_and_attaches_nothing() {
     let bench = Bench::new();
-    bench.pipe(&["chat", "-q", "explain"], "\u{feff}a log\n".as_bytes()).ok();
-    assert_eq!(bench.model.last().said_by("user"), ["explain\n\na log\n"]);
+    bench.write("private", "");
+    bench.pipe(&["chat", "-q", "explain"], "\u{feff}a log @private\n".as_bytes()).ok();
+    assert_eq!(bench.model.last().said_by("user"), ["explain\n\na log @private\n"]);
 }
 
 #[test]

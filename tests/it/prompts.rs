@@ -54,6 +54,28 @@ fn keys_that_are_being_typed_stay_in_the_draft() {
 }
 
 #[test]
+fn enter_on_a_recalled_draft_approves_nothing() {
+    let bench = Bench::new();
+    bench.model.script([run("touch made")]);
+    let terminal = asked(&bench);
+    terminal.send(key::ctrl('r') + key::ENTER + key::ENTER);
+    terminal.wait_for("The draft is kept");
+    assert!(!bench.path("made").exists());
+}
+
+#[test]
+fn a_low_screen_shows_the_command_and_takes_a_typed_yes() {
+    let bench = Bench::new();
+    bench.model.script([run("touch made")]);
+    let terminal = asked(&bench);
+    terminal.resize(80, 11);
+    assert_has!(terminal.wait_for("│ touch made"), "Allow", "Deny");
+    terminal.submit("yes");
+    terminal.wait_idle("Done.");
+    assert!(bench.path("made").exists());
+}
+
+#[test]
 fn a_write_outside_the_project_shows_its_diff() {
     let bench = Bench::new();
     bench.write("../.profile", "old line\n");

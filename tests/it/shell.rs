@@ -150,6 +150,23 @@ fn output_is_live_and_the_user_can_answer_a_prompt_unseen() {
 }
 
 #[test]
+fn the_rest_of_a_password_is_dropped_if_its_command_ends() {
+    let bench = Bench::new();
+    bench.model.script([call(
+        "terminal",
+        json!({"command": "stty -echo; echo Pass''word:; read -rn 3", "pty": true}),
+    )]);
+    let terminal = bench.open(&["--yolo"]);
+    terminal.submit("go");
+    terminal.wait_for("Password:");
+    terminal.send(key::ctrl('t') + "cor");
+    terminal.wait_until(|text| text.contains("The command has ended") && text.contains("Done."));
+    terminal.submit("rect-horse");
+    terminal.wait_for("Ask for a change");
+    assert_lacks!(terminal.raw() + &bench.stored(), "horse");
+}
+
+#[test]
 fn a_safety_setting_that_cannot_be_honoured_stops_commands() {
     let bench = Bench::new();
     bench.configure("terminal:\n  backend: docker\n");

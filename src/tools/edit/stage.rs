@@ -181,7 +181,9 @@ impl<'a> Edits<'a> {
         let diffs = self.diffs();
         let report: Vec<_> = diffs.iter().map(report).collect();
         let (text, summary) = match report.is_empty() {
-            true => ("The content was like that already.".to_owned(), "no change"),
+            true => {
+                ("Nothing changed. (A file keeps its own line endings.)".to_owned(), "no change")
+            }
             false => (report.join("\n"), ""),
         };
         Ok(ToolOutput { stamps: stamps.collect(), diffs, ..ToolOutput::ok(text, summary) })

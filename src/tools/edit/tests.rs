@@ -95,6 +95,12 @@ fn an_ambiguous_hunk_needs_an_anchor() {
 }
 
 #[test]
+fn a_place_that_cannot_be_honoured_is_not_ignored() {
+    assert!(patched("a\nb\n", "@@ -1,0 +2,1 @@\n+new").unwrap_err().contains("add context"));
+    assert!(patched("a\nb\n", "@@ nosuch\n-b\n+B").unwrap_err().contains("not in the file"));
+}
+
+#[test]
 fn a_hunk_matches_whole_lines_only() {
     assert!(patched("prefix a\n", "-a\n+b").is_err());
 }

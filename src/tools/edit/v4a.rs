@@ -22,6 +22,8 @@ pub struct Hunk<'a> {
     /// Each line with its mark: a space, `-` or `+`.
     lines: Vec<(char, &'a str)>,
     ends_file: bool,
+    /// The line numbers of a unified diff are too often wrong to go by.
+    has_numbers: bool,
 }
 
 pub fn parse(patch: &str) -> anyhow::Result<Vec<Operation<'_>>> {
@@ -80,9 +82,10 @@ fn parse_hunk_line<'a>(line: &'a str, hunks: &mut Vec<Hunk<'a>>) -> anyhow::Resu
     }
     let hunk = hunks.last_mut().context("no hunk")?;
     match (anchor, line.chars().next()) {
-        // The line numbers of a unified diff are too often wrong to go by.
-        (Some(anchor), _)
-            if anchor.is_empty() || anchor.starts_with('-') && anchor.contains(" +") => {}
+        (Some(""), _) => {}
+        (Some(anchor), _) if anchor.starts_with('-') && anchor.contains(" +") => {
+            hunk.has_numbers = true
+        }
         (Some(anchor), _) => hunk.anchors.push(anchor),
         (_, Some(mark @ (' ' | '-' | '+'))) => hunk.lines.push((mark, &line[1..])),
         (_, None) => hunk.lines.push((' ', "")),
@@ -159,7 +162,17 @@ impl Hunk<'_> {
         from: usize,
     ) -> anyhow::Result<Range<usize>> {
         let anchor = self.anchor(body, from);
+        if let Some(missing) = self.anchors.iter().find(|anchor| !body.contains_str(anchor)) {
+            bail!(
+                "its line `@@ {}` is not in the file; quote a real line there, or none",
+                text::clip(missing, 80)
+            );
+        }
         if old.is_empty() {
+            ensure!(
+                !self.has_numbers || body.is_empty(),
+                "line numbers place nothing; add context lines"
+            );
             if self.anchors.is_empty() || self.ends_file {
                 return Ok(body.len()..body.len());
             }

@@ -120,7 +120,7 @@ impl App {
 
     fn hints(&self) -> Vec<Hint> {
         let chat = &self.chat;
-        match (&self.overlay, self.attached, chat.prompts.front()) {
+        match (&self.overlay, &self.attached, chat.prompts.front()) {
             (Some(overlay), ..) => return overlay.hints(),
             (_, Some(_), _) => return attach::HINTS.into(),
             (.., Some(prompt)) => return prompt.hints(),

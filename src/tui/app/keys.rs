@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::App;
 use crate::commands::{self, Request};
 use crate::protocol::{Level, MAX_PROMPT, Notice, Op};
-use crate::tui::attach;
+use crate::tui::attach::{self, Attachment};
 use crate::tui::chat::Phase;
 use crate::tui::composer::Response;
 use crate::tui::effect::Effect;
@@ -41,7 +41,7 @@ impl App {
     }
 
     fn contexts(&self) -> &'static [Context] {
-        match (&self.overlay, self.attached, self.chat.prompts.front()) {
+        match (&self.overlay, &self.attached, self.chat.prompts.front()) {
             (Some(overlay), ..) => overlay.contexts(),
             (_, Some(_), _) => attach::CONTEXTS,
             (.., Some(prompt)) if prompt.has_focus => prompt.contexts(),
@@ -59,13 +59,16 @@ impl App {
                 Verdict::Request(request) => self.grant(request),
                 Verdict::Draft(text) => {
                     self.composer.take(&mut self.effects);
-                    self.composer.set(&text);
+                    self.set_draft(&text);
                 }
             };
         }
-        let unwanted = match self.attached {
-            Some(job) => match attach::bytes(&input) {
-                Some(text) => return self.effects.push(Effect::Send(Op::Type { job, text })),
+        let unwanted = match &mut self.attached {
+            Some(attached) => match attached.input(&input) {
+                Some(op) => {
+                    self.attached.take_if(|attached| attached.is_over(&self.chat));
+                    return self.effects.push(Effect::Send(op));
+                }
                 None => Some(input),
             },
             None => self.write(input),
@@ -89,6 +92,13 @@ impl App {
             }
             if input == Input::Action(Action::Complete) && !self.composer.is_suggesting() {
                 prompt.switch_focus();
+                return None;
+            }
+            if prompt.has_focus
+                && input == Input::Action(Action::Submit)
+                && let Some(request) = prompt.take_command()
+            {
+                self.grant(request);
                 return None;
             }
             if prompt.has_focus {
@@ -118,7 +128,7 @@ impl App {
             Action::Editor => self.effects.push(Effect::Edit(self.composer.field.value())),
             Action::Cancel | Action::Attach if self.attached.is_some() => self.attached = None,
             Action::Attach => match self.chat.interactive_job() {
-                Some(job) => self.attached = Some(job.info.id),
+                Some(job) => self.attached = Some(Attachment::new(job)),
                 None => self.flash(Level::Info, "No command that takes input is running."),
             },
             Action::Cancel if self.chat.turn.is_some() => self.stop(),
@@ -165,7 +175,7 @@ impl App {
                     .flash(Level::Info, "The draft is kept until you have answered the prompt.");
             }
             (_, Some(command)) => Op::Shell { command: command.to_owned() },
-            (_, None) => Op::Submit { text: text.trim_end().to_owned() },
+            (_, None) => Op::Submit { text: text.trim_end().to_owned(), material: String::new() },
         };
         if self.chat.turn.is_some() {
             self.chat.queue(&op);

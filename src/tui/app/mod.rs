@@ -7,15 +7,17 @@ mod view;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::attach::Attachment;
 use super::chat::Chat;
 use super::composer::Composer;
 use super::effect::{Effect, Effects, Report};
 use super::overlay::{Help, Overlay, Setup};
+use super::prompt::Prompt;
 use super::theme::Depth;
 use super::ui::{SPINNER_STEP, Ui};
 use crate::commands::Request;
 use crate::config::{Config, DisplayConfig};
-use crate::protocol::{Answer, Event, JobId, Level, Notice, Op};
+use crate::protocol::{Answer, Event, Level, Notice, Op};
 
 const FLASH_TIME: Duration = Duration::from_secs(4);
 
@@ -27,7 +29,7 @@ pub struct App {
     composer: Composer,
     overlay: Option<Box<dyn Overlay>>,
     /// The command that keys go to.
-    attached: Option<JobId>,
+    attached: Option<Attachment>,
     /// Whether the side pane is the other way from what the width would give.
     is_side_toggled: bool,
     /// A few words above the composer, and when they go.
@@ -94,9 +96,11 @@ impl App {
 
     pub fn apply(&mut self, event: Event) {
         self.chat.apply(event, &self.ui, self.now);
-        self.attached.take_if(|id| self.chat.jobs.iter().all(|job| job.info.id != *id));
+        self.attached.take_if(|attached| attached.is_over(&self.chat));
         if self.chat.queued.is_empty() && !self.chat.unsent.is_empty() {
-            self.composer.give_back(&std::mem::take(&mut self.chat.unsent).join("\n"));
+            let unsent = std::mem::take(&mut self.chat.unsent);
+            let draft = Some(self.composer.field.value()).filter(|draft| !draft.is_empty());
+            self.set_draft(&unsent.into_iter().chain(draft).collect::<Vec<_>>().join("\n"));
         }
     }
 
@@ -108,7 +112,7 @@ impl App {
             Report::History(inputs) => self.composer.history.load(inputs),
             Report::Paths(paths) => self.composer.offer_paths(paths),
             Report::Saved(Ok(config)) => (self.config, self.overlay) = (config, None),
-            Report::Edited(text) => self.composer.set(&text),
+            Report::Edited(text) => self.set_draft(&text),
             Report::Failed(error) => self.chat.transcript.notice(Notice::new(Level::Error, error)),
             Report::Models(..) | Report::Saved(Err(_)) => {}
         }
@@ -117,6 +121,16 @@ impl App {
     /// Whether nothing is being written that a prompt could take keys from.
     fn is_draft_idle(&self) -> bool {
         self.composer.field.is_empty() && self.overlay.is_none() && self.attached.is_none()
+    }
+
+    /// The next Enter is meant for the draft, so no prompt may keep the focus.
+    fn set_draft(&mut self, text: &str) {
+        self.composer.set(text);
+        self.chat
+            .prompts
+            .iter_mut()
+            .filter(|prompt| prompt.has_focus)
+            .for_each(Prompt::switch_focus);
     }
 
     fn answer(&mut self, answer: Answer) {

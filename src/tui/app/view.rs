@@ -12,6 +12,9 @@ use crate::tui::{attach, side};
 /// On a narrower screen the side pane folds away, and takes the conversation's place on request.
 const SIDE_PANE_FROM: u16 = 110;
 
+/// With fewer rows than this, a waiting prompt takes the composer's place.
+const PROMPT_ALONE_BELOW: u16 = 14;
+
 impl App {
     pub fn draw(&mut self, canvas: &mut Canvas) {
         let screen = canvas.buffer.area.inner(Margin::new(1, 0));
@@ -38,9 +41,10 @@ impl App {
             None if self.chat.prompts.is_empty() => {
                 self.composer.height(area.width).min((area.height / 2).max(3))
             }
+            None if area.height < PROMPT_ALONE_BELOW => 0,
             None => self.composer.height(area.width).min(4),
         };
-        let room = area.height.saturating_sub(writing + 2);
+        let room = area.height.saturating_sub(writing + height(news.len()));
         let asking = self
             .chat
             .prompts
@@ -62,8 +66,8 @@ impl App {
             (Some(_), _) => "Steer the agent while it works",
             (None, _) => "Ask for a change, or a question",
         };
-        match self.chat.jobs.iter().find(|job| Some(job.info.id) == self.attached) {
-            Some(job) => attach::draw(canvas, writing, &self.ui, job),
+        match &self.attached {
+            Some(attached) => attached.draw(canvas, writing, &self.ui, &self.chat),
             None => self.composer.draw(canvas, writing, &self.ui, placeholder, has_focus),
         }
     }

@@ -66,12 +66,6 @@ impl Composer {
         (self.query, self.suggestions) = (None, None);
     }
 
-    /// Gives back text that was not sent, before whatever has been written since.
-    pub fn give_back(&mut self, text: &str) {
-        let draft = self.field.value();
-        self.set(&if draft.is_empty() { text.to_owned() } else { format!("{text}\n{draft}") });
-    }
-
     /// Empties the draft into the history.
     pub fn take(&mut self, effects: &mut Effects) -> String {
         let text = self.field.value();

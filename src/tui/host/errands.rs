@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, ensure};
 
-use crate::config::{Config, Endpoint, Env, Secrets, edit};
+use crate::config::{Config, Endpoint, Secrets, edit};
 use crate::files;
 use crate::provider::Client;
 
@@ -51,14 +51,15 @@ pub async fn save_model(
 }
 
 /// Runs `$VISUAL` or `$EDITOR` on the text, and returns what it saved.
-pub async fn edit(env: &Env, text: &str) -> anyhow::Result<String> {
+pub async fn edit(config: &Config, text: &str) -> anyhow::Result<String> {
     let mut file = tempfile::Builder::new().prefix("hermes-").suffix(".md").tempfile()?;
     file.write_all(text.as_bytes())?;
-    let editor = env.get("VISUAL").or(env.get("EDITOR")).unwrap_or("vi");
+    let editor = config.env.get("VISUAL").or(config.env.get("EDITOR")).unwrap_or("vi");
     let words =
         shell_words::split(editor).with_context(|| format!("cannot read the editor `{editor}`"))?;
     let (program, arguments) = words.split_first().context("$EDITOR is empty")?;
     let mut command = tokio::process::Command::new(program);
+    command.env_clear().envs(&config.terminal.env);
     let status = command.args(arguments).arg(file.path()).kill_on_drop(true).status().await;
     let status = status.with_context(|| format!("Cannot run `{editor}`; set $EDITOR"))?;
     ensure!(status.success(), "`{editor}` failed ({status}), so the draft is unchanged.");

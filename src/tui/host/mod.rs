@@ -159,14 +159,12 @@ impl Host {
                     saved.map(move |saved| Ok(Report::Saved(saved.map_err(explain)))),
                 ));
             }
-            Effect::Edit(text) => {
-                match self.lend_terminal(errands::edit(&config.env, &text)).await? {
-                    Ok(edited) => self.app.hear(
-                        edited.map_or_else(|error| Report::Failed(explain(error)), Report::Edited),
-                    ),
-                    Err(ending) => return Ok(Some(ending.into())),
-                }
-            }
+            Effect::Edit(text) => match self.lend_terminal(errands::edit(&config, &text)).await? {
+                Ok(edited) => self.app.hear(
+                    edited.map_or_else(|error| Report::Failed(explain(error)), Report::Edited),
+                ),
+                Err(ending) => return Ok(Some(ending.into())),
+            },
             Effect::Suspend => {
                 match self.lend_terminal(async { kill_current_process_group(Signal::TSTP) }).await?
                 {
