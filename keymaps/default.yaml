@@ -1,6 +1,8 @@
 # For each context, what each key does. The first key of an action is the one that hints show.
 global:
   f1: help
+  f2: chat
+  f3: review
   ctrl+p: palette
   esc: cancel
   ctrl+c: interrupt
@@ -74,6 +76,60 @@ menu:
   ctrl+r: down
   pageup: page_up
   pagedown: page_down
+
+review:
+  down: down
+  j: down
+  up: up
+  k: up
+  "]": next_hunk
+  "[": previous_hunk
+  tab: next_file
+  right: next_file
+  l: next_file
+  left: previous_file
+  shift+backtab: previous_file
+  h: previous_file
+  enter: expand
+  a: expand_all
+  s: split
+  t: scope
+  space: mark_reviewed
+  v: select
+  c: comment
+  shift+s: send_comments
+  x: revert_hunk
+  shift+x: revert_file
+  u: redo
+  b: timeline
+  e: open_in_editor
+  w: save_patch
+  /: search
+  n: next_match
+  shift+n: previous_match
+  r: reload
+  pagedown: page_down
+  pageup: page_up
+  home: top
+  g: top
+  end: bottom
+  shift+g: bottom
+  "?": help
+  q: cancel
+
+rollback:
+  enter: submit
+  up: up
+  k: up
+  down: down
+  j: down
+  space: tick
+  tab: next_extent
+  right: next_extent
+  left: previous_extent
+  shift+backtab: previous_extent
+  pagedown: page_down
+  pageup: page_up
 
 approval:
   y: allow

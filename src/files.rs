@@ -2,10 +2,12 @@
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, ErrorKind, Read, Write};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Component, Path, PathBuf};
 
 const MAX_SYMLINKS: usize = 40;
+/// Starts the name of a file that is about to take another's place.
+const SWAP: &str = ".hermes-swap-";
 
 /// Opens a regular file of at most `limit` bytes. A pipe or a device could block for ever.
 pub fn open(path: &Path, limit: u64) -> io::Result<File> {
@@ -111,7 +113,7 @@ pub fn replace(path: &Path, bytes: &[u8], new_mode: u32) -> io::Result<()> {
         Ok(file) => file,
         Err(error) if error.kind() == ErrorKind::NotFound => {
             fs::create_dir_all(folder)?;
-            return create(&path, bytes, new_mode);
+            return create(folder, &path, bytes, new_mode);
         }
         Err(error) => return Err(error),
     };
@@ -131,13 +133,28 @@ fn needs_writing_in_place(error: &io::Error) -> bool {
     matches!(error.kind(), ResourceBusy | CrossesDevices | PermissionDenied | ReadOnlyFilesystem)
 }
 
-fn create(path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
-    let mut file = OpenOptions::new().write(true).create_new(true).mode(mode).open(path)?;
-    file.write_all(bytes).or_else(|error| fs::remove_file(path).and(Err(error)))
+/// Removes what a [`replace`] that was killed has left in a folder.
+pub fn remove_swaps(folder: &Path) -> io::Result<()> {
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        if entry.file_name().as_encoded_bytes().starts_with(SWAP.as_bytes()) {
+            fs::remove_file(entry.path())?;
+        }
+    }
+    Ok(())
+}
+
+fn create(folder: &Path, path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
+    let permissions = fs::Permissions::from_mode(mode);
+    let mut file =
+        tempfile::Builder::new().prefix(SWAP).permissions(permissions).tempfile_in(folder)?;
+    file.write_all(bytes)?;
+    file.persist_noclobber(path)?;
+    Ok(())
 }
 
 fn swap(folder: &Path, path: &Path, bytes: &[u8], like: &fs::Metadata) -> io::Result<()> {
-    let mut twin = tempfile::Builder::new().prefix(".hermes-").tempfile_in(folder)?;
+    let mut twin = tempfile::Builder::new().prefix(SWAP).tempfile_in(folder)?;
     twin.write_all(bytes)?;
     fchown(twin.as_file(), Some(like.uid()), Some(like.gid()))?;
     twin.as_file().set_permissions(fs::Permissions::from_mode(like.mode()))?;

@@ -12,14 +12,17 @@ pub mod agent;
 pub mod commands;
 
 // Services
+pub mod checkpoint;
 pub mod policy;
 pub mod provider;
+pub mod review;
 pub mod session;
 pub mod tools;
 
 // Base
 pub mod config;
 pub mod files;
+pub mod git;
 pub mod logging;
 pub mod project;
 pub mod protocol;

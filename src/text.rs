@@ -34,6 +34,30 @@ pub fn clip(text: &str, max: usize) -> Cow<'_, str> {
     }
 }
 
+/// The first line that says anything, clipped.
+pub fn headline(text: &str, max: usize) -> Cow<'_, str> {
+    clip(text.trim_start().lines().next().unwrap_or_default(), max)
+}
+
+/// "a, b and 3 more".
+pub fn some_of(items: impl IntoIterator<Item = String>, max: usize) -> String {
+    let mut items = items.into_iter();
+    let named = items.by_ref().take(max).collect::<Vec<_>>().join(", ");
+    match items.count() {
+        0 => named,
+        more => format!("{named} and {more} more"),
+    }
+}
+
+/// "12 bytes", "3.4 KB", "500.0 MB". The units are powers of 1024, as in the settings.
+pub fn size(bytes: u64) -> String {
+    match bytes {
+        0..1024 => counted(bytes as usize, "byte"),
+        1024..1_048_576 => format!("{:.1} KB", bytes as f64 / 1024.0),
+        _ => format!("{:.1} MB", bytes as f64 / 1_048_576.0),
+    }
+}
+
 /// The last `count` lines, without the final line feed.
 pub fn last_lines(text: &str, count: usize) -> &str {
     let text = text.trim_end_matches('\n');

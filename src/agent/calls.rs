@@ -1,4 +1,4 @@
-//! The one road of every tool call: parse, policy, run, mask, store, announce.
+//! The one road of every tool call: parse, policy, checkpoint, run, checkpoint, mask, store, announce.
 
 use std::time::Instant;
 
@@ -8,16 +8,26 @@ use futures_util::stream::FuturesOrdered;
 
 use super::Agent;
 use super::repeats::Repeats;
-use crate::files;
+use super::tracking::Tracking;
 use crate::policy::{self, Effect, Verdict};
 use crate::protocol::{
     Answer, Ask, Entry, Event, Events, Status, Stop, ToolCall, ToolOutput, ToolResult, ToolSpec,
 };
-use crate::tools::{Context, Definition, Invocation};
+use crate::session::EntryId;
+use crate::tools::{Context, Definition, Invocation, Label};
+use crate::{files, text};
 
 const MAX_PARALLEL: usize = 16;
 
 type Parsed = anyhow::Result<Box<dyn Invocation>>;
+
+/// What every call of a step passes on its way.
+struct Road<'a> {
+    context: &'a Context,
+    events: &'a Events,
+    tracking: &'a Tracking,
+    turn: Option<EntryId>,
+}
 
 impl Agent {
     /// Gives every call a result. Neighbouring reads run together, and all else runs in order.
@@ -33,7 +43,9 @@ impl Agent {
         let only_reads = |(_, parsed): &(_, Parsed)| {
             parsed.as_ref().is_ok_and(|tool| matches!(tool.effect(context), Effect::Reads(_)))
         };
-        let events = self.events.clone();
+        let (events, tracking) = (self.events.clone(), self.tracking.clone());
+        let road =
+            Road { context, events: &events, tracking: &tracking, turn: self.session.turn() };
         let mut visited = Vec::new();
         let mut waiting = parsed.into_iter().peekable();
         while let Some(first) = waiting.next() {
@@ -43,10 +55,8 @@ impl Agent {
                     std::iter::from_fn(|| waiting.next_if(only_reads)).take(MAX_PARALLEL - 1),
                 );
             }
-            let mut running: FuturesOrdered<_> = batch
-                .into_iter()
-                .map(|(call, parsed)| travel(call, parsed, context, &events))
-                .collect();
+            let mut running: FuturesOrdered<_> =
+                batch.into_iter().map(|(call, parsed)| travel(call, parsed, &road)).collect();
             while let Some((call, effect, mut result)) = running.next().await {
                 repeats.observe(call, &effect, &mut result.output);
                 log::info!("{} {:?} in {} ms", call.name, result.output.status, result.millis);
@@ -82,8 +92,7 @@ fn parse(call: &ToolCall, stop: Stop, offered: &[ToolSpec]) -> Parsed {
 async fn travel<'a>(
     call: &'a ToolCall,
     parsed: Parsed,
-    context: &Context,
-    events: &Events,
+    &Road { context, events, tracking, turn }: &Road<'_>,
 ) -> (&'a ToolCall, Effect, ToolResult) {
     let effect = parsed.as_ref().map_or(Effect::None, |tool| tool.effect(context));
     let mut started = Instant::now();
@@ -96,8 +105,16 @@ async fn travel<'a>(
             return Ok(refusal);
         }
         events.send(Event::ToolStarted { call_id: call.id.clone() });
+        let Label { verb, subject } = Label::of(call);
+        let label =
+            format!("{verb} {}", text::headline(&context.config.secrets.mask(&subject), 200));
         // As a task of its own, a tool that panics fails alone.
-        tokio::spawn(tool.run(context.clone())).await.context("the tool crashed")?
+        let run =
+            async { tokio::spawn(tool.run(context.clone())).await.context("the tool crashed")? };
+        Ok(match tracking.around(turn, label, &effect, context, run).await {
+            Some((output, touched)) => ToolOutput { touched, ..output? },
+            None => not_run(),
+        })
     };
     let output = settle(output.await, context);
     (call, effect, ToolResult { call_id: call.id.clone(), millis: millis_since(started), output })
@@ -110,10 +127,8 @@ async fn permit(
     context: &Context,
 ) -> anyhow::Result<Option<ToolOutput>> {
     let denied = |text: String| Ok(Some(ToolOutput::new(Status::Denied, text)));
-    let interrupted =
-        || Ok(Some(ToolOutput::new(Status::Interrupted, "Not run: the user interrupted.")));
     if context.cancel.is_cancelled() {
-        return interrupted();
+        return Ok(Some(not_run()));
     }
     let reason = match policy::judge(effect, &context.config, &context.project) {
         Verdict::Allow => return Ok(None),
@@ -138,8 +153,12 @@ async fn permit(
         Some(Answer::Allow) => Ok(None),
         Some(Answer::Deny) => denied("Denied by the user.".to_owned()),
         Some(Answer::Text(advice)) => denied(format!("Denied by the user, who says: {advice}")),
-        None => interrupted(),
+        None => Ok(Some(not_run())),
     }
+}
+
+fn not_run() -> ToolOutput {
+    ToolOutput::new(Status::Interrupted, "Not run: the user interrupted.")
 }
 
 /// Turns an error into a result that the model can act on, and masks our keys.

@@ -7,6 +7,8 @@ mod news;
 mod prompt;
 mod repeats;
 mod request;
+mod rollbacks;
+mod tracking;
 mod turn;
 
 use std::path::PathBuf;
@@ -17,6 +19,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
+use crate::checkpoint::Checkpoints;
 use crate::config::{ApprovalMode, Config, Model};
 use crate::policy::Asker;
 use crate::project::Project;
@@ -25,7 +28,8 @@ use crate::session::Session;
 use crate::shell::{Alert, Input, Shell};
 use crate::store::Store;
 use crate::tools::Workspace;
-use crate::{files, provider, text};
+use crate::{files, provider, text, tools};
+use tracking::Tracking;
 
 /// Everything that a live session starts from.
 #[derive(Clone)]
@@ -98,6 +102,7 @@ enum Work {
     Prompt { text: String, material: String },
     Shell(String),
     Alert(Alert),
+    CatchUp,
 }
 
 /// Work, with the token that the next interrupt after its arrival cancels.
@@ -106,6 +111,7 @@ type Queued = (Work, CancellationToken);
 struct Agent {
     session: Session,
     workspace: Arc<Workspace>,
+    tracking: Arc<Tracking>,
     /// The folder that the front end was started in.
     here: PathBuf,
     model: Model,
@@ -126,12 +132,17 @@ async fn serve(
     let config = start.config.clone();
     let model = config.model.clone().context("no model is set up: run `hermes` to choose one")?;
     let session = open(&start, &events).await?;
+    let _claim = session.claim(&config.home)?;
     let project = session.project().clone();
+    let checkpoints =
+        Checkpoints::new(&config, start.store.clone(), project.clone(), session.id().to_owned());
+    let expects_commands =
+        tools::offered(&config.toolsets, false).iter().any(|tool| tool.name == "terminal");
     let (alert, alerts) = mpsc::unbounded_channel();
     let shell = Shell::new(&config, project.folder.clone(), events.clone(), alert);
     let asker = Asker::new(events.clone(), start.is_attended);
     let workspace = Arc::new(Workspace::new(config.clone(), project.clone(), shell, asker));
-    session.entries().iter().for_each(|entry| workspace.absorb(entry));
+    workspace.remember_only(session.entries());
 
     log::info!("session {} is open in {}", session.id(), project.folder.display());
     let info = SessionInfo {
@@ -144,12 +155,14 @@ async fn serve(
     };
     events.send(Event::Opened { session: info, history: session.entries().to_vec() });
 
+    let tracking = Arc::new(Tracking::start(checkpoints, events.clone(), expects_commands));
     let (enqueue, queue) = mpsc::unbounded_channel();
     let agent = Agent {
         instructions: instructions::Instructions::new(&project, session.entries()),
         has_lost_shell: news::has_used_shell(session.entries()),
         session,
         workspace: workspace.clone(),
+        tracking: tracking.clone(),
         here: start.project.folder,
         model,
         client: None,
@@ -167,6 +180,7 @@ async fn serve(
         );
     }
     workspace.shell.close().await;
+    tracking.close().await;
     Ok(())
 }
 
@@ -199,6 +213,7 @@ async fn route(
                 None => return cancel.cancel(),
                 Some(Op::Submit { text, material }) => Work::Prompt { text, material },
                 Some(Op::Shell { command }) => Work::Shell(command),
+                Some(Op::CatchUp) => Work::CatchUp,
                 Some(Op::Interrupt) => {
                     std::mem::take(&mut cancel).cancel();
                     continue;
@@ -221,8 +236,14 @@ async fn route(
 
 impl Agent {
     async fn work(mut self) {
+        self.recover().await;
         while let Some((work, cancel)) = self.queue.recv().await {
-            self.turn(work, cancel).await;
+            if let Err(error) = self.catch_up().await {
+                self.events.notice(Level::Error, format!("{error:#}"));
+            }
+            if !matches!(work, Work::CatchUp) {
+                self.turn(work, cancel).await;
+            }
         }
     }
 

@@ -1,10 +1,10 @@
 //! The system prompt and the tool list, which are fixed for a session at its first message.
 
 use std::fmt::Write;
-use std::process::Stdio;
 use std::time::Duration;
 
 use super::Agent;
+use crate::git;
 use crate::protocol::{Entry, Level, Prefix};
 use crate::tools::{self, Workspace};
 
@@ -60,14 +60,9 @@ async fn surroundings(workspace: &Workspace) -> anyhow::Result<String> {
 }
 
 async fn git_status(workspace: &Workspace) -> Option<String> {
-    let mut git = tokio::process::Command::new("git");
-    git.args(["--no-optional-locks", "-c", "core.fsmonitor=false", "-c", "core.quotePath=false"])
-        .args(["status", "--porcelain", "--ignore-submodules=all"])
-        .current_dir(&workspace.project.root)
-        .env_clear()
-        .envs(&workspace.config.terminal.env)
-        .stdin(Stdio::null())
-        .kill_on_drop(true);
+    let mut git =
+        tokio::process::Command::from(git::command(&workspace.config, &workspace.project.root));
+    git.args(["status", "--porcelain", "--ignore-submodules=all"]).kill_on_drop(true);
     let output = tokio::time::timeout(GIT_PATIENCE, git.output()).await.ok()?.ok()?;
     output.status.success().then(|| String::from_utf8_lossy(&output.stdout).into_owned())
 }

@@ -30,12 +30,16 @@ impl Agent {
             self.events.notice(Level::Error, format!("{error:#}"));
             Outcome::Failed
         });
+        self.tracking.end_turn(self.session.turn(), &context).await;
         self.events.send(Event::TurnEnded { outcome, branch: self.workspace.project.branch() });
     }
 
     async fn steps(&mut self, work: Work, context: &Context) -> anyhow::Result<Outcome> {
         let max_steps = context.config.max_turns;
         let mut due = self.admit(work, context).await?;
+        if due == Due::Reply {
+            self.tracking.begin_turn(self.session.turn(), context).await;
+        }
         let mut repeats = Repeats::default();
         for step in 0.. {
             if context.cancel.is_cancelled() {
@@ -124,6 +128,7 @@ impl Agent {
                 self.record(Entry::Shell(ShellRun { command, millis, output })).await?;
                 Ok(Due::Nothing)
             }
+            Work::CatchUp => self.tell_rollbacks().await.map(|()| Due::Nothing),
             Work::Alert(alert) => {
                 let Some(note) = news::of_job(alert) else { return Ok(Due::Nothing) };
                 self.record(Entry::Note(note)).await?;
@@ -157,7 +162,7 @@ impl Agent {
         let text = match work {
             Work::Prompt { text, material } => text + &material,
             Work::Shell(command) => format!("!{command}"),
-            Work::Alert(_) => return,
+            Work::Alert(_) | Work::CatchUp => return,
         };
         self.events.send(Event::Unsent { text });
     }

@@ -1,5 +1,7 @@
 //! The flags. All are global, so they work before or after the subcommand.
 
+use std::num::NonZeroUsize;
+
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, Subcommand};
 
@@ -12,7 +14,7 @@ use crate::tools;
 #[command(name = "hermes", version, max_term_width = 100)]
 pub struct Args {
     #[command(subcommand)]
-    _command: Option<Command>,
+    pub command: Option<Command>,
 
     /// Run one turn without the screen; piped input is appended
     #[arg(short, long, global = true, value_name = "TEXT", allow_hyphen_values = true)]
@@ -22,9 +24,9 @@ pub struct Args {
     #[arg(short = 'Q', long, global = true)]
     quiet: bool,
 
-    /// With -q, print every event as a line of JSON
+    /// Print a listing as JSON; with -q, print every event as a line of JSON
     #[arg(long, global = true)]
-    json: bool,
+    pub json: bool,
 
     /// Continue this project's latest session
     #[arg(short = 'c', long = "continue", global = true)]
@@ -50,15 +52,85 @@ pub struct Args {
     #[arg(long, global = true)]
     yolo: bool,
 
+    /// Work in a fresh git worktree, on a branch of its own
+    #[arg(short, long, global = true, conflicts_with = "resume_latest")]
+    pub worktree: bool,
+
+    /// Take checkpoints even if the configuration turns them off
+    #[arg(long, global = true)]
+    checkpoints: bool,
+
     /// Tag the session; -c continues only sessions with the same tag
     #[arg(long, global = true, value_name = "TAG", default_value = "cli")]
     pub source: String,
 }
 
 #[derive(Subcommand)]
-enum Command {
+pub enum Command {
     /// Talk to the agent (the default)
     Chat,
+    /// Print the agent's changes as a patch
+    Diff {
+        /// Only the last N turns that changed files
+        #[arg(value_name = "N")]
+        turns: Option<NonZeroUsize>,
+        /// List the files with their counts instead
+        #[arg(long)]
+        stat: bool,
+        #[command(flatten)]
+        choice: Choice,
+    },
+    /// List the turns that changed files, or put the files back to before one
+    Rollback {
+        /// The turn, from 1 for the latest, and perhaps one file or folder
+        #[arg(value_name = "N [FILE]", num_args = 0..=2)]
+        words: Vec<String>,
+        #[command(flatten)]
+        choice: Choice,
+        #[command(flatten)]
+        confirm: Confirm,
+    },
+    /// Reverse the last rollback
+    Redo {
+        #[command(flatten)]
+        choice: Choice,
+        #[command(flatten)]
+        confirm: Confirm,
+    },
+    /// Show or free the space that checkpoints take
+    Checkpoints {
+        #[command(subcommand)]
+        upkeep: Option<Upkeep>,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct Choice {
+    /// Use this session, and not this project's latest
+    #[arg(long, value_name = "ID")]
+    pub session: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub struct Confirm {
+    /// Go ahead without asking
+    #[arg(short, long)]
+    pub yes: bool,
+    /// Also where that loses later edits, or the change may be your own
+    #[arg(long)]
+    pub force: bool,
+}
+
+#[derive(Clone, Copy, Subcommand)]
+pub enum Upkeep {
+    /// Show the size of the store, and each project's part (the default)
+    Status,
+    /// Apply the limits now, and free what nothing needs
+    Prune {
+        /// Accepted for scripts; pruning asks nothing
+        #[arg(short, long, hide = true)]
+        yes: bool,
+    },
 }
 
 impl Args {
@@ -73,6 +145,7 @@ impl Args {
             provider: self.provider.clone(),
             toolsets: self.toolsets.clone(),
             yolo: self.yolo,
+            checkpoints: self.checkpoints,
             verbose: self.verbose,
         }
     }

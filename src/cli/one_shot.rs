@@ -11,7 +11,8 @@ use crate::agent::{Handle, Start};
 use crate::protocol::{Event, MAX_PROMPT, Op, Outcome};
 use crate::signals::Endings;
 
-pub async fn run(start: Start, query: &str, style: Style) -> anyhow::Result<ExitCode> {
+/// The query, with any piped input after it.
+pub fn message(query: &str) -> anyhow::Result<Op> {
     let piped = piped_input()?;
     let (text, material) = match (query.trim(), piped.trim()) {
         ("", "") => Args::reject("the query is empty"),
@@ -19,10 +20,14 @@ pub async fn run(start: Start, query: &str, style: Style) -> anyhow::Result<Exit
         ("", _) => (String::new(), piped),
         _ => (format!("{query}\n\n"), piped),
     };
+    Ok(Op::Submit { text, material })
+}
+
+pub async fn run(start: Start, message: Op, style: Style) -> anyhow::Result<ExitCode> {
     let mut endings = Endings::listen()?;
     let mut printer = Printer::new(style, start.config.display.tool_progress);
     let mut session = Handle::spawn(start, None);
-    session.send(Op::Submit { text, material });
+    session.send(message);
 
     let code = loop {
         let event = tokio::select! {
@@ -38,13 +43,9 @@ pub async fn run(start: Start, query: &str, style: Style) -> anyhow::Result<Exit
         }
     };
     let last_events = session.close().await?;
-    match code.and_then(|code| {
-        last_events.iter().try_for_each(|event| printer.print(event)).map(|()| code)
-    }) {
-        // The reader has had enough, as `head` does.
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(ExitCode::FAILURE),
-        code => Ok(code?),
-    }
+    let code = code?;
+    last_events.iter().try_for_each(|event| printer.print(event))?;
+    Ok(code)
 }
 
 fn piped_input() -> anyhow::Result<String> {

@@ -1,6 +1,9 @@
 //! The table of slash commands. Completion, the palette, help and the docs derive from it.
 
+use std::num::NonZeroUsize;
+
 use crate::config::ToolProgress;
+use crate::review::Scope;
 
 /// What a command asks of the front end that it was typed in.
 #[derive(Debug, Clone, PartialEq)]
@@ -10,6 +13,14 @@ pub enum Request {
     Clear,
     /// With `None`, the next level.
     Verbose(Option<ToolProgress>),
+    /// With `None`, the scope that the pane had last.
+    Review(Option<Scope>),
+    Timeline,
+    /// To before the Nth latest turn that changed files, perhaps for one file alone.
+    Rollback(usize, Option<String>),
+    Undo(usize),
+    Retry,
+    Redo,
     SidePane,
     Setup,
     Help,
@@ -27,7 +38,8 @@ pub struct Command {
 
 enum Handler {
     Plain(Request),
-    WithArgument(fn(&str) -> Option<Request>),
+    /// What can follow the name, in words, and the reading of it.
+    WithArgument(&'static str, fn(&str) -> Option<Request>),
 }
 
 pub static COMMANDS: &[Command] = &[
@@ -46,11 +58,66 @@ pub static COMMANDS: &[Command] = &[
         handler: Handler::Plain(Request::Clear),
     },
     Command {
+        name: "review",
+        aliases: &["diff"],
+        help: "Review the changes",
+        completions: &["session", "last", "git"],
+        handler: Handler::WithArgument("session, last or git", |scope| {
+            Some(Request::Review(match scope {
+                "" => None,
+                "session" => Some(Scope::Session),
+                "last" => Some(Scope::LastTurn),
+                "git" => Some(Scope::Uncommitted),
+                _ => return None,
+            }))
+        }),
+    },
+    Command {
+        name: "rollback",
+        aliases: &[],
+        help: "Go back to before a turn or a step",
+        completions: &["diff"],
+        handler: Handler::WithArgument("N, N FILE or diff N", |words| {
+            Some(match words.split_once(' ').map(|(first, rest)| (first, rest.trim())) {
+                _ if words.is_empty() => Request::Timeline,
+                Some(("diff", turns)) => Request::Review(Some(Scope::Since(count(turns)?))),
+                Some((turns, file)) => Request::Rollback(
+                    count(turns)?,
+                    Some(file.trim_start_matches('@').trim_matches('"').to_owned()),
+                ),
+                None => Request::Rollback(count(words)?, None),
+            })
+        }),
+    },
+    Command {
+        name: "undo",
+        aliases: &[],
+        help: "Take back the last exchange and its changes",
+        completions: &[],
+        handler: Handler::WithArgument("a number of exchanges", |word| {
+            Some(Request::Undo(if word.is_empty() { 1 } else { count(word)? }))
+        }),
+    },
+    Command {
+        name: "retry",
+        aliases: &[],
+        help: "Take back the last exchange, and send it again",
+        completions: &[],
+        handler: Handler::Plain(Request::Retry),
+    },
+    Command {
+        name: "redo",
+        aliases: &[],
+        help: "Reverse the last rollback, undo or revert",
+        completions: &[],
+        handler: Handler::Plain(Request::Redo),
+    },
+    Command {
         name: "verbose",
         aliases: &[],
         help: "Show less or more of the tools' work",
         completions: &["off", "new", "all", "verbose"],
-        handler: Handler::WithArgument(|level| match level {
+        handler: Handler::WithArgument("off, new, all or verbose", |level| match level {
             "" => Some(Request::Verbose(None)),
             level => Some(Request::Verbose(Some(level.parse().ok()?))),
         }),
@@ -85,6 +152,10 @@ pub static COMMANDS: &[Command] = &[
     },
 ];
 
+fn count(word: &str) -> Option<usize> {
+    word.parse().ok().map(NonZeroUsize::get)
+}
+
 impl Command {
     pub fn named(name: &str) -> Option<&'static Self> {
         COMMANDS.iter().find(|command| command.names().any(|own| own.eq_ignore_ascii_case(name)))
@@ -99,9 +170,9 @@ impl Command {
         match &self.handler {
             Handler::Plain(request) if argument.is_empty() => Ok(request.clone()),
             Handler::Plain(_) => Err(format!("/{} takes nothing after it.", self.name)),
-            Handler::WithArgument(handler) => handler(argument).ok_or_else(|| {
-                format!("/{} takes one of: {}.", self.name, self.completions.join(", "))
-            }),
+            Handler::WithArgument(usage, handler) => {
+                handler(argument).ok_or_else(|| format!("/{} takes {usage}.", self.name))
+            }
         }
     }
 }

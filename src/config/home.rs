@@ -1,6 +1,6 @@
 //! The folder that is shared with Hermes Agent, and our own part of it.
 
-use std::fs::DirBuilder;
+use std::fs::{DirBuilder, File};
 use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
@@ -43,6 +43,13 @@ impl Home {
     /// Where our own state lives, apart from Hermes Agent's.
     pub fn state(&self) -> PathBuf {
         self.0.join("workbench")
+    }
+
+    /// A file for processes to lock, and its path.
+    pub fn lock_file(&self, name: &str) -> anyhow::Result<(File, PathBuf)> {
+        let path = self.state_folder("locks")?.join(name);
+        let file = File::options().create(true).append(true).open(&path);
+        Ok((file.with_context(|| path.display().to_string())?, path))
     }
 
     /// Makes sure of a folder in our state that only the user can enter.

@@ -31,6 +31,7 @@ pub struct Flags {
     pub provider: Option<String>,
     pub toolsets: Option<Vec<String>>,
     pub yolo: bool,
+    pub checkpoints: bool,
     pub verbose: bool,
 }
 
@@ -50,9 +51,21 @@ pub struct Config {
     pub unhonoured: Vec<&'static str>,
     pub file_read_max_chars: usize,
     pub context_file_max_chars: usize,
+    pub checkpoints: CheckpointConfig,
     pub terminal: TerminalConfig,
     pub display: DisplayConfig,
     pub logging: LoggingConfig,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct CheckpointConfig {
+    pub enabled: bool,
+    /// For each project.
+    pub max_turns: u32,
+    /// In bytes, for all projects together.
+    pub max_total_size: u64,
+    pub max_file_size: u64,
+    pub retention: Option<Duration>,
 }
 
 #[derive(Clone)]
@@ -101,6 +114,7 @@ impl Config {
             unhonoured: unhonoured(&file)?,
             file_read_max_chars: positive("file_read_max_chars", 100_000)? as usize,
             context_file_max_chars: positive("context_file_max_chars", 40_000)? as usize,
+            checkpoints: CheckpointConfig::read(&file, &flags)?,
             terminal: TerminalConfig {
                 timeout: Duration::from_secs(positive("terminal.timeout", 180)?.into()),
                 env: secrets.child_env(&env, &passthrough),
@@ -126,6 +140,31 @@ impl Config {
     /// Reads the files again, under the same environment and flags.
     pub fn reload(&self) -> anyhow::Result<Self> {
         Self::load(self.home.clone(), self.env.clone(), self.flags.clone())
+    }
+}
+
+impl CheckpointConfig {
+    fn read(file: &Reader, flags: &Flags) -> anyhow::Result<Self> {
+        // `checkpoints: false` stands for the whole section.
+        let is_section = file.is_section("checkpoints")?;
+        let positive = |key, default| {
+            let set = if is_section { file.get(key)? } else { None };
+            anyhow::Ok(set.map_or(default, NonZeroU32::get))
+        };
+        let days: Option<u32> =
+            if is_section { file.get("checkpoints.retention_days")? } else { None };
+        Ok(Self {
+            enabled: file
+                .get(if is_section { "checkpoints.enabled" } else { "checkpoints" })?
+                .unwrap_or(true)
+                || flags.checkpoints,
+            max_turns: positive("checkpoints.max_snapshots", 50)?,
+            max_total_size: u64::from(positive("checkpoints.max_total_size_mb", 500)?) << 20,
+            max_file_size: u64::from(positive("checkpoints.max_file_size_mb", 10)?) << 20,
+            retention: days
+                .filter(|&days| days > 0)
+                .map(|days| Duration::from_hours(u64::from(days) * 24)),
+        })
     }
 }
 

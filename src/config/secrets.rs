@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::path::Path;
 use std::sync::Arc;
 
 use aho_corasick::{AhoCorasick, MatchKind};
@@ -15,6 +16,19 @@ use super::providers::PROVIDERS;
 const MIN_LENGTH: usize = 8;
 const SECRET_WORDS: [&str; 2] = ["PASS", "PAT"];
 const SECRET_ENDINGS: [&str; 5] = ["KEY", "TOKEN", "SECRET", "PASSWORD", "PASSWD"];
+
+/// The starts and ends of names of files in which every value counts as a secret.
+const SECRET_FILES: [&str; 9] = [
+    ".env",
+    ".pem",
+    ".key",
+    ".netrc",
+    ".npmrc",
+    ".pypirc",
+    "id_rsa",
+    "id_ed25519",
+    "credentials.json",
+];
 
 #[derive(Clone)]
 pub struct Secrets(Arc<Table>);
@@ -72,6 +86,40 @@ impl Secrets {
         }
     }
 
+    /// For a line of a file that may hold secrets which we never loaded, such as a project's `.env`.
+    pub fn mask_line(&self, file: &Path, line: &str) -> String {
+        let name = file.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
+        let is_secret_file =
+            SECRET_FILES.iter().any(|sign| name.starts_with(sign) || name.ends_with(sign));
+        let assignment = line.find(['=', ':']).map(|at| line.split_at(at + 1));
+        let is_quoted_key = |(name, value): (&str, &str)| {
+            let name = name
+                .trim_end_matches(|c: char| !c.is_alphanumeric())
+                .rsplit([' ', '"', '\'', '.'])
+                .next();
+            let value = value.trim().trim_end_matches([',', ';']);
+            let is_literal =
+                value.starts_with(['"', '\'']) || !value.contains(['.', '(', '[', '<', ' ', '$']);
+            let is_random =
+                value.len() >= MIN_LENGTH && value.contains(|c: char| c.is_ascii_digit());
+            is_literal
+                && is_random
+                && name.is_some_and(|name| names_a_secret(&name.replace('-', "_")))
+        };
+        match assignment {
+            _ if line.trim().is_empty() => line.to_owned(),
+            // A line of base 64 can end in `=` too, but has nothing after it.
+            Some((name, value))
+                if is_secret_file && name.len() < 64 && !value.trim_matches('=').is_empty() =>
+            {
+                format!("{name}[masked]")
+            }
+            _ if is_secret_file => "[masked]".to_owned(),
+            Some(parts @ (name, _)) if is_quoted_key(parts) => format!("{name} [masked]"),
+            _ => self.mask(line).into_owned(),
+        }
+    }
+
     /// How much of an unfinished line must be held back, lest a key be cut in two.
     pub fn longest(&self) -> usize {
         self.0.finder.max_pattern_len()
@@ -122,6 +170,19 @@ fn names_a_secret(name: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_diffs_lines_lose_their_secrets_and_keep_their_code() {
+        let mask = |file: &str, line| Secrets::new([]).unwrap().mask_line(Path::new(file), line);
+        assert_eq!(mask("app/.env.local", "DB=postgres://me:pw@host"), "DB=[masked]");
+        assert_eq!(mask("tls.pem", "MIIEvQIBADANBg=="), "[masked]");
+        assert_eq!(mask("local.json", r#"  "apiKey": "abcd1234efgh","#), r#"  "apiKey": [masked]"#);
+        for code in
+            ["api_key=api_key,", "let key = hash.sha256(text);", "token: Option<Base64Text>,"]
+        {
+            assert_eq!(mask("main.rs", code), code);
+        }
+    }
 
     #[test]
     fn only_long_values_of_secret_names_are_masked() {

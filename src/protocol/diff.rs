@@ -47,6 +47,49 @@ pub enum Sign {
     Added,
 }
 
+/// A change to one file, in numbers.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct FileStat {
+    pub path: String,
+    pub change: Change,
+    pub added: usize,
+    pub removed: usize,
+}
+
+/// The files that changed while a command ran.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Touched {
+    pub first: Vec<FileStat>,
+    pub count: usize,
+}
+
+impl Touched {
+    pub fn is_empty(&self) -> bool {
+        self.count == 0
+    }
+}
+
+impl Change {
+    pub fn letter(&self) -> char {
+        match self {
+            Self::Added => 'A',
+            Self::Modified => 'M',
+            Self::Deleted => 'D',
+            Self::Moved { .. } => 'R',
+        }
+    }
+}
+
+impl Sign {
+    pub fn mark(self) -> char {
+        match self {
+            Self::Kept => ' ',
+            Self::Removed => '-',
+            Self::Added => '+',
+        }
+    }
+}
+
 impl FileDiff {
     pub fn between(path: String, change: Change, old: &str, new: &str) -> Self {
         let diff = TextDiff::configure().timeout(PATIENCE).diff_lines(old, new);

@@ -5,7 +5,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::FileDiff;
+use super::{FileDiff, Touched};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
@@ -164,6 +164,8 @@ pub struct ToolOutput {
     pub summary: String,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub diffs: Vec<FileDiff>,
+    #[serde(default, skip_serializing_if = "Touched::is_empty")]
+    pub touched: Touched,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub plan: Option<Vec<Todo>>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -247,6 +249,11 @@ pub enum Topic {
         path: String,
     },
     Job {
+        headline: String,
+    },
+    /// A rollback or a redo, by its id in the checkpoints' ledger.
+    Rollback {
+        id: i64,
         headline: String,
     },
     Resumed,

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 
-pub use diff::{Change, DiffLine, FileDiff, Hunk, Sign};
+pub use diff::{Change, DiffLine, FileDiff, FileStat, Hunk, Sign, Touched};
 pub use entry::*;
 
 /// The most that a front end takes in as one paste or pipe, in bytes. No model reads as much.
@@ -35,6 +35,8 @@ pub enum Op {
         id: AskId,
         answer: Answer,
     },
+    /// A rollback was made: the session reads it from the store, and tells the model.
+    CatchUp,
     /// Types into a command that runs in a pseudo-terminal.
     Type {
         job: JobId,
@@ -51,6 +53,12 @@ pub enum Event {
         session: SessionInfo,
         history: Vec<Arc<Entry>>,
     },
+    /// A rollback or a redo has made this the whole conversation.
+    Rewound {
+        history: Vec<Arc<Entry>>,
+    },
+    /// A step's changes are in the checkpoints' ledger.
+    FilesChanged,
     TurnStarted,
     /// A model request began. Deltas that no entry has confirmed are void.
     Requested,

@@ -22,6 +22,7 @@ pub fn repair(entries: &[Arc<Entry>]) -> Vec<Message<'_>> {
         match &**entry {
             Entry::Prompt(prompt) => say(&mut messages, with_attachments(prompt)),
             Entry::Shell(run) => say(&mut messages, transcript(run)),
+            Entry::Note(note) if note.text.is_empty() => {}
             Entry::Note(note) => say(&mut messages, format!("<note>\n{}\n</note>", note.text)),
             Entry::Reply(reply) => {
                 let results: Vec<_> = reply.calls().map(|call| (call, NO_RESULT)).collect();

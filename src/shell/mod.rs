@@ -15,6 +15,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
+use rustix::process::Pid;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -23,6 +24,7 @@ use crate::config::{Config, Home, Secrets};
 use crate::protocol::{Events, JobId, JobInfo};
 use capture::Capture;
 pub use job::{Alert, Exit, Input, Job};
+pub use state::AGENT_MARK;
 use state::State;
 
 /// A command and the way to run it.
@@ -49,6 +51,8 @@ pub struct Shell {
     state: Arc<Mutex<State>>,
     /// Running commands, and the background ones that have ended.
     jobs: Mutex<Vec<Arc<Job>>>,
+    /// The process groups that may still have members.
+    groups: Mutex<Vec<Pid>>,
     home: Home,
     secrets: Secrets,
     events: Events,
@@ -74,6 +78,7 @@ impl Shell {
             state: Arc::new(Mutex::new(State::new(folder.clone(), config.terminal.env.clone()))),
             start: folder,
             jobs: Mutex::default(),
+            groups: Mutex::default(),
             home: config.home.clone(),
             secrets: config.secrets.clone(),
             events,
@@ -102,6 +107,7 @@ impl Shell {
         }
         let (command, report) = self.state.lock().command(&self.program, &launch, &folder)?;
         let process = spawn::spawn(command, &launch)?;
+        self.groups.lock().push(process.pid);
         let info = JobInfo {
             id: JobId(NEXT_ID.fetch_add(1, Ordering::Relaxed)),
             command: launch.command,
@@ -132,6 +138,13 @@ impl Shell {
 
     pub fn background_jobs(&self) -> Vec<Arc<Job>> {
         self.jobs.lock().iter().filter(|job| job.info.background).cloned().collect()
+    }
+
+    /// Whether anything that a command started is still running.
+    pub fn has_processes(&self) -> bool {
+        let mut groups = self.groups.lock();
+        groups.retain(|&group| tree::has_members(group));
+        !groups.is_empty()
     }
 
     /// Ends every process that is left, and waits until they are gone.

@@ -33,6 +33,9 @@ const UNATTENDED: [(&str, &str); 7] = [
     ("PYTHONUNBUFFERED", "1"),
 ];
 
+/// Set for every command, so that `hermes` run by one knows that a model reads its output.
+pub const AGENT_MARK: &str = "HERMES_WORKBENCH";
+
 pub struct State {
     pub folder: PathBuf,
     env: BTreeMap<OsString, OsString>,
@@ -47,6 +50,7 @@ pub struct Report {
 impl State {
     pub fn new(folder: PathBuf, mut env: BTreeMap<OsString, OsString>) -> Self {
         env.extend(UNATTENDED.map(|(name, value)| (name.into(), value.into())));
+        env.insert(AGENT_MARK.into(), "1".into());
         Self { folder, env }
     }
 

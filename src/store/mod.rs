@@ -1,29 +1,47 @@
-//! The SQLite database, `workbench/db/sessions.db`, and its forward migrations.
+//! The SQLite databases in `workbench/db`, and their forward migrations.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use parking_lot::Mutex;
-use rusqlite::{Connection, TransactionBehavior};
+use rusqlite::types::{Assign, FromSql, FromSqlResult, ValueRef};
+use rusqlite::{Connection, ToSql, TransactionBehavior};
 
 use crate::config::Home;
 
-/// Migration `n` takes a database from format version `n` to `n + 1`. Never edit a released one.
-const MIGRATIONS: &[&str] = &[include_str!("v1.sql")];
 const BUSY_TIMEOUT: Duration = Duration::from_secs(15);
+
+struct Format {
+    file: &'static str,
+    /// Migration `n` takes a database from version `n` to `n + 1`. Never edit a released one.
+    migrations: &'static [&'static str],
+}
+
+const SESSIONS: Format =
+    Format { file: "sessions.db", migrations: &[include_str!("sessions-v1.sql")] };
+/// Apart from the sessions, so that a large snapshot never holds up a conversation.
+const OBJECTS: Format =
+    Format { file: "checkpoints.db", migrations: &[include_str!("objects-v1.sql")] };
 
 /// A handle that is cheap to clone. The database opens on first use.
 #[derive(Clone)]
 pub struct Store {
     home: Home,
+    format: &'static Format,
     connection: Arc<Mutex<Option<Connection>>>,
 }
 
 impl Store {
-    pub fn new(home: Home) -> Self {
-        Self { home, connection: Arc::default() }
+    pub fn sessions(home: Home) -> Self {
+        Self { home, format: &SESSIONS, connection: Arc::default() }
+    }
+
+    pub fn objects(home: Home) -> Self {
+        Self { home, format: &OBJECTS, connection: Arc::default() }
     }
 
     /// The folder that nothing in this process but SQLite may open files in: on POSIX, closing
@@ -32,29 +50,62 @@ impl Store {
         home.state().join("db")
     }
 
+    /// Blocks. An error of the database's own names its file.
+    pub fn with<T>(
+        &self,
+        work: impl FnOnce(&mut Connection) -> anyhow::Result<T>,
+    ) -> anyhow::Result<T> {
+        let path = || Self::folder(&self.home).join(self.format.file);
+        let mut slot = self.connection.lock();
+        let connection = match &mut *slot {
+            Some(connection) => connection,
+            None => {
+                self.home.state_folder("db")?;
+                slot.insert(
+                    open(&path(), self.format.migrations)
+                        .with_context(|| path().display().to_string())?,
+                )
+            }
+        };
+        work(connection).map_err(|error| match error.downcast::<rusqlite::Error>() {
+            Ok(error) => anyhow::anyhow!("{}: {error}", path().display()),
+            Err(error) => error,
+        })
+    }
+
+    /// Blocks, and returns once all of the work is on disk.
+    pub fn transaction<T>(
+        &self,
+        work: impl FnOnce(&Connection) -> anyhow::Result<T>,
+    ) -> anyhow::Result<T> {
+        self.with(|db| {
+            let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            let result = work(&transaction)?;
+            transaction.commit()?;
+            Ok(result)
+        })
+    }
+
     /// Runs `work` on a thread that may block.
     pub async fn call<T: Send + 'static>(
         &self,
         work: impl FnOnce(&mut Connection) -> anyhow::Result<T> + Send + 'static,
     ) -> anyhow::Result<T> {
         let store = self.clone();
-        tokio::task::spawn_blocking(move || {
-            let path = Self::folder(&store.home).join("sessions.db");
-            let mut slot = store.connection.lock();
-            let connection = match &mut *slot {
-                Some(connection) => connection,
-                None => {
-                    store.home.state_folder("db")?;
-                    slot.insert(open(&path).with_context(|| path.display().to_string())?)
-                }
-            };
-            work(connection).with_context(|| path.display().to_string())
+        tokio::task::spawn_blocking(move || store.with(work)).await?
+    }
+
+    /// Gives the space of deleted rows back to the file system.
+    pub fn shrink_file(&self) -> anyhow::Result<()> {
+        self.with(|db| {
+            // Each page that it frees is a row to step through.
+            db.pragma_query(None, "incremental_vacuum", |_| Ok(()))?;
+            Ok(db.pragma(None, "wal_checkpoint", "PASSIVE", |_| Ok(()))?)
         })
-        .await?
     }
 }
 
-fn open(path: &Path) -> anyhow::Result<Connection> {
+fn open(path: &Path, migrations: &[&str]) -> anyhow::Result<Connection> {
     // SQLite does not wait for a rival's switch to WAL, so processes set up one at a time.
     let turnstile = std::fs::File::create(path.with_extension("lock"))?;
     turnstile.lock()?;
@@ -64,18 +115,53 @@ fn open(path: &Path) -> anyhow::Result<Connection> {
     let version: u32 = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
     let version = version as usize;
     ensure!(
-        version <= MIGRATIONS.len(),
+        version <= migrations.len(),
         "its format is version {version}, and this program knows up to {}: update Hermes Workbench",
-        MIGRATIONS.len()
+        migrations.len()
     );
+    if version == 0 {
+        connection.execute_batch("PRAGMA auto_vacuum = INCREMENTAL")?;
+    }
     connection.execute_batch(
-        "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON;",
+        "PRAGMA journal_mode = WAL; PRAGMA journal_size_limit = 8000000;
+         PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON;",
     )?;
-    for (next, migration) in (1..).zip(MIGRATIONS).skip(version) {
+    for (next, migration) in (1..).zip(migrations).skip(version) {
         let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
         transaction.execute_batch(migration)?;
         transaction.pragma_update(None, "user_version", next)?;
         transaction.commit()?;
     }
     Ok(connection)
+}
+
+/// A path in a column, as the system's own bytes.
+pub struct StoredPath<P>(pub P);
+
+impl<P: AsRef<Path>> ToSql for StoredPath<P> {
+    fn to_sql(&self, to: Assign) -> rusqlite::Result<()> {
+        self.0.as_ref().as_os_str().as_bytes().to_sql(to)
+    }
+}
+
+impl FromSql for StoredPath<PathBuf> {
+    fn column_result(value: ValueRef) -> FromSqlResult<Self> {
+        Ok(Self(OsStr::from_bytes(value.as_blob()?).into()))
+    }
+}
+
+/// For `#[serde(with)]`, since serde's own form of a path has to be UTF-8.
+pub mod path_bytes {
+    use std::ffi::OsString;
+    use std::path::{Path, PathBuf};
+
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    pub fn serialize<S: Serializer>(path: &Path, to: S) -> Result<S::Ok, S::Error> {
+        path.as_os_str().serialize(to)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<PathBuf, D::Error> {
+        OsString::deserialize(from).map(PathBuf::from)
+    }
 }

@@ -48,6 +48,12 @@ impl Workspace {
         self.stamps.lock().extend(pairs);
     }
 
+    pub fn remember_only(&self, entries: &[Arc<Entry>]) {
+        self.plan.lock().clear();
+        self.stamps.lock().clear();
+        entries.iter().for_each(|entry| self.absorb(entry));
+    }
+
     pub fn plan(&self) -> Vec<Todo> {
         self.plan.lock().clone()
     }

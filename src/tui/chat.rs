@@ -1,13 +1,13 @@
 //! One session as the screen knows it: its events, folded into state.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::prompt::Prompt;
 use super::transcript::Transcript;
 use super::ui::Ui;
-use crate::protocol::{Change, Entry, Event, JobInfo, Op, SessionInfo, Sign, Todo};
+use crate::protocol::{Entry, Event, FileStat, JobInfo, Op, SessionInfo, Todo};
 
 #[derive(Default)]
 pub struct Chat {
@@ -20,7 +20,7 @@ pub struct Chat {
     pub prompts: VecDeque<Prompt>,
     pub jobs: Vec<Job>,
     pub plan: Vec<Todo>,
-    pub changes: BTreeMap<String, Changed>,
+    pub changes: Vec<FileStat>,
     /// The size of the conversation at the last reply.
     pub tokens: Option<u64>,
     pub cost: Option<f64>,
@@ -47,12 +47,6 @@ pub struct Job {
     pub tail: String,
 }
 
-pub struct Changed {
-    pub change: Change,
-    pub added: usize,
-    pub removed: usize,
-}
-
 impl Chat {
     /// The next session's state, below this one's conversation.
     pub fn succeed(&mut self) {
@@ -74,6 +68,16 @@ impl Chat {
                 self.jobs.clear();
                 self.unsent.append(&mut self.queued);
             }
+            Event::Rewound { history } => {
+                // What was spent stays spent.
+                let cost = self.cost;
+                (self.plan, self.tokens) = (Vec::new(), None);
+                self.transcript.clear_session();
+                history.iter().for_each(|entry| self.entry(entry));
+                self.transcript.abandon();
+                self.cost = cost;
+            }
+            Event::FilesChanged => {}
             Event::TurnStarted => self.turn = Some(Turn { started: now, phase: Phase::Working }),
             Event::Requested => {
                 self.transcript.abandon();
@@ -167,15 +171,6 @@ impl Chat {
             Entry::ToolResult(result) => {
                 if let Some(plan) = &result.output.plan {
                     self.plan.clone_from(plan);
-                }
-                for diff in &result.output.diffs {
-                    let first = || Changed { change: diff.change.clone(), added: 0, removed: 0 };
-                    let changed = self.changes.entry(diff.path.clone()).or_insert_with(first);
-                    if diff.change != Change::Modified {
-                        changed.change = diff.change.clone();
-                    }
-                    changed.added += diff.count(Sign::Added);
-                    changed.removed += diff.count(Sign::Removed);
                 }
             }
             _ => {}

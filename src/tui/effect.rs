@@ -1,9 +1,13 @@
 //! The screen does no I/O. It asks for [`Effect`]s, and later hears how they went.
 
+use std::ops::Range;
+use std::path::PathBuf;
 use std::sync::Arc;
 
+use crate::checkpoint::{Applied, Plan, Target, Turn};
 use crate::config::{Config, Endpoint};
-use crate::protocol::Op;
+use crate::protocol::{FileStat, Op};
+use crate::review::{Delta, Review, Scope};
 
 pub type Effects = Vec<Effect>;
 
@@ -17,6 +21,9 @@ pub enum Effect {
     SaveModel(String, Endpoint),
     /// Hands the terminal to the user's editor, with this text.
     Edit(String),
+    /// Hands it over for a file, as checkpoints record its path, at this line.
+    Open(PathBuf, usize),
+    Run(Errand),
     Suspend,
     Redraw,
     Quit,
@@ -29,5 +36,54 @@ pub enum Report {
     Models(Endpoint, Result<Vec<String>, String>),
     Saved(Result<Arc<Config>, String>),
     Edited(String),
+    Found(Finding),
+    Failed(String),
+}
+
+/// Work on the session's changes and checkpoints.
+pub enum Errand {
+    /// The session's changed files, and with `Some` a review too.
+    Load(Option<Scope>),
+    Timeline,
+    Preview(Wish),
+    /// One hunk, or with `None` the whole file.
+    Revert(Arc<Delta>, Option<Range<usize>>),
+    Apply(Box<Plan>, Purpose),
+    SavePatch(String, Vec<Arc<Delta>>),
+}
+
+/// A rollback as the user asked for it.
+#[derive(Clone)]
+pub struct Wish {
+    pub target: Target,
+    pub file: Option<String>,
+    pub purpose: Purpose,
+}
+
+/// How the user came to a rollback, which decides what comes before and after it.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    Timeline,
+    Rollback,
+    Undo,
+    Retry,
+    Revert,
+    Redo,
+}
+
+pub enum Finding {
+    Changes {
+        session: Result<Vec<FileStat>, String>,
+        review: Option<(Scope, Result<Review, String>)>,
+    },
+    Timeline(Vec<Turn>),
+    Preview {
+        plan: Box<Plan>,
+        deltas: Vec<Vec<Arc<Delta>>>,
+        purpose: Purpose,
+    },
+    Applied(Applied, Purpose),
+    /// A file was written, by us or by the editor.
+    Saved(String),
     Failed(String),
 }

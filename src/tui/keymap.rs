@@ -18,6 +18,10 @@ pub enum Context {
     Chat,
     /// Composer
     Composer,
+    /// Review
+    Review,
+    /// Rollback
+    Rollback,
     /// Approvals
     Approval,
     /// Editing text
@@ -36,6 +40,10 @@ pub enum Action {
     Help,
     /// Open the palette
     Palette,
+    /// Show the conversation
+    Chat,
+    /// Review the changes
+    Review,
     /// Close what is open, or stop the agent
     Cancel,
     /// Stop the agent, or clear the draft; twice quits
@@ -79,6 +87,55 @@ pub enum Action {
     /// Delete forwards; quit if the draft is empty
     DeleteOrQuit,
 
+    /// Next hunk
+    NextHunk,
+    /// Previous hunk
+    PreviousHunk,
+    /// Next file
+    NextFile,
+    /// Previous file
+    PreviousFile,
+    /// Show more unchanged lines
+    Expand,
+    /// Show the whole file, or only its hunks
+    ExpandAll,
+    /// Side by side, or unified
+    Split,
+    /// Choose a turn, the session, or git
+    Scope,
+    /// Search the diffs and the names
+    Search,
+    /// Next match
+    NextMatch,
+    /// Previous match
+    PreviousMatch,
+    /// Mark the file as reviewed, and go on
+    MarkReviewed,
+    /// Start or drop a range of lines
+    Select,
+    /// Comment on the line or the range
+    Comment,
+    /// Send all comments to the agent
+    SendComments,
+    /// Revert the hunk
+    RevertHunk,
+    /// Revert the file
+    RevertFile,
+    /// Go back to before a turn or a step
+    Timeline,
+    /// Open the line in $EDITOR
+    OpenInEditor,
+    /// Save as a patch
+    SavePatch,
+    /// Read the files again
+    Reload,
+    /// Tick or untick the file
+    Tick,
+    /// Files, conversation or both
+    NextExtent,
+    /// The same, backwards
+    PreviousExtent,
+
     /// Allow it
     Allow,
     /// Deny it
@@ -88,9 +145,9 @@ pub enum Action {
     Left,
     /// Right
     Right,
-    /// Up, or an earlier input
+    /// Up; in the composer, an earlier input
     Up,
-    /// Down, or a later input
+    /// Down
     Down,
     /// A word left
     WordLeft,

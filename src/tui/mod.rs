@@ -15,6 +15,7 @@ mod menu;
 mod overlay;
 mod prompt;
 mod render;
+mod review;
 mod side;
 mod theme;
 mod transcript;

@@ -104,6 +104,10 @@ impl Prompt {
         (self.has_focus, self.still_since, self.held) = (!self.has_focus, None, None);
     }
 
+    pub fn lose_focus(&mut self, now: Instant) {
+        (self.has_focus, self.still_since, self.held) = (false, Some(now), None);
+    }
+
     /// Starts the wait for a still keyboard afresh.
     pub fn disturb(&mut self, now: Instant) {
         self.still_since = self.still_since.and(Some(now));

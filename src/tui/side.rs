@@ -92,13 +92,7 @@ fn plan(ui: &Ui, chat: &Chat, width: usize, room: usize) -> Vec<Row> {
 
 fn changes(ui: &Ui, chat: &Chat, width: usize, room: usize) -> Vec<Row> {
     let shown = if chat.changes.len() > room { room.saturating_sub(1) } else { room };
-    let rows = chat.changes.iter().take(shown).map(|(path, changed)| {
-        let counts = diff::counts(ui, changed.added, changed.removed);
-        let path = line::end_of(path, width.saturating_sub(line::line_width(&counts) + 4));
-        line::spread(&diff::title(ui, &path, &changed.change), &counts, width)
-    });
-    let more = chat.changes.len().checked_sub(shown).filter(|&more| more > 0);
-    let more =
-        more.map(|more| ui.line(Role::Muted, format!("… {}", text::counted(more, "more file"))));
+    let rows = chat.changes.iter().take(shown).map(|stat| diff::stat(ui, stat, width));
+    let more = diff::more_files(ui, chat.changes.len().saturating_sub(shown));
     section(ui.line(Role::Title, "Changes"), rows.chain(more).collect())
 }

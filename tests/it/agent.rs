@@ -176,6 +176,17 @@ fn a_message_during_a_turn_steers_it_or_comes_back() {
 }
 
 #[test]
+fn a_session_is_open_in_one_process_at_a_time() {
+    let bench = Bench::new();
+    bench.hermes(&["chat", "-q", "go"]).ok();
+    let _first = bench.open(&["-c"]);
+    assert_has!(
+        bench.hermes(&["-c", "chat", "-q", "second"]).stderr,
+        "is open in another workbench"
+    );
+}
+
+#[test]
 fn a_store_from_a_newer_release_is_refused_by_name() {
     let bench = Bench::new();
     bench.hermes(&["chat", "-q", "go"]).ok();

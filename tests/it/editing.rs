@@ -3,20 +3,8 @@
 use std::fs;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 
-use crate::support::{Bench, KEY, Reply, call, json};
+use crate::support::{Bench, KEY, Reply, call, json, read, replace, write};
 use crate::{assert_has, assert_lacks};
-
-fn replace(path: &str, old: &str, new: &str) -> Reply {
-    call("patch", json!({"path": path, "old_string": old, "new_string": new}))
-}
-
-fn write(path: &str, content: &str) -> Reply {
-    call("write_file", json!({"path": path, "content": content}))
-}
-
-fn read(path: &str) -> Reply {
-    call("read_file", json!({"path": path}))
-}
 
 fn v4a(operations: &str) -> Reply {
     call(

@@ -6,8 +6,11 @@ use std::path::Path;
 const LAYERS: [&[&str]; 4] = [
     &["cli", "tui"],
     &["agent", "commands"],
-    &["tools", "provider", "policy", "session"],
-    &["shell", "store", "logging", "config", "project", "protocol", "signals", "files", "text"],
+    &["tools", "provider", "policy", "review", "checkpoint", "session"],
+    &[
+        "shell", "store", "logging", "git", "config", "project", "protocol", "signals", "files",
+        "text",
+    ],
 ];
 const TERMINAL_CRATES: [&str; 3] = ["ratatui", "crossterm", "crokey"];
 

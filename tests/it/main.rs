@@ -3,6 +3,7 @@
 mod support;
 
 mod agent;
+mod checkpoints;
 mod composer;
 mod config;
 mod editing;
@@ -12,6 +13,9 @@ mod one_shot;
 mod prompts;
 mod provider;
 mod real_model;
+mod review;
+mod rollback;
 mod screen;
 mod screenshots;
 mod shell;
+mod worktree;

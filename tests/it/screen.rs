@@ -39,6 +39,7 @@ pub fn fix_the_tide(terminal: &Terminal) -> String {
     terminal.submit("The height is wrong for negative offsets. Fix it.");
     terminal.wait_for("enter choose");
     terminal.send(key::ENTER);
+    terminal.wait_for("●1");
     terminal.wait_idle("passes.")
 }
 
@@ -70,7 +71,7 @@ fn a_failing_test_is_fixed_on_screen() {
     assert_has!(terminal.wait_for("Changes"), "Plan 1/2", "M src/tide.sh");
 
     drop(terminal);
-    assert_eq!(timeless(&bench.open_sized(&["-c"], 120, 30).wait_for("passes.")), live);
+    assert_eq!(timeless(&bench.open_sized(&["-c"], 120, 30).wait_for("●1")), live);
 }
 
 #[test]

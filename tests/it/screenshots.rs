@@ -2,7 +2,7 @@
 
 use crate::assert_has;
 use crate::screen::{fix_the_tide, tide};
-use crate::support::Terminal;
+use crate::support::{Terminal, key};
 
 pub fn save(terminal: &Terminal, name: &str, showing: &str) {
     let svg = terminal.svg();
@@ -20,4 +20,22 @@ fn chat() {
     terminal.send("and add a case for zero");
     terminal.wait_for("zero");
     save(&terminal, "chat.svg", "Activity");
+}
+
+#[test]
+fn review_and_rollback() {
+    let bench = crate::review::harbour();
+    let terminal = bench.open_sized(&["-c"], 124, 28);
+    terminal.send(key::F3);
+    terminal.wait_for("file 1/");
+    terminal.send("\t\tjcKeep a test for the negative case.\r");
+    terminal.wait_for("1 comment");
+    save(&terminal, "review.svg", "Whole");
+
+    bench.write("notes.md", "Mine now.\n");
+    terminal.send(key::F2);
+    terminal.resize(100, 28);
+    terminal.submit("/rollback 2");
+    terminal.wait_for("Take back");
+    save(&terminal, "rollback.svg", "conflict:");
 }

@@ -2,7 +2,7 @@
 
 use ratatui::text::Span;
 
-use super::App;
+use super::{App, Tab};
 use crate::protocol::{Level, SessionInfo, TodoStatus};
 use crate::text;
 use crate::tui::chat::{Phase, Turn};
@@ -22,9 +22,49 @@ impl App {
             let branch = branch
                 .as_ref()
                 .map(|branch| ui.span(Role::Text, format!("  {}", text::clip(branch, 30))));
-            std::iter::once(ui.span(Role::Muted, line::end_of(folder, width / 2))).chain(branch)
+            std::iter::once(ui.span(Role::Muted, line::end_of(folder, width / 3))).chain(branch)
         });
-        line::spread(&ui.line(Role::Heading, "Hermes"), &place.collect(), width)
+        line::spread(
+            &self.tabs().into_iter().flat_map(|(_, label)| label.spans).collect(),
+            &place.collect(),
+            width,
+        )
+    }
+
+    /// The parts of the header's left side, and what a click on each does.
+    fn tabs(&self) -> Vec<(Action, Row)> {
+        let ui = &self.ui;
+        let tab = |tab, action, name: &'static str, badge: Option<String>| {
+            let key = ui
+                .keymap
+                .key(Context::Global, action)
+                .map(|key| ui.span(Role::Muted, format!(" {key}")));
+            let name = ui.span(if self.tab == tab { Role::Title } else { Role::Muted }, name);
+            let badge = badge.map(|badge| ui.span(Role::Accent, badge));
+            (action, [Span::raw("   "), name].into_iter().chain(key).chain(badge).collect())
+        };
+        let (files, is_waiting) =
+            (self.chat.changes.len(), self.tab != Tab::Chat && !self.chat.prompts.is_empty());
+        let mut tabs = vec![(Action::Chat, ui.line(Role::Heading, "Hermes"))];
+        if self.config.model.is_some() {
+            tabs.push(tab(Tab::Chat, Action::Chat, "Chat", is_waiting.then(|| " ●".to_owned())));
+            tabs.push(tab(
+                Tab::Review,
+                Action::Review,
+                "Review",
+                (files > 0).then(|| format!(" ●{files}")),
+            ));
+        }
+        tabs
+    }
+
+    pub(super) fn tab_at(&self, column: u16) -> Option<Action> {
+        let mut end = 1;
+        let holds = |(_, label): &(Action, Row)| {
+            end += label.width();
+            usize::from(column) < end
+        };
+        self.tabs().into_iter().find(holds).map(|(action, _)| action)
     }
 
     /// What is going on, in at least one row above the composer.
@@ -33,6 +73,12 @@ impl App {
         let mut rows = vec![Row::default()];
         if let Some(turn) = chat.turn.as_ref().filter(|_| chat.prompts.is_empty()) {
             rows.extend(self.progress(turn, width));
+        }
+        if self.tab != Tab::Chat && !chat.prompts.is_empty() {
+            let key = ui.keymap.key(Context::Global, Action::Chat).unwrap_or("Chat");
+            rows.push(
+                ui.line(Role::Warning, format!("The agent is waiting for your answer ({key}).")),
+            );
         }
         let queued = chat.queued.iter().rev().take(QUEUED_SHOWN).rev();
         rows.extend(
@@ -106,10 +152,13 @@ impl App {
             None => ui.span(Role::Muted, format!("{} tokens", short(used))),
         });
         let jobs = chat.jobs.iter().filter(|job| job.info.background).count();
+        // Elsewhere the keys need the room.
+        let is_chatting = self.tab == Tab::Chat && self.overlay.is_none();
         let facts = [
             (!info.asks_approval).then(|| ui.span(Role::Warning, "approvals off")),
-            Some(ui.span(Role::Muted, line::end_of(&info.model, MODEL_CHARS))),
-            context,
+            (!self.config.checkpoints.enabled).then(|| ui.span(Role::Warning, "checkpoints off")),
+            is_chatting.then(|| ui.span(Role::Muted, line::end_of(&info.model, MODEL_CHARS))),
+            context.filter(|_| is_chatting),
             chat.cost
                 .filter(|_| self.display.show_cost)
                 .map(|cost| ui.span(Role::Muted, format!("${cost:.2}"))),
@@ -122,6 +171,7 @@ impl App {
         let chat = &self.chat;
         match (&self.overlay, &self.attached, chat.prompts.front()) {
             (Some(overlay), ..) => return overlay.hints(),
+            _ if self.tab == Tab::Review => return self.review.hints(),
             (_, Some(_), _) => return attach::HINTS.into(),
             (.., Some(prompt)) => return prompt.hints(),
             _ if self.composer.is_suggesting() => return self.composer.hints(),

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::App;
+use super::{App, Tab};
 use crate::commands::{self, Request};
 use crate::protocol::{Level, MAX_PROMPT, Notice, Op};
 use crate::tui::attach::{self, Attachment};
@@ -36,13 +36,18 @@ impl App {
                 self.effects.push(Effect::Quit);
             }
             Input::Action(Action::Interrupt) if self.attached.is_none() => self.interrupt(),
+            Input::Click(at) if at.y == 0 && self.overlay.is_none() => {
+                self.tab_at(at.x).into_iter().for_each(|action| self.act(action));
+            }
             input => self.route(input),
         }
+        self.guard_prompts();
     }
 
     fn contexts(&self) -> &'static [Context] {
         match (&self.overlay, &self.attached, self.chat.prompts.front()) {
             (Some(overlay), ..) => overlay.contexts(),
+            _ if self.tab == Tab::Review => self.review.contexts(),
             (_, Some(_), _) => attach::CONTEXTS,
             (.., Some(prompt)) if prompt.has_focus => prompt.contexts(),
             _ => self.composer.contexts(),
@@ -57,11 +62,19 @@ impl App {
                 Verdict::Nothing => {}
                 Verdict::Act(action) => self.act(action),
                 Verdict::Request(request) => self.grant(request),
+                Verdict::Wish(wish) => self.wish(wish),
+                Verdict::Apply(plan, purpose) => self.carry_out(*plan, purpose),
                 Verdict::Draft(text) => {
                     self.composer.take(&mut self.effects);
                     self.set_draft(&text);
                 }
             };
+        }
+        if self.tab == Tab::Review {
+            if let Some(Input::Action(action)) = self.review_input(input) {
+                self.act(action);
+            }
+            return;
         }
         let unwanted = match &mut self.attached {
             Some(attached) => match attached.input(&input) {
@@ -119,6 +132,8 @@ impl App {
     fn act(&mut self, action: Action) {
         match action {
             Action::Help => self.grant(Request::Help),
+            Action::Chat => self.tab = Tab::Chat,
+            Action::Review => self.open_review(None),
             Action::SidePane => self.grant(Request::SidePane),
             Action::Palette => self.overlay = Some(Box::new(Picker::palette(&self.ui.keymap))),
             Action::SearchHistory => {
@@ -151,7 +166,7 @@ impl App {
             self.route(Input::Action(Action::Cancel));
         } else if self.chat.turn.is_some() {
             self.stop();
-        } else {
+        } else if self.tab == Tab::Chat {
             self.composer.take(&mut self.effects);
         }
         let key = self.ui.keymap.key(Context::Global, Action::Interrupt).unwrap_or_default();
@@ -177,11 +192,7 @@ impl App {
             (_, Some(command)) => Op::Shell { command: command.to_owned() },
             (_, None) => Op::Submit { text: text.trim_end().to_owned(), material: String::new() },
         };
-        if self.chat.turn.is_some() {
-            self.chat.queue(&op);
-        }
         self.composer.take(&mut self.effects);
-        self.chat.transcript.follow();
-        self.effects.push(Effect::Send(op));
+        self.send(op);
     }
 }

@@ -1,5 +1,6 @@
 //! The whole screen as a state machine: events and the time go in, effects and frames come out.
 
+mod changes;
 mod chrome;
 mod keys;
 mod view;
@@ -10,16 +11,24 @@ use std::time::{Duration, Instant};
 use super::attach::Attachment;
 use super::chat::Chat;
 use super::composer::Composer;
-use super::effect::{Effect, Effects, Report};
+use super::effect::{Effect, Effects, Errand, Purpose, Report, Wish};
+use super::keymap::Context;
 use super::overlay::{Help, Overlay, Setup};
-use super::prompt::Prompt;
+use super::review;
 use super::theme::Depth;
 use super::ui::{SPINNER_STEP, Ui};
+use crate::checkpoint::Target;
 use crate::commands::Request;
 use crate::config::{Config, DisplayConfig};
 use crate::protocol::{Answer, Event, Level, Notice, Op};
 
 const FLASH_TIME: Duration = Duration::from_secs(4);
+
+#[derive(Clone, Copy, PartialEq)]
+enum Tab {
+    Chat,
+    Review,
+}
 
 pub struct App {
     config: Arc<Config>,
@@ -27,6 +36,9 @@ pub struct App {
     ui: Ui,
     chat: Chat,
     composer: Composer,
+    tab: Tab,
+    review: review::Pane,
+    loading: changes::Loading,
     overlay: Option<Box<dyn Overlay>>,
     /// The command that keys go to.
     attached: Option<Attachment>,
@@ -47,6 +59,9 @@ impl App {
             ui: Ui::new(Depth::of(&config.env))?,
             chat: Chat::default(),
             composer: Composer::default(),
+            tab: Tab::Chat,
+            review: review::Pane::default(),
+            loading: changes::Loading::default(),
             overlay: config.model.is_none().then(|| Box::new(Setup::new(&config)) as _),
             attached: None,
             is_side_toggled: false,
@@ -95,13 +110,35 @@ impl App {
     }
 
     pub fn apply(&mut self, event: Event) {
+        match &event {
+            Event::Opened { history, .. } if !history.is_empty() => self.refresh(),
+            Event::FilesChanged => self.refresh(),
+            Event::TurnEnded { .. } if self.tab == Tab::Review => self.refresh(),
+            _ => {}
+        }
         self.chat.apply(event, &self.ui, self.now);
         self.attached.take_if(|attached| attached.is_over(&self.chat));
         if self.chat.queued.is_empty() && !self.chat.unsent.is_empty() {
             let unsent = std::mem::take(&mut self.chat.unsent);
-            let draft = Some(self.composer.field.value()).filter(|draft| !draft.is_empty());
-            self.set_draft(&unsent.into_iter().chain(draft).collect::<Vec<_>>().join("\n"));
+            self.give_back(unsent);
         }
+    }
+
+    /// Puts messages in the composer again, before whatever has been written since.
+    fn give_back(&mut self, mut messages: Vec<String>) {
+        let draft = self.composer.field.value();
+        if !draft.is_empty() && !messages.contains(&draft) {
+            messages.push(draft);
+        }
+        self.set_draft(&messages.join("\n"));
+    }
+
+    fn send(&mut self, op: Op) {
+        if self.chat.turn.is_some() {
+            self.chat.queue(&op);
+        }
+        self.chat.transcript.follow();
+        self.effects.push(Effect::Send(op));
     }
 
     pub fn hear(&mut self, report: Report) {
@@ -113,24 +150,34 @@ impl App {
             Report::Paths(paths) => self.composer.offer_paths(paths),
             Report::Saved(Ok(config)) => (self.config, self.overlay) = (config, None),
             Report::Edited(text) => self.set_draft(&text),
+            Report::Found(finding) => self.learn(finding),
             Report::Failed(error) => self.chat.transcript.notice(Notice::new(Level::Error, error)),
             Report::Models(..) | Report::Saved(Err(_)) => {}
         }
+        self.guard_prompts();
     }
 
     /// Whether nothing is being written that a prompt could take keys from.
     fn is_draft_idle(&self) -> bool {
-        self.composer.field.is_empty() && self.overlay.is_none() && self.attached.is_none()
+        self.composer.field.is_empty() && !self.is_elsewhere()
+    }
+
+    fn is_elsewhere(&self) -> bool {
+        self.overlay.is_some() || self.attached.is_some() || self.tab != Tab::Chat
+    }
+
+    /// The key that closes a dialog may come twice, so a prompt has to earn the focus again.
+    fn guard_prompts(&mut self) {
+        if self.is_elsewhere() {
+            self.chat.prompts.iter_mut().for_each(|prompt| prompt.lose_focus(self.now));
+        }
     }
 
     /// The next Enter is meant for the draft, so no prompt may keep the focus.
     fn set_draft(&mut self, text: &str) {
         self.composer.set(text);
-        self.chat
-            .prompts
-            .iter_mut()
-            .filter(|prompt| prompt.has_focus)
-            .for_each(Prompt::switch_focus);
+        self.tab = Tab::Chat;
+        self.chat.prompts.iter_mut().for_each(|prompt| prompt.lose_focus(self.now));
     }
 
     fn answer(&mut self, answer: Answer) {
@@ -145,12 +192,22 @@ impl App {
     }
 
     fn grant(&mut self, request: Request) {
+        let wish = |target, purpose| Wish { target, file: None, purpose };
         match request {
+            Request::Review(scope) => self.open_review(scope),
+            Request::Timeline => self.run(Errand::Timeline),
+            Request::Rollback(turns, file) => {
+                self.wish(Wish { file, ..wish(Target::Nth(turns), Purpose::Rollback) })
+            }
+            Request::Undo(count) => self.wish(wish(Target::Exchanges(count), Purpose::Undo)),
+            Request::Retry => self.wish(wish(Target::Exchanges(1), Purpose::Retry)),
+            Request::Redo => self.wish(wish(Target::Redo, Purpose::Redo)),
             Request::NewSession | Request::Clear => {
                 if request == Request::Clear {
                     self.chat.transcript = Default::default();
                 }
                 self.chat.succeed();
+                (self.tab, self.review) = (Tab::Chat, review::Pane::default());
                 self.effects.push(Effect::NewSession);
             }
             Request::Verbose(level) => {
@@ -159,7 +216,10 @@ impl App {
             }
             Request::SidePane => self.is_side_toggled = !self.is_side_toggled,
             Request::Setup => self.overlay = Some(Box::new(Setup::new(&self.config))),
-            Request::Help => self.overlay = Some(Box::new(Help::default())),
+            Request::Help => {
+                self.overlay =
+                    Some(Box::new(Help::new((self.tab == Tab::Review).then_some(Context::Review))))
+            }
             Request::Quit => self.effects.push(Effect::Quit),
         }
     }

@@ -3,7 +3,7 @@
 use ratatui::layout::{Constraint, Layout, Margin, Rect};
 use ratatui::style::Color;
 
-use super::App;
+use super::{App, Tab};
 use crate::tui::keymap::{Action, Context};
 use crate::tui::theme::Role;
 use crate::tui::ui::{Canvas, Row, height};
@@ -22,8 +22,20 @@ impl App {
             Layout::vertical([Constraint::Length(1), Constraint::Fill(1), Constraint::Length(1)])
                 .areas(screen);
         canvas.line(header, &self.header(header.width.into()));
-        if self.config.model.is_some() {
-            self.draw_chat(canvas, main);
+        match self.tab {
+            _ if self.config.model.is_none() => {}
+            Tab::Chat => self.draw_chat(canvas, main),
+            Tab::Review => {
+                let mut news = self.news(main.width.saturating_sub(2).into());
+                news.retain(|row| !row.spans.is_empty());
+                let [pane, told] = Layout::vertical([
+                    Constraint::Fill(1),
+                    Constraint::Length(height(news.len().max(1))),
+                ])
+                .areas(main);
+                self.review.draw(canvas, pane, &self.ui);
+                canvas.lines(told.inner(Margin::new(1, 0)), &news);
+            }
         }
         if let Some(overlay) = &mut self.overlay {
             canvas.cursor = None;

@@ -32,6 +32,7 @@ impl Query {
             ("", Some(("/", name))) => (Kind::Command, name),
             // After a colon come line numbers.
             (_, Some(("@", path))) if !path.contains(':') => (Kind::Path, path.trim_matches('"')),
+            _ if word.is_empty() => return None,
             (command, _) => (
                 Kind::Argument(Command::named(command.strip_prefix('/')?.trim_end())?.completions),
                 word,

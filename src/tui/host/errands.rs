@@ -1,7 +1,8 @@
 //! The slow work behind effects, none of which runs on the screen's thread.
 
+use std::ffi::OsString;
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, ensure};
@@ -50,19 +51,32 @@ pub async fn save_model(
     tokio::task::spawn_blocking(save).await?
 }
 
-/// Runs `$VISUAL` or `$EDITOR` on the text, and returns what it saved.
+/// Lets the user edit the text, and returns what they saved.
 pub async fn edit(config: &Config, text: &str) -> anyhow::Result<String> {
     let mut file = tempfile::Builder::new().prefix("hermes-").suffix(".md").tempfile()?;
     file.write_all(text.as_bytes())?;
+    open(config, file.path(), None).await.context("The draft is unchanged")?;
+    let edited = files::read_text(file.path())?.context("The editor removed its file.")?;
+    Ok(edited.trim_end_matches('\n').to_owned())
+}
+
+/// Runs `$VISUAL` or `$EDITOR` on an absolute path.
+pub async fn open(config: &Config, path: &Path, line: Option<usize>) -> anyhow::Result<()> {
     let editor = config.env.get("VISUAL").or(config.env.get("EDITOR")).unwrap_or("vi");
     let words =
         shell_words::split(editor).with_context(|| format!("cannot read the editor `{editor}`"))?;
     let (program, arguments) = words.split_first().context("$EDITOR is empty")?;
+    let with_line = |line| OsString::from_iter([path.as_os_str(), format!(":{line}").as_ref()]);
     let mut command = tokio::process::Command::new(program);
-    command.env_clear().envs(&config.terminal.env);
-    let status = command.args(arguments).arg(file.path()).kill_on_drop(true).status().await;
-    let status = status.with_context(|| format!("Cannot run `{editor}`; set $EDITOR"))?;
-    ensure!(status.success(), "`{editor}` failed ({status}), so the draft is unchanged.");
-    let edited = files::read_text(file.path())?.context("The editor removed its file.")?;
-    Ok(edited.trim_end_matches('\n').to_owned())
+    command.args(arguments).env_clear().envs(&config.terminal.env).kill_on_drop(true);
+    match (line, program.rsplit('/').next().unwrap_or_default()) {
+        (None, _) => command.arg(path),
+        (Some(line), "code" | "codium" | "cursor") => command.arg("--goto").arg(with_line(line)),
+        (Some(line), "subl" | "zed" | "hx") => command.arg(with_line(line)),
+        (Some(line), _) => command.arg(format!("+{line}")).arg(path),
+    };
+    let status =
+        command.status().await.with_context(|| format!("cannot run `{editor}`; set $EDITOR"))?;
+    ensure!(status.success(), "`{editor}` failed ({status})");
+    Ok(())
 }

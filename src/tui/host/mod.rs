@@ -1,5 +1,6 @@
 //! Connects the [`App`] to the terminal, the session and the disk.
 
+mod changes;
 mod errands;
 mod keyboard;
 mod screen;
@@ -16,8 +17,9 @@ use tokio::sync::mpsc;
 use tokio_util::task::TaskTracker;
 
 use super::app::App;
-use super::effect::{Effect, Report};
+use super::effect::{Effect, Errand, Finding, Report};
 use crate::agent::{Handle, Open, Start};
+use crate::checkpoint::Checkpoints;
 use crate::protocol;
 use crate::session::inputs;
 use crate::signals::{Ending, Endings};
@@ -34,6 +36,8 @@ struct Host {
     start: Start,
     /// `None` until a model is set up.
     session: Option<Handle>,
+    /// `None` until the session is open.
+    checkpoints: Option<Checkpoints>,
     /// `None` while another program has the terminal.
     terminal: Option<(Screen, Keyboard)>,
     endings: Endings,
@@ -48,6 +52,7 @@ pub async fn run(start: Start) -> anyhow::Result<ExitCode> {
         endings: Endings::listen()?,
         terminal: Some((Screen::enter().context("cannot use this terminal")?, Keyboard::listen())),
         session: start.config.model.is_some().then(|| Handle::spawn(start.clone(), None)),
+        checkpoints: None,
         start,
         reports: mpsc::unbounded_channel(),
         writes: TaskTracker::new(),
@@ -115,7 +120,14 @@ impl Host {
                 let waiting = std::iter::from_fn(|| self.session.as_mut()?.next_if_ready());
                 for event in std::iter::once(first).chain(waiting) {
                     if let protocol::Event::Opened { session, .. } = &event {
-                        self.start.open = Open::Id(session.id.clone());
+                        let Start { config, store, project, open, .. } = &mut self.start;
+                        *open = Open::Id(session.id.clone());
+                        self.checkpoints = Some(Checkpoints::new(
+                            config,
+                            store.clone(),
+                            project.clone(),
+                            session.id.clone(),
+                        ));
                     }
                     self.app.apply(event);
                 }
@@ -165,6 +177,17 @@ impl Host {
                 ),
                 Err(ending) => return Ok(Some(ending.into())),
             },
+            Effect::Open(path, line) => {
+                let path = self.start.project.root.join(path);
+                match self.lend_terminal(errands::open(&config, &path, Some(line))).await? {
+                    Ok(opened) => self.app.hear(Report::Found(opened.map_or_else(
+                        |error| Finding::Failed(explain(error)),
+                        |()| Finding::Saved(String::new()),
+                    ))),
+                    Err(ending) => return Ok(Some(ending.into())),
+                }
+            }
+            Effect::Run(errand) => self.run(errand),
             Effect::Suspend => {
                 match self.lend_terminal(async { kill_current_process_group(Signal::TSTP) }).await?
                 {
@@ -176,6 +199,21 @@ impl Host {
             Effect::Quit => return Ok(Some(ExitCode::SUCCESS)),
         }
         Ok(None)
+    }
+
+    fn run(&self, errand: Errand) {
+        let Start { config, store, project, .. } = self.start.clone();
+        let none_yet = || Checkpoints::new(&config, store, project.clone(), String::new());
+        let (checkpoints, writes) = (
+            self.checkpoints.clone().unwrap_or_else(none_yet),
+            matches!(errand, Errand::Apply(..) | Errand::SavePatch(..)),
+        );
+        let unfinished = writes.then(|| self.writes.token());
+        let work = tokio::task::spawn_blocking(move || {
+            let _unfinished = unfinished;
+            changes::run(errand, &checkpoints, &config, &project.folder)
+        });
+        self.errand(async { Ok(Report::Found(work.await?)) });
     }
 
     fn reopen(&mut self) {

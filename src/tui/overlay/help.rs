@@ -19,10 +19,17 @@ const IN_A_MESSAGE: [(&str, &str); 3] = [
     ("!command", "Run it yourself; the agent sees the output"),
 ];
 
-#[derive(Default)]
 pub struct Help {
+    /// The keys that come first, before even the commands.
+    first: Option<Context>,
     top: usize,
     height: u16,
+}
+
+impl Help {
+    pub fn new(first: Option<Context>) -> Self {
+        Self { first, top: 0, height: 0 }
+    }
 }
 
 impl Overlay for Help {
@@ -48,7 +55,7 @@ impl Overlay for Help {
     }
 
     fn draw(&mut self, canvas: &mut Canvas, area: Rect, ui: &Ui) {
-        let rows = rows(ui, area.width.min(90).saturating_sub(4).into());
+        let rows = rows(ui, self.first, area.width.min(90).saturating_sub(4).into());
         let area = centered(area, 90, height(rows.len() + 2));
         let inner = canvas.frame(area, ui.style(Role::Accent), ui.line(Role::Title, "Help"));
         (self.top, self.height) =
@@ -57,7 +64,7 @@ impl Overlay for Help {
     }
 }
 
-fn rows(ui: &Ui, width: usize) -> Vec<Row> {
+fn rows(ui: &Ui, first: Option<Context>, width: usize) -> Vec<Row> {
     let section = |title: &'static str, entries: Vec<(String, &str)>| {
         let entries = entries.into_iter().flat_map(|(names, help)| {
             let help =
@@ -82,10 +89,12 @@ fn rows(ui: &Ui, width: usize) -> Vec<Row> {
         section("Commands", commands.collect()),
         section("In a message", IN_A_MESSAGE.map(|(name, help)| (name.to_owned(), help)).into()),
     ];
-    sections.extend(Context::VARIANTS.iter().map(|&context| {
+    for &context in Context::VARIANTS {
         let keys = |action| ui.keymap.keys(context, action).collect::<Vec<_>>().join(", ");
         let actions = ui.keymap.actions(context).into_iter();
-        section(context.title(), actions.map(|action| (keys(action), action.help())).collect())
-    }));
+        let keys =
+            section(context.title(), actions.map(|action| (keys(action), action.help())).collect());
+        sections.insert(if first == Some(context) { 0 } else { sections.len() }, keys);
+    }
     sections.join(&Row::default())
 }

@@ -2,18 +2,23 @@
 
 mod help;
 mod picker;
+mod preview;
 mod setup;
+mod timeline;
 
 use ratatui::layout::{Constraint, Rect};
 
-use super::effect::{Effects, Report};
+use super::effect::{Effects, Purpose, Report, Wish};
 use super::input::Input;
 use super::keymap::{Action, Context};
 use super::ui::{Canvas, Hint, Ui};
+use crate::checkpoint::Plan;
 use crate::commands::Request;
 pub use help::Help;
 pub use picker::Picker;
+pub use preview::Preview;
 pub use setup::Setup;
+pub use timeline::Timeline;
 
 pub trait Overlay {
     fn contexts(&self) -> &'static [Context];
@@ -29,12 +34,14 @@ pub trait Overlay {
 }
 
 /// What the user came to in an overlay.
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub enum Verdict {
     Nothing,
     Act(Action),
     Request(Request),
     Draft(String),
+    Wish(Wish),
+    Apply(Box<Plan>, Purpose),
 }
 
 const PICKING: &[Context] = &[Context::Menu, Context::Text, Context::Global];

@@ -10,7 +10,7 @@ use unicode_segmentation::UnicodeSegmentation;
 use super::highlight::Language;
 use super::line;
 use super::wrap::{self, Break};
-use crate::protocol::{Change, DiffLine, FileDiff, Sign};
+use crate::protocol::{Change, DiffLine, FileDiff, FileStat, Sign};
 use crate::tui::theme::Role;
 use crate::tui::ui::{Row, Ui};
 
@@ -28,7 +28,13 @@ pub fn unified(ui: &Ui, diff: &FileDiff, width: usize, mut limit: usize) -> Vec<
             rows.push(ui.line(Role::Muted, format!("{:>digits$}", "⋮")));
         }
         let (mut old, mut new) = (hunk.old_start, hunk.new_start);
-        for (&DiffLine(sign, _), spans) in lines.iter().zip(paint(ui, &diff.path, lines)) {
+        for (&DiffLine(sign, _), spans) in lines.iter().zip(paint(
+            ui,
+            &diff.path,
+            &hunk.lines,
+            &partners(&hunk.lines),
+            0..lines.len(),
+        )) {
             let number = if sign == Sign::Removed { old } else { new };
             old += usize::from(sign != Sign::Added);
             new += usize::from(sign != Sign::Removed);
@@ -67,13 +73,37 @@ pub fn counts(ui: &Ui, added: usize, removed: usize) -> Row {
 
 /// "M src/tide.rs"
 pub fn title(ui: &Ui, path: &str, change: &Change) -> Row {
-    let (letter, role, name) = match change {
-        Change::Added => ("A ", Role::Ok, path.to_owned()),
-        Change::Modified => ("M ", Role::Accent, path.to_owned()),
-        Change::Deleted => ("D ", Role::Error, path.to_owned()),
-        Change::Moved { from } => ("R ", Role::Accent, format!("{from} → {path}")),
+    let name = match change {
+        Change::Moved { from } => format!("{from} → {path}"),
+        _ => path.to_owned(),
     };
-    Row::from(vec![ui.span(role, letter), ui.span(Role::Text, name)])
+    Row::from(vec![letter(ui, change), ui.span(Role::Text, name)])
+}
+
+/// "M src/tide.rs      +3 -1", in exactly this width.
+pub fn stat(ui: &Ui, stat: &FileStat, width: usize) -> Row {
+    let counts = counts(ui, stat.added, stat.removed);
+    let path = line::end_of(&stat.path, width.saturating_sub(line::line_width(&counts) + 4));
+    line::spread(
+        &Row::from(vec![letter(ui, &stat.change), ui.span(Role::Text, path)]),
+        &counts,
+        width,
+    )
+}
+
+/// The row that stands for files that a list has no room for.
+pub fn more_files(ui: &Ui, count: usize) -> Option<Row> {
+    (count > 0)
+        .then(|| ui.line(Role::Muted, format!("… {}", crate::text::counted(count, "more file"))))
+}
+
+fn letter(ui: &Ui, change: &Change) -> Span<'static> {
+    let role = match change {
+        Change::Added => Role::Ok,
+        Change::Deleted => Role::Error,
+        Change::Modified | Change::Moved { .. } => Role::Accent,
+    };
+    ui.span(role, format!("{} ", change.letter()))
 }
 
 fn ground(ui: &Ui, sign: Sign) -> Style {
@@ -84,8 +114,16 @@ fn ground(ui: &Ui, sign: Sign) -> Style {
     })
 }
 
-/// The spans of each line. The old and the new text are highlighted apart, as each is valid code.
-pub fn paint(ui: &Ui, path: &str, lines: &[DiffLine]) -> Vec<Vec<Span<'static>>> {
+/// The spans of some of the lines. The old and the new text are highlighted apart, as each is
+/// valid code.
+pub fn paint(
+    ui: &Ui,
+    path: &str,
+    all: &[DiffLine],
+    partners: &[Option<usize>],
+    range: Range<usize>,
+) -> Vec<Vec<Span<'static>>> {
+    let lines = &all[range.clone()];
     let side = |without: Sign| -> String {
         lines.iter().filter(|line| line.0 != without).flat_map(|line| [&*line.1, "\n"]).collect()
     };
@@ -93,13 +131,27 @@ pub fn paint(ui: &Ui, path: &str, lines: &[DiffLine]) -> Vec<Vec<Span<'static>>>
     let highlight =
         |text| ui.highlighter.lines(&ui.theme, Language::of_path(path), text).into_iter();
     let (mut old, mut new) = (highlight(&old), highlight(&new));
-    let painted = lines.iter().zip(changed_words(lines)).map(|(&DiffLine(sign, _), words)| {
-        let (spans, word) = match sign {
-            Sign::Kept => (old.next().and(new.next()), Role::Text),
-            Sign::Removed => (old.next(), Role::RemovedWord),
-            Sign::Added => (new.next(), Role::AddedWord),
+    let painted = lines.iter().zip(&partners[range]).map(|(DiffLine(sign, text), partner)| {
+        let other = partner.map(|partner| &*all[partner].1);
+        let (spans, word, words) = match sign {
+            Sign::Kept => (old.next().and(new.next()), Role::Text, None),
+            Sign::Removed => (
+                old.next(),
+                Role::RemovedWord,
+                other.map(|new| compare(text, new)).map(|[old, _]| old),
+            ),
+            Sign::Added => (
+                new.next(),
+                Role::AddedWord,
+                other.map(|old| compare(old, text)).map(|[_, new]| new),
+            ),
         };
-        mark(&spans.unwrap_or_default(), ground(ui, sign), &words, ui.style(word))
+        mark(
+            &spans.unwrap_or_default(),
+            ground(ui, *sign),
+            &words.unwrap_or_default(),
+            ui.style(word),
+        )
     });
     painted.collect()
 }
@@ -128,20 +180,22 @@ pub fn mark(
     marked
 }
 
-/// For each line, the bytes that differ from the line that it replaces or is replaced by.
-fn changed_words(lines: &[DiffLine]) -> Vec<Vec<Range<usize>>> {
-    let mut words = vec![Vec::new(); lines.len()];
+/// For each line, the line that it replaces or is replaced by.
+pub fn partners(lines: &[DiffLine]) -> Vec<Option<usize>> {
+    let mut partners = vec![None; lines.len()];
     let mut start = 0;
     for run in lines.chunk_by(|a, b| a.0 == b.0 || (a.0, b.0) == (Sign::Removed, Sign::Added)) {
         let removed = run.partition_point(|line| line.0 == Sign::Removed);
         for (old, new) in (start..start + removed).zip(start + removed..start + run.len()) {
-            [words[old], words[new]] = compare(&lines[old].1, &lines[new].1);
+            (partners[old], partners[new]) = (Some(new), Some(old));
         }
         start += run.len();
     }
-    words
+    partners
 }
 
+/// The bytes of each line that the other lacks.
+///
 /// Lines with little in common get no marks, which would cover them whole and tell nothing.
 fn compare(old: &str, new: &str) -> [Vec<Range<usize>>; 2] {
     let mut changed = [Vec::new(), Vec::new()];

@@ -62,6 +62,13 @@ impl Transcript {
         self.session_start = self.confirmed;
     }
 
+    /// Removes this session's cells, and keeps those of the sessions above it.
+    pub fn clear_session(&mut self) {
+        (self.confirmed, self.settled) = (self.session_start, self.session_start);
+        self.slots.truncate(self.session_start);
+        self.follow();
+    }
+
     pub fn notice(&mut self, notice: Notice) {
         self.push(Cell::Notice(notice));
     }
@@ -87,9 +94,10 @@ impl Transcript {
                 }
                 self.update(None, State::Done(entry.clone()));
             }
-            Entry::Note(Note { topic: Topic::Job { headline }, .. }) => {
-                self.push(info(headline.clone()))
-            }
+            Entry::Note(Note {
+                topic: Topic::Job { headline } | Topic::Rollback { headline, .. },
+                ..
+            }) => self.push(info(headline.clone())),
             Entry::Note(Note { topic: Topic::Instructions { path }, .. }) => {
                 self.push(info(format!("Loaded the instructions in {path}/")));
             }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::cell::Shape;
 use super::{folded, last};
 use crate::config::ToolProgress;
-use crate::protocol::{Change, Entry, FileDiff, Sign, Status, ToolCall, ToolOutput};
+use crate::protocol::{Change, Entry, FileDiff, Sign, Status, ToolCall, ToolOutput, Touched};
 use crate::text;
 use crate::tools::Label;
 use crate::tui::render::{diff, line, wrap};
@@ -116,7 +116,8 @@ impl Tool {
 
     pub fn rows(&self, ui: &Ui, shape: Shape, now: Instant) -> Vec<Row> {
         let output = self.result().map(|(output, _)| output);
-        let is_routine = output.is_none_or(|o| o.status == Status::Ok && o.diffs.is_empty());
+        let is_routine = output
+            .is_none_or(|o| o.status == Status::Ok && o.diffs.is_empty() && o.touched.is_empty());
         match shape.tools {
             ToolProgress::Off if !self.is_users() => return Vec::new(),
             ToolProgress::New if self.is_repeat && is_routine => return Vec::new(),
@@ -135,6 +136,10 @@ impl Tool {
             _ => Vec::new(),
         };
         body.extend(self.body(ui, Shape { width, ..shape }));
+        if let Some(Touched { first, count }) = output.map(|output| &output.touched) {
+            body.extend(first.iter().map(|stat| diff::stat(ui, stat, width)));
+            body.extend(diff::more_files(ui, count.saturating_sub(first.len())));
+        }
         [vec![line::spread(&title, &facts, shape.width)], line::indent(body, "  ")].concat()
     }
 
@@ -208,9 +213,6 @@ fn diffs(ui: &Ui, diffs: &[FileDiff], shape: Shape) -> Vec<Row> {
         rows.extend(diff::unified(ui, file, shape.width, limit));
         rows.extend(folded(ui, length(file).saturating_sub(limit)));
     }
-    if diffs.len() > files {
-        let more = format!("… {}", text::counted(diffs.len() - files, "more file"));
-        rows.push(ui.line(Role::Muted, more));
-    }
+    rows.extend(diff::more_files(ui, diffs.len().saturating_sub(files)));
     rows
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::io::Write;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -136,6 +137,29 @@ impl Bench {
         self.model.results()
     }
 
+    /// A further turn of the latest session, with approvals off.
+    #[track_caller]
+    pub fn next_turn(&self, prompt: &str, replies: impl IntoIterator<Item = Reply>) -> Run {
+        self.model.script(replies);
+        self.hermes(&["--yolo", "-c", "chat", "-q", prompt]).ok()
+    }
+
+    /// Every path in the project with its kind, mode and content.
+    pub fn picture(&self) -> BTreeMap<PathBuf, String> {
+        let walk = ignore::WalkBuilder::new(self.path("")).standard_filters(false).build();
+        let describe = |entry: ignore::DirEntry| {
+            let (path, mode) = (entry.path(), entry.path().symlink_metadata().unwrap().mode());
+            let content = fs::read_link(path).map(|target| format!("{target:?}"));
+            let content =
+                content.or_else(|_| fs::read(path).map(|bytes| bytes.escape_ascii().to_string()));
+            (
+                path.strip_prefix(self.path("")).unwrap().to_owned(),
+                format!("{mode:o} {}", content.unwrap_or_default()),
+            )
+        };
+        walk.map(Result::unwrap).map(describe).collect()
+    }
+
     /// The workbench at 80x24, once its session is open.
     pub fn open(&self, arguments: &[&str]) -> Terminal {
         self.open_sized(arguments, 80, 24)
@@ -150,6 +174,9 @@ impl Bench {
     /// Everything that the workbench has stored or logged.
     pub fn stored(&self) -> String {
         let files = ignore::WalkBuilder::new(self.path("../.hermes/workbench")).build().flatten();
+        // Checkpoints hold the project's files as they are, secrets and all.
+        let files = files
+            .filter(|entry| !entry.file_name().to_string_lossy().starts_with("checkpoints.db"));
         let contents = files.filter_map(|entry| fs::read(entry.path()).ok());
         contents.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()).collect()
     }

@@ -5,8 +5,8 @@ mod terminal;
 
 use std::time::{Duration, Instant};
 
-pub use bench::{Bench, KEY};
-pub use model::{Reply, call, run, say};
+pub use bench::{Bench, KEY, Run};
+pub use model::{Reply, call, read, replace, run, say, write};
 pub use serde_json::json;
 pub use terminal::{Terminal, key};
 

@@ -32,6 +32,18 @@ pub fn run(command: &str) -> Reply {
     call("terminal", json!({"command": command}))
 }
 
+pub fn replace(path: &str, old: &str, new: &str) -> Reply {
+    call("patch", json!({"path": path, "old_string": old, "new_string": new}))
+}
+
+pub fn write(path: &str, content: &str) -> Reply {
+    call("write_file", json!({"path": path, "content": content}))
+}
+
+pub fn read(path: &str) -> Reply {
+    call("read_file", json!({"path": path}))
+}
+
 impl Reply {
     pub fn raw(status: u16, headers: &str, body: &str) -> Self {
         Self { raw: Some((status, headers.to_owned(), body.to_owned())), ..Self::default() }

@@ -29,6 +29,9 @@ pub mod key {
     pub const CTRL_END: &str = "\x1b[1;5F";
     pub const F1: &str = "\x1bOP";
 
+    pub const F2: &str = "\x1bOQ";
+    pub const F3: &str = "\x1bOR";
+
     pub fn ctrl(letter: char) -> String {
         char::from(letter as u8 & 0x1f).to_string()
     }

@@ -1,0 +1,248 @@
+//! Carries out a plan: saves the present, writes a journal, changes the files, and then the ledger.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+
+use anyhow::{Context, anyhow, ensure};
+use rusqlite::params;
+use serde::{Deserialize, Serialize};
+
+use super::ledger::{self, Change, ChangeId, Kind, StepId};
+use super::objects::Writer;
+use super::plan::{FILES_TOLD, Item, Plan};
+use super::{Checkpoints, restore};
+use crate::session::{self, EntryId};
+use crate::{files, text};
+
+/// All that a rollback is going to do. This is a stored format.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Journal {
+    pub writes: Vec<Change>,
+    undoes: Vec<ChangeId>,
+    /// The rollback that this reverses, and whether nothing of that is left.
+    redoes: Option<(StepId, bool)>,
+    leaves: Option<(EntryId, EntryId)>,
+    headline: String,
+    note: String,
+}
+
+pub struct Applied {
+    pub headline: String,
+    /// Each listed path, and what became of it.
+    pub fates: Vec<(String, String)>,
+    pub conflicts: usize,
+    /// The first of the prompts that left the conversation.
+    pub prompt: Option<String>,
+}
+
+/// A rollback or a redo, as the model is told of it.
+pub struct News {
+    pub id: StepId,
+    pub undone_by: Option<StepId>,
+    pub headline: String,
+    pub note: String,
+}
+
+impl Checkpoints {
+    pub fn apply(&self, mut plan: Plan) -> anyhow::Result<Applied> {
+        let _alone = self.be_alone()?;
+        let _held = self.hold_objects()?;
+        let writes = restore::arrange(self, &mut plan.items);
+        self.save_present(&plan, &writes).context("Nothing was changed")?;
+
+        let (journal, applied) = self.describe(&plan, writes);
+        let changes_nothing = journal.writes.is_empty() && journal.leaves.is_none();
+        if changes_nothing
+            && journal.undoes.is_empty()
+            && journal.redoes.is_none_or(|(_, is_whole)| !is_whole)
+        {
+            return Ok(applied);
+        }
+        // A redo that overwrites later edits can be redone in its turn.
+        let is_forced = plan.items.iter().any(|item| item.choice.is_some() && item.is_conflict());
+        let kind = if plan.redoes.is_some() && !is_forced { Kind::Redo } else { Kind::Rollback };
+        let new_step = self.new_step(kind, None, &plan.label, &journal);
+        let step = self
+            .ledger
+            .transaction(|db| ledger::open_step(db, new_step, ledger::now()))
+            .context("Nothing was changed")?;
+        let left = self.complete(step, &journal)?;
+        Ok(Applied { conflicts: applied.conflicts + left, ..applied })
+    }
+
+    /// The session's rollbacks and redos, oldest first.
+    pub fn news(&self) -> anyhow::Result<Vec<News>> {
+        self.ledger.with(|db| {
+            let query = "SELECT id, undone_by, headline, note FROM steps WHERE session = ?1 AND note IS NOT NULL ORDER BY id";
+            let mut query = db.prepare_cached(query)?;
+            let news = query.query_map([&self.session], |row| {
+                let (id, undone_by, headline, note) = row.try_into()?;
+                Ok(News { id, undone_by, headline, note })
+            })?;
+            Ok(news.collect::<Result<_, _>>()?)
+        })
+    }
+
+    pub(super) fn recover_rollback(&self, step: StepId) -> anyhow::Result<Option<String>> {
+        // Whoever wrote a journal holds this until it is done, or dead.
+        let (_alone, _held) = (self.be_alone()?, self.hold_objects()?);
+        let Some((journal, _)) = self.pending::<Journal>(step)? else { return Ok(None) };
+        let folders: BTreeSet<_> = journal
+            .writes
+            .iter()
+            .filter_map(|write| Some(self.place(write.path.parent()?)))
+            .collect();
+        folders
+            .iter()
+            .filter(|folder| folder.is_dir())
+            .try_for_each(|folder| files::remove_swaps(folder))?;
+        Ok(Some(match self.complete(step, &journal) {
+            Ok(0) => format!("Completed a rollback that was cut short. {}", journal.headline),
+            Ok(left) => format!(
+                "Completed a rollback that was cut short, but for {} edited since.",
+                text::counted(left, "file")
+            ),
+            Err(error) => {
+                format!("A rollback was cut short, and could not be completed: {error:#}")
+            }
+        }))
+    }
+
+    fn be_alone(&self) -> anyhow::Result<File> {
+        let lock = self.lock_file("rollback")?;
+        lock.lock()?;
+        Ok(lock)
+    }
+
+    /// Both states of every write go into the store first, so that the way back always exists.
+    fn save_present(&self, plan: &Plan, writes: &[Change]) -> anyhow::Result<()> {
+        if let Some(rewind) = &plan.rewind {
+            let (leaf, _) = self.ledger.with(|db| session::exchanges(db, &self.session))?;
+            ensure!(leaf == rewind.leaves.0, "the conversation has gone on since the preview");
+        }
+        let writer = Writer::new(&self.objects);
+        for write in writes {
+            let name = self.name(&write.path);
+            let present = writer.capture(&self.place(&write.path), self.settings.max_file_size)?;
+            ensure!(present == write.before, "{name} has changed since the preview");
+            ensure!(
+                plan.contents.vouch(write.after)? == write.after,
+                "the saved copy of {name} is missing"
+            );
+            plan.contents.keep(write.after, &writer)?;
+        }
+        writer.finish().context("the present state cannot be saved")
+    }
+
+    fn describe(&self, plan: &Plan, writes: Vec<Change>) -> (Journal, Applied) {
+        let count = |is: fn(&Item) -> bool| plan.listed().filter(|(_, item)| is(item)).count();
+        let files = count(|item| item.choice.is_some());
+        let conflicts = count(|item| item.choice.is_none() && item.is_conflict());
+        let uncovered = count(|item| item.gap().is_some());
+        let parts = [
+            (files > 0).then(|| text::counted(files, "file")),
+            plan.rewind.is_some().then(|| "the conversation".to_owned()),
+        ];
+        let mut headline =
+            match (parts.into_iter().flatten().collect::<Vec<_>>().join(" and "), plan.redoes) {
+                (parts, _) if parts.is_empty() => "Nothing was changed.".to_owned(),
+                (parts, Some(_)) => format!("Redid {}: {parts}.", plan.label),
+                (parts, None) => format!("Took back {}: {parts}.", plan.label),
+            };
+        headline.extend(
+            (conflicts > 0).then(|| format!(" Left {}.", text::counted(conflicts, "conflict"))),
+        );
+        headline.extend((uncovered > 0).then(|| format!(" {uncovered} not covered.")));
+
+        let fates: Vec<_> =
+            plan.listed().map(|(_, item)| (item.name.clone(), item.fate())).collect();
+        // What can never be taken back is done with, or its turn would stay the latest for ever.
+        let settled =
+            || plan.items.iter().filter(|item| item.choice.is_some() || item.gap().is_some());
+        let journal = Journal {
+            writes,
+            undoes: settled().flat_map(|item| item.outcome().changes.clone()).collect(),
+            redoes: plan.redoes.map(|step| (step, settled().count() == plan.items.len())),
+            leaves: plan.rewind.as_ref().map(|rewind| rewind.leaves),
+            headline: headline.clone(),
+            note: note(plan, &fates),
+        };
+        let prompt = plan.rewind.as_ref().and_then(|rewind| rewind.prompts.first().cloned());
+        (journal, Applied { headline, fates, conflicts, prompt })
+    }
+
+    /// Does all of it, or on an error none. Returns how many paths it had to leave.
+    fn complete(&self, step: StepId, journal: &Journal) -> anyhow::Result<usize> {
+        let error = match self.restore(&journal.writes) {
+            Ok(left) => return self.commit(step, journal, &left).map(|()| left.len()),
+            Err(error) => error,
+        };
+        let reverse =
+            |write: &Change| Change { before: write.after, after: write.before, ..write.clone() };
+        match self.restore(&journal.writes.iter().map(reverse).collect::<Vec<_>>()) {
+            Ok(_) => self
+                .ledger
+                .with(|db| ledger::drop_step(db, step))
+                .and(Err(error.context("Nothing was changed"))),
+            Err(worse) => Err(anyhow!(
+                "{error:#}; and in putting the rest back, {worse:#}. The next start tries again"
+            )),
+        }
+    }
+
+    fn commit(
+        &self,
+        step: StepId,
+        journal: &Journal,
+        left: &[std::path::PathBuf],
+    ) -> anyhow::Result<()> {
+        let mut writes = journal.writes.clone();
+        writes.retain(|write| !left.contains(&write.path));
+        self.ledger.transaction(|db| {
+            let began = db.query_row("SELECT began FROM steps WHERE id = ?1", [step], |row| row.get(0))?;
+            self.settle_overlaps(db, began, &mut writes)?;
+            ledger::close_step(db, step, &writes)?;
+            for change in &journal.undoes {
+                db.prepare_cached("UPDATE changes SET undone_by = ?2 WHERE id = ?1")?.execute([*change, step])?;
+            }
+            if let Some((redone, is_whole)) = journal.redoes {
+                db.execute(
+                    "UPDATE changes SET undone_by = NULL WHERE undone_by = ?1
+                     AND path NOT IN (SELECT path FROM changes WHERE step = ?1 AND undone_by IS NULL)",
+                    [redone],
+                )?;
+                let update = "UPDATE steps SET left_leaf = NULL, undone_by = ?2 WHERE id = ?1";
+                db.execute(update, params![redone, is_whole.then_some(step)])?;
+            }
+            let moved = journal.leaves.map(|(from, to)| session::move_leaf(db, &self.session, from, to)).transpose()?;
+            let left_leaf = journal.leaves.filter(|_| moved == Some(true)).map(|(from, _)| from);
+            let update = "UPDATE steps SET left_leaf = ?2, headline = ?3, note = ?4 WHERE id = ?1";
+            db.execute(update, params![step, left_leaf, journal.headline, journal.note])?;
+            Ok(())
+        })
+    }
+}
+
+/// What the model is told.
+fn note(plan: &Plan, fates: &[(String, String)]) -> String {
+    if fates.is_empty() {
+        return plan.detail.clone();
+    }
+    let opening = match (plan.redoes, &plan.rewind) {
+        (Some(_), _) => {
+            "The user reversed a rollback, so these changes are back in the files.".to_owned()
+        }
+        (None, Some(_)) => "The user took back later work, which you no longer see.".to_owned(),
+        (None, None) => {
+            format!("The user took back {}. Do not make it again unless they ask.", plan.label)
+        }
+    };
+    let lines = fates.iter().take(FILES_TOLD).map(|(name, fate)| format!("\n- {name}: {fate}"));
+    let more =
+        (fates.len() > FILES_TOLD).then(|| format!("\n- and {} more", fates.len() - FILES_TOLD));
+    format!(
+        "{opening} Read a file again before you edit it.{}{}",
+        lines.chain(more).collect::<String>(),
+        plan.detail
+    )
+}

@@ -1,0 +1,154 @@
+//! Which step changed which path, from what to what, and whether that has been taken back.
+//!
+//! The ledger is in the sessions' database, but apart from their entries: files and conversation
+//! can each be rolled back without the other.
+
+use std::path::{Path, PathBuf};
+
+use jiff::Timestamp;
+use rusqlite::types::{Assign, FromSql, FromSqlError, FromSqlResult, ValueRef};
+use rusqlite::{Connection, Params, ToSql, params};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::state::State;
+use crate::session::EntryId;
+use crate::store::StoredPath;
+
+pub type StepId = i64;
+pub type ChangeId = i64;
+
+/// How sure it is that a change was the agent's, surest first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Origin {
+    /// An edit tool made it.
+    Known,
+    /// It happened while the agent's command ran.
+    Inferred,
+    /// It happened between turns beside a background command, or after a crash.
+    Unsure,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
+pub enum Kind {
+    Agent,
+    Rollback,
+    Redo,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Change {
+    /// From the project's root, or absolute if it is outside.
+    #[serde(with = "crate::store::path_bytes")]
+    pub path: PathBuf,
+    pub before: State,
+    pub after: State,
+    pub origin: Origin,
+}
+
+/// A change in the ledger.
+#[derive(Debug, Clone)]
+pub struct Record {
+    pub id: ChangeId,
+    pub step: StepId,
+    pub turn: Option<EntryId>,
+    pub change: Change,
+}
+
+/// A value in a column, in postcard's format.
+pub struct Packed<T>(pub T);
+
+impl<T: Serialize> ToSql for Packed<T> {
+    fn to_sql(&self, to: Assign) -> rusqlite::Result<()> {
+        let bytes = postcard::to_stdvec(&self.0);
+        bytes.map_err(|error| rusqlite::Error::ToSqlConversionFailure(error.into()))?.to_sql(to)
+    }
+}
+
+impl<T: DeserializeOwned> FromSql for Packed<T> {
+    fn column_result(value: ValueRef) -> FromSqlResult<Self> {
+        postcard::from_bytes(value.as_blob()?).map(Self).map_err(FromSqlError::other)
+    }
+}
+
+pub struct NewStep<'a, P> {
+    pub session: &'a str,
+    pub root: &'a Path,
+    pub kind: Kind,
+    pub turn: Option<EntryId>,
+    pub label: &'a str,
+    /// What it takes to finish the step after a crash.
+    pub pending: &'a P,
+}
+
+pub fn now() -> i64 {
+    Timestamp::now().as_microsecond()
+}
+
+pub fn open_step<P: Serialize>(
+    db: &Connection,
+    step: NewStep<P>,
+    began: i64,
+) -> anyhow::Result<StepId> {
+    let NewStep { session, root, kind, turn, label, pending } = step;
+    let mut insert = db.prepare_cached(
+        "INSERT INTO steps (session, root, kind, turn, label, began, pending) VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)",
+    )?;
+    Ok(insert.insert(params![
+        session,
+        StoredPath(root),
+        <&str>::from(kind),
+        turn,
+        label,
+        began,
+        Packed(pending)
+    ])?)
+}
+
+pub fn close_step(db: &Connection, step: StepId, changes: &[Change]) -> anyhow::Result<()> {
+    let mut insert = db.prepare_cached(
+        "INSERT INTO changes (step, path, before, after, origin) VALUES (?1, ?2, ?3, ?4, ?5)",
+    )?;
+    for Change { path, before, after, origin } in changes {
+        insert.execute(params![
+            step,
+            StoredPath(path),
+            Packed(before),
+            Packed(after),
+            Packed(origin)
+        ])?;
+    }
+    db.prepare_cached("UPDATE steps SET ended = ?2, pending = NULL WHERE id = ?1")?
+        .execute([step, now()])?;
+    Ok(())
+}
+
+pub fn drop_step(db: &Connection, step: StepId) -> anyhow::Result<()> {
+    db.prepare_cached("DELETE FROM steps WHERE id = ?1")?.execute([step])?;
+    Ok(())
+}
+
+/// The changes that meet a condition on `changes` and `steps`, oldest first.
+pub fn records(
+    db: &Connection,
+    condition: &str,
+    values: impl Params,
+) -> anyhow::Result<Vec<Record>> {
+    let mut query = db.prepare_cached(&format!(
+        "SELECT changes.id, step, turn, path, before, after, origin
+         FROM changes JOIN steps ON steps.id = step WHERE {condition} ORDER BY changes.id"
+    ))?;
+    let records = query.query_map(values, |row| {
+        let (id, step, turn, StoredPath(path), Packed(before), Packed(after), Packed(origin)) =
+            row.try_into()?;
+        Ok(Record { id, step, turn, change: Change { path, before, after, origin } })
+    })?;
+    Ok(records.collect::<Result<_, _>>()?)
+}
+
+/// The agent's changes in a session that have not been taken back.
+pub fn standing(db: &Connection, session: &str) -> anyhow::Result<Vec<Record>> {
+    records(db, "session = ?1 AND kind = 'agent' AND changes.undone_by IS NULL", [session])
+}

@@ -1,0 +1,99 @@
+//! Checkpoints: what each step changed, and the way back. All of it blocks.
+//!
+//! A [`Tracker`] takes snapshots around a session's steps, and writes their differences in the
+//! ledger. A [`Plan`] works out how to take some of those back, and applying it is a step too.
+
+mod apply;
+mod ledger;
+mod merge;
+mod objects;
+mod overlap;
+mod plan;
+mod prune;
+mod recovery;
+mod restore;
+mod rules;
+mod state;
+mod timeline;
+mod tracker;
+mod tree;
+mod walk;
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use crate::config::{CheckpointConfig, Config, Home};
+use crate::project::Project;
+use crate::store::Store;
+pub use apply::{Applied, News};
+pub use ledger::{Change, ChangeId, Origin, Record, StepId};
+pub use merge::Reverted;
+pub use objects::Contents;
+pub use plan::{Item, Outcome, Plan, Target, unwind};
+pub use prune::{ProjectUse, Pruned};
+pub use rules::is_cache;
+pub use state::{Gap, Id, State};
+pub use timeline::{Touched, Turn};
+pub use tracker::{Reach, Shortfall, Step, Tracker};
+
+/// One session's checkpoints. It is cheap to clone.
+#[derive(Clone)]
+pub struct Checkpoints {
+    pub project: Project,
+    pub session: String,
+    settings: CheckpointConfig,
+    home: Home,
+    ledger: Store,
+    objects: Store,
+}
+
+impl Checkpoints {
+    pub fn new(config: &Config, ledger: Store, project: Project, session: String) -> Self {
+        let (settings, home) = (config.checkpoints, config.home.clone());
+        Self { project, session, settings, objects: Store::objects(home.clone()), home, ledger }
+    }
+
+    pub fn is_enabled(&self) -> bool {
+        self.settings.enabled
+    }
+
+    pub fn contents(&self) -> Contents {
+        Contents::new(self.objects.clone(), self.settings.max_file_size)
+    }
+
+    /// The agent's changes that have not been taken back, oldest first.
+    pub fn standing(&self) -> anyhow::Result<Vec<Record>> {
+        self.ledger.with(|db| ledger::standing(db, &self.session))
+    }
+
+    /// A recorded path as people know it.
+    pub fn name(&self, path: &Path) -> String {
+        Some(self.project.name(&self.place(path)))
+            .filter(|name| !name.is_empty())
+            .unwrap_or(".".to_owned())
+    }
+
+    /// Where a recorded path is.
+    pub fn place(&self, path: &Path) -> PathBuf {
+        self.project.root.join(path).components().collect()
+    }
+
+    /// How an absolute path is recorded.
+    pub fn recorded(&self, place: &Path) -> PathBuf {
+        place.strip_prefix(&self.project.root).unwrap_or(place).to_owned()
+    }
+
+    fn lock_file(&self, name: &str) -> anyhow::Result<File> {
+        Ok(self.home.lock_file(name)?.0)
+    }
+
+    /// Keeps any process from pruning, for as long as objects are in use that nothing refers to.
+    fn hold_objects(&self) -> anyhow::Result<File> {
+        let lock = self.lock_file("objects")?;
+        lock.lock_shared()?;
+        Ok(lock)
+    }
+}
+
+#[cfg(test)]
+mod tests;

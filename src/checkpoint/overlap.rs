@@ -1,0 +1,82 @@
+//! Two steps at the same time see each other's writes. Each write is left to one of them.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+
+use rusqlite::{Connection, params};
+
+use super::ledger::{self, Change, Origin, Packed};
+use super::objects::{Contents, Writer};
+use super::{Checkpoints, merge};
+use crate::store::StoredPath;
+
+impl Checkpoints {
+    /// Compares a step's changes with those of the steps that ended while it ran. A write goes to
+    /// the step that is known to have made it, or else to the shorter one.
+    pub(super) fn settle_overlaps(
+        &self,
+        db: &Connection,
+        began: i64,
+        ours: &mut Vec<Change>,
+    ) -> anyhow::Result<()> {
+        let mut query = db.prepare_cached(
+            "SELECT id, root, ended - began FROM steps WHERE ended > ?1 ORDER BY ended DESC",
+        )?;
+        let steps: Vec<(i64, StoredPath<PathBuf>, i64)> =
+            query.query_map([began], |row| row.try_into())?.collect::<Result<_, _>>()?;
+        if steps.is_empty() {
+            return Ok(());
+        }
+        let (mut contents, writer, our_time) =
+            (self.contents(), Writer::new(&self.objects), ledger::now() - began);
+        let mut by_place: HashMap<_, _> =
+            ours.iter_mut().map(|change| (self.place(&change.path), change)).collect();
+        let mut accounted_for = Vec::new();
+        for (step, StoredPath(root), their_time) in steps {
+            for ledger::Record { id, change: mut theirs, .. } in
+                ledger::records(db, "step = ?1", [step])?
+            {
+                let Some(ours) = by_place.get_mut(&root.join(&theirs.path)) else { continue };
+                if (theirs.origin, their_time) < (ours.origin, our_time) {
+                    if subtract(ours, &theirs, &mut contents, &writer)? {
+                        accounted_for.push(ours.path.clone());
+                    }
+                } else if subtract(&mut theirs, ours, &mut contents, &writer)? {
+                    db.execute("DELETE FROM changes WHERE id = ?1", [id])?;
+                } else {
+                    db.execute(
+                        "UPDATE changes SET after = ?2 WHERE id = ?1",
+                        params![id, Packed(theirs.after)],
+                    )?;
+                }
+            }
+        }
+        accounted_for.sort();
+        ours.retain(|change| {
+            change.before != change.after || accounted_for.binary_search(&change.path).is_err()
+        });
+        writer.finish()
+    }
+}
+
+/// Takes `part` out of what `seen` saw, and says whether that leaves nothing.
+fn subtract(
+    seen: &mut Change,
+    part: &Change,
+    contents: &mut Contents,
+    writer: &Writer,
+) -> anyhow::Result<bool> {
+    if seen.origin == Origin::Known {
+        return Ok(false);
+    }
+    if seen.after == part.after {
+        seen.after = part.before;
+    } else if seen.before != part.after {
+        let rest = merge::revert(contents, seen.after, part.before, part.after)?;
+        if !rest.is_conflict && rest.state.gap().is_none() {
+            contents.keep(rest.state, writer)?;
+            seen.after = rest.state;
+        }
+    }
+    Ok(seen.before == seen.after)
+}

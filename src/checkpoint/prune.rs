@@ -1,0 +1,196 @@
+//! Keeps the store within its limits, safely beside other processes.
+
+use std::collections::HashSet;
+use std::fs::TryLockError;
+use std::path::PathBuf;
+
+use rusqlite::{Connection, params};
+use serde::Serialize;
+
+use super::apply::Journal;
+use super::ledger::{self, Packed};
+use super::state::Id;
+use super::tracker::Baseline;
+use super::{Checkpoints, tree};
+use crate::store::StoredPath;
+
+/// A rollback counts with the turn that it followed.
+const PRUNE_OLD_TURNS: &str = "
+    UPDATE steps SET is_pruned = 1 WHERE NOT is_pruned AND ended IS NOT NULL AND root = ?1 AND (ended < ?3 OR id < (
+        SELECT min(id) FROM steps WHERE root = ?1 AND kind = 'agent' AND NOT is_pruned
+        GROUP BY turn ORDER BY 1 DESC LIMIT 1 OFFSET ?2 - 1
+    ))";
+/// The older half of all that is not a project's latest turn, or came after it.
+const PRUNE_OLDER_HALF: &str = "
+    WITH latest (root, turn) AS (SELECT root, max(turn) FROM steps GROUP BY root),
+    spare (id) AS (
+        SELECT id FROM steps AS step WHERE NOT is_pruned AND ended IS NOT NULL
+        AND id < (SELECT min(id) FROM steps JOIN latest USING (root, turn) WHERE root = step.root)
+    )
+    UPDATE steps SET is_pruned = 1
+    WHERE id IN (SELECT id FROM spare ORDER BY id LIMIT (SELECT (count(*) + 1) / 2 FROM spare))";
+
+pub struct Pruned {
+    pub freed: u64,
+    pub size: u64,
+}
+
+#[derive(Serialize)]
+pub struct ProjectUse {
+    pub project: String,
+    pub turns: i64,
+    pub changes: i64,
+}
+
+impl Checkpoints {
+    /// The bytes that all projects' checkpoints take.
+    pub fn size(&self) -> anyhow::Result<u64> {
+        let query = "SELECT (page_count - freelist_count) * page_size FROM pragma_page_count, pragma_freelist_count, pragma_page_size";
+        self.objects
+            .with(|db| Ok(db.query_row(query, [], |row| row.get::<_, i64>(0))?.unsigned_abs()))
+    }
+
+    pub fn projects(&self) -> anyhow::Result<Vec<ProjectUse>> {
+        self.ledger.with(|db| {
+            let mut query = db.prepare(
+                "SELECT root, count(DISTINCT turn), count(*) FROM changes JOIN steps ON steps.id = step
+                 WHERE kind = 'agent' GROUP BY root ORDER BY max(step) DESC",
+            )?;
+            let projects = query.query_map([], |row| {
+                let (StoredPath::<PathBuf>(root), turns, changes) = row.try_into()?;
+                Ok(ProjectUse { project: root.display().to_string(), turns, changes })
+            })?;
+            Ok(projects.collect::<Result<_, _>>()?)
+        })
+    }
+
+    /// The cheap part of pruning, for the end of a turn. It waits for no other process.
+    pub fn tidy(&self) -> anyhow::Result<()> {
+        self.ledger.transaction(|db| self.forget_old_turns(db, &self.project.root))?;
+        if self.size()? > self.settings.max_total_size {
+            let lock = self.lock_file("objects")?;
+            match lock.try_lock() {
+                Err(TryLockError::WouldBlock) => {}
+                locked => locked.map_err(Into::into).and_then(|()| self.shrink())?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Applies the limits to every project, and frees all that nothing needs.
+    pub fn prune(&self) -> anyhow::Result<Pruned> {
+        let lock = self.lock_file("objects")?;
+        lock.lock()?;
+        let before = self.size()?;
+        self.ledger.transaction(|db| {
+            roots(db, "SELECT DISTINCT root FROM steps")?
+                .iter()
+                .try_for_each(|root| self.forget_old_turns(db, root))
+        })?;
+        self.shrink()?;
+        let size = self.size()?;
+        Ok(Pruned { freed: before.saturating_sub(size), size })
+    }
+
+    fn forget_old_turns(&self, db: &Connection, root: &std::path::Path) -> anyhow::Result<()> {
+        let oldest = self.settings.retention.map_or(0, |time| {
+            ledger::now().saturating_sub(time.as_micros().try_into().unwrap_or(i64::MAX))
+        });
+        let count = db.prepare_cached(PRUNE_OLD_TURNS)?.execute(params![
+            StoredPath(root),
+            self.settings.max_turns,
+            oldest
+        ])?;
+        if count > 0 { drop_pruned_changes(db) } else { Ok(()) }
+    }
+
+    /// Other projects' snapshots go first, since they can be taken again, and then old turns.
+    fn shrink(&self) -> anyhow::Result<()> {
+        let mut heads =
+            self.objects.with(|db| roots(db, "SELECT root FROM heads ORDER BY used DESC"))?;
+        let forget = |root: PathBuf| {
+            self.objects.with(|db| {
+                Ok(db.execute("DELETE FROM heads WHERE root = ?1", [StoredPath(root)]).map(drop)?)
+            })
+        };
+        heads.extract_if(.., |root| !root.exists()).try_for_each(forget)?;
+        heads.retain(|root| *root != self.project.root);
+        loop {
+            self.sweep()?;
+            // A margin, so that the next turn does not have to do this again.
+            if self.size()? <= self.settings.max_total_size / 10 * 9 {
+                return Ok(());
+            }
+            if !heads.is_empty() {
+                heads.drain(heads.len() / 2..).try_for_each(forget)?;
+            } else if self.ledger.transaction(|db| {
+                let count = db.execute(PRUNE_OLDER_HALF, [])?;
+                drop_pruned_changes(db).map(|()| count == 0)
+            })? {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Deletes the objects that no change, unfinished step or project's snapshot refers to.
+    fn sweep(&self) -> anyhow::Result<()> {
+        let mut trees: Vec<Id> = self.objects.with(|db| {
+            Ok(db
+                .prepare("SELECT tree FROM heads")?
+                .query_map([], |row| row.get(0).map(Id))?
+                .collect::<Result<_, _>>()?)
+        })?;
+        let changes = self.ledger.with(|db| {
+            let mut changes: Vec<_> =
+                ledger::records(db, "true", [])?.into_iter().map(|record| record.change).collect();
+            let mut query =
+                db.prepare("SELECT kind = 'agent', pending FROM steps WHERE ended IS NULL")?;
+            let mut rows = query.query([])?;
+            while let Some(row) = rows.next()? {
+                match row.get::<_, bool>(0)?.then(|| row.get(1)).transpose()? {
+                    Some(Packed(Baseline::Tree(root))) => trees.push(root),
+                    Some(Packed(Baseline::Paths(paths))) => changes.extend(paths),
+                    None => changes.extend(row.get::<_, Packed<Journal>>(1)?.0.writes),
+                }
+            }
+            Ok(changes)
+        })?;
+        let mut needed: HashSet<_> = changes
+            .iter()
+            .flat_map(|change| [change.before.id(), change.after.id()])
+            .flatten()
+            .collect();
+        let mut entered = HashSet::new();
+        while let Some(id) = trees.pop() {
+            if entered.insert(id) {
+                for entry in tree::load(&self.objects, id)?.into_iter().flatten() {
+                    needed.extend(entry.state.id());
+                    trees.extend(entry.tree);
+                }
+            }
+        }
+        self.objects.transaction(|db| {
+            let all: Vec<Id> = db
+                .prepare("SELECT id FROM objects")?
+                .query_map([], |row| row.get(0).map(Id))?
+                .collect::<Result<_, _>>()?;
+            for id in all.into_iter().filter(|id| !needed.contains(id) && !entered.contains(id)) {
+                db.prepare_cached("DELETE FROM objects WHERE id = ?1")?.execute([id.0])?;
+            }
+            Ok(())
+        })?;
+        self.objects.shrink_file()
+    }
+}
+
+fn roots(db: &Connection, query: &str) -> anyhow::Result<Vec<PathBuf>> {
+    Ok(db
+        .prepare(query)?
+        .query_map([], |row| row.get(0).map(|StoredPath(root)| root))?
+        .collect::<Result<_, _>>()?)
+}
+
+fn drop_pruned_changes(db: &Connection) -> anyhow::Result<()> {
+    db.execute("DELETE FROM changes WHERE step IN (SELECT id FROM steps WHERE is_pruned)", [])?;
+    Ok(())
+}

@@ -1,0 +1,116 @@
+//! The turns whose changes still stand, for a person to choose from.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::Checkpoints;
+use super::ledger::{Origin, Record, StepId};
+use super::state::State;
+use crate::protocol::Change;
+use crate::session::EntryId;
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Turn {
+    /// From 1 for the latest. A turn has none if it is unsure that the agent changed anything.
+    pub number: Option<usize>,
+    #[serde(skip)]
+    pub id: EntryId,
+    pub prompt: String,
+    #[serde(serialize_with = "as_text")]
+    pub time: Timestamp,
+    pub files: Vec<Touched>,
+    pub steps: Vec<TurnStep>,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct TurnStep {
+    #[serde(skip)]
+    pub id: StepId,
+    pub label: String,
+    pub files: Vec<Touched>,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Touched {
+    pub path: String,
+    pub change: Change,
+    pub origin: Origin,
+}
+
+fn as_text<S: serde::Serializer>(time: &Timestamp, to: S) -> Result<S::Ok, S::Error> {
+    to.collect_str(time)
+}
+
+impl Turn {
+    /// "14:05" today, and "Dec 30 14:05" before.
+    pub fn clock(&self) -> String {
+        let now = jiff::ZonedDateTime::now();
+        let time = self.time.to_zoned_datetime(now.time_zone().clone());
+        time.strftime(if time.date() == now.date() { "%H:%M" } else { "%b %-d %H:%M" }).to_string()
+    }
+}
+
+impl Checkpoints {
+    /// Newest first.
+    pub fn timeline(&self) -> anyhow::Result<Vec<Turn>> {
+        let (records, mut turns, mut count) = (self.standing()?, Vec::new(), 0);
+        for records in records.chunk_by(|a, b| a.turn == b.turn).rev() {
+            let Some(id) = records[0].turn else { continue };
+            let is_sure = records.iter().any(|record| record.change.origin != Origin::Unsure);
+            count += usize::from(is_sure);
+            turns.push(self.ledger.with(|db| {
+                let query = "SELECT body ->> 'text', at FROM entries WHERE id = ?1";
+                let (prompt, at) =
+                    db.prepare_cached(query)?.query_row([id], |row| row.try_into())?;
+                let step = |records: &[Record]| {
+                    let id = records[0].step;
+                    let label = db
+                        .prepare_cached("SELECT label FROM steps WHERE id = ?1")?
+                        .query_row([id], |row| row.get(0))?;
+                    Ok(TurnStep { id, label, files: self.touched(records) })
+                };
+                let steps = records
+                    .chunk_by(|a, b| a.step == b.step)
+                    .map(step)
+                    .collect::<anyhow::Result<_>>()?;
+                let (number, time) = (is_sure.then_some(count), Timestamp::from_millisecond(at)?);
+                Ok(Turn { number, id, prompt, time, files: self.touched(records), steps })
+            })?);
+        }
+        Ok(turns)
+    }
+
+    fn touched(&self, records: &[Record]) -> Vec<Touched> {
+        let mut net = BTreeMap::new();
+        for Record { change, .. } in records {
+            let (_, after, origin) =
+                net.entry(&*change.path).or_insert((change.before, change.after, change.origin));
+            (*after, *origin) = (change.after, change.origin.max(*origin));
+        }
+        let paths: Vec<_> = net.keys().copied().collect();
+        let touched =
+            net.into_iter().enumerate().filter_map(|(index, (path, (before, after, origin)))| {
+                let is_implied = paths.get(index + 1).is_some_and(|next| next.starts_with(path))
+                    && before.gap().is_none();
+                let slash = if before.is_folder() || after.is_folder() { "/" } else { "" };
+                (!is_implied).then(|| Touched {
+                    path: self.name(path) + slash,
+                    change: State::change(before, after),
+                    origin,
+                })
+            });
+        touched.collect()
+    }
+}
+
+impl State {
+    pub fn change(before: Self, after: Self) -> Change {
+        match (before, after) {
+            (Self::Absent, _) => Change::Added,
+            (_, Self::Absent) => Change::Deleted,
+            _ => Change::Modified,
+        }
+    }
+}

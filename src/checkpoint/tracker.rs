@@ -1,0 +1,314 @@
+//! Looks before and after each step that can write, and records the difference.
+
+use std::collections::{BTreeSet, HashSet};
+use std::fs::File;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use anyhow::Context;
+use parking_lot::Mutex;
+use rusqlite::{OptionalExtension, params};
+use serde::{Deserialize, Serialize};
+use tokio_util::sync::CancellationToken;
+
+use super::Checkpoints;
+use super::ledger::{self, Change, Kind, NewStep, Origin, StepId};
+use super::objects::{self, Writer};
+use super::rules::Private;
+use super::state::{Gap, Id, State};
+use super::tree::{Difference, Snapshot};
+use super::walk::{Limits, Walk};
+use crate::session::EntryId;
+use crate::store::{Store, StoredPath};
+use crate::{files, text};
+
+const MAX_ENTRIES: usize = 250_000;
+/// The home folder and `/` are no projects, and get a smaller share.
+const WIDE_ENTRIES: usize = 20_000;
+const WIDE_BYTES: u64 = 64 << 20;
+const GAPS_NAMED: usize = 3;
+/// Files' times come from a clock that lags by up to a tick.
+const CLOCK_LAG: Duration = Duration::from_millis(20);
+
+/// What a step can change.
+pub enum Reach {
+    /// These absolute paths, wherever they are.
+    Paths(Vec<PathBuf>),
+    Project,
+    /// The project, since the last snapshot.
+    Onwards,
+}
+
+/// What a step started from. This is a stored format.
+#[derive(Serialize, Deserialize)]
+pub(super) enum Baseline {
+    Tree(Id),
+    /// Changes whose `after` is not known yet.
+    Paths(Vec<Change>),
+}
+
+/// A step under way. If it is dropped unfinished, the next start finishes it.
+pub struct Step {
+    pub(super) id: StepId,
+    pub(super) began: i64,
+    pub(super) baseline: Baseline,
+    pub(super) snapshot: Option<Arc<Snapshot>>,
+    /// Locked while the step is alive, and touched to say until when it was.
+    pub(super) sign_of_life: File,
+}
+
+impl Step {
+    pub fn beat(&self) -> std::io::Result<()> {
+        self.sign_of_life.set_modified(SystemTime::now())
+    }
+}
+
+/// What the last snapshot left out that a user would not expect it to.
+pub struct Shortfall {
+    /// How many it covers.
+    pub files: usize,
+    pub left_out: String,
+    /// Whether the tree is beyond a snapshot's limits, and not just a few files in it.
+    pub is_large: bool,
+}
+
+pub struct Tracker {
+    pub checkpoints: Checkpoints,
+    private: Private,
+    last: Mutex<Option<Arc<Snapshot>>>,
+}
+
+impl Tracker {
+    pub fn new(checkpoints: Checkpoints) -> Self {
+        Self { private: Private::new(&checkpoints.home), checkpoints, last: Mutex::default() }
+    }
+
+    /// Takes the first snapshot, which reads every file, so that the first step need not.
+    pub fn warm_up(&self, cancel: &CancellationToken) -> anyhow::Result<()> {
+        let _held = self.checkpoints.hold_objects()?;
+        self.snapshot(None, cancel).map(drop)
+    }
+
+    pub fn shortfall(&self) -> Option<Shortfall> {
+        let (files, gaps) = self.last.lock().as_ref()?.coverage();
+        let is_wide = self.checkpoints.project.is_too_wide();
+        let named = gaps.iter().map(|(path, gap)| format!("{} ({gap})", path.display()));
+        let hidden = is_wide.then(|| "the home's hidden folders".to_owned());
+        let left_out = text::some_of(hidden.into_iter().chain(named), GAPS_NAMED);
+        let is_large =
+            is_wide || gaps.iter().any(|(_, gap)| matches!(gap, Gap::Crowded | Gap::NoRoom));
+        (!left_out.is_empty()).then_some(Shortfall { files, left_out, is_large })
+    }
+
+    pub fn begin(&self, turn: Option<EntryId>, label: &str, reach: Reach) -> anyhow::Result<Step> {
+        let checkpoints = &self.checkpoints;
+        let (_held, began) = (checkpoints.hold_objects()?, ledger::now());
+        let last = self.last.lock().clone();
+        let (baseline, snapshot) = match (reach, last) {
+            (Reach::Paths(paths), _) => (Baseline::Paths(self.capture(&paths)?), None),
+            (Reach::Onwards, Some(last)) => (Baseline::Tree(last.root), Some(last)),
+            _ => {
+                let snapshot = self.snapshot(None, &CancellationToken::new())?;
+                (Baseline::Tree(snapshot.root), Some(snapshot))
+            }
+        };
+        checkpoints.ledger.transaction(|db| {
+            let id = ledger::open_step(
+                db,
+                checkpoints.new_step(Kind::Agent, turn, label, &baseline),
+                began,
+            )?;
+            let sign_of_life = checkpoints.lock_file(&format!("step-{id}"))?;
+            sign_of_life.lock()?;
+            Ok(Step { id, began, baseline, snapshot, sign_of_life })
+        })
+    }
+
+    /// Returns what the step changed, less what another step at the same time accounts for.
+    pub fn finish(&self, step: Step, origin: Origin) -> anyhow::Result<Vec<Change>> {
+        let _held = self.checkpoints.hold_objects()?;
+        let changes = self.changes(&step, origin)?;
+        self.checkpoints.record(step, changes)
+    }
+
+    /// Records that a step ran with no checkpoint, so that no rollback passes it in silence.
+    pub fn miss(&self, turn: Option<EntryId>, label: &str) -> anyhow::Result<()> {
+        self.checkpoints.ledger.transaction(|db| {
+            let id = ledger::open_step(
+                db,
+                self.checkpoints.new_step(Kind::Agent, turn, label, &()),
+                ledger::now(),
+            )?;
+            ledger::close_step(db, id, &[unknown()])
+        })
+    }
+
+    pub(super) fn changes(&self, step: &Step, origin: Origin) -> anyhow::Result<Vec<Change>> {
+        let checkpoints = &self.checkpoints;
+        let before = match (&step.baseline, &step.snapshot) {
+            (Baseline::Paths(paths), _) => {
+                let (writer, mut changes) = (Writer::new(&checkpoints.objects), paths.clone());
+                for change in &mut changes {
+                    change.after = writer.capture(
+                        &checkpoints.place(&change.path),
+                        checkpoints.settings.max_file_size,
+                    )?;
+                }
+                changes.retain(|change| {
+                    change.before != change.after || change.after.gap() == Some(Gap::TooLarge)
+                });
+                return writer.finish().map(|()| changes);
+            }
+            (_, Some(snapshot)) => snapshot.clone(),
+            (Baseline::Tree(root), None) => match Snapshot::load(&checkpoints.objects, *root)? {
+                Some(snapshot) => Arc::new(snapshot),
+                None => return Ok(vec![unknown()]),
+            },
+        };
+        let after = self.snapshot(Some(before.clone()), &CancellationToken::new())?;
+        let began = SystemTime::UNIX_EPOCH + Duration::from_micros(step.began.unsigned_abs());
+        let mut differences = before.differences(&after);
+        self.mark_moved_in(&mut differences, began);
+        Ok(differences
+            .into_iter()
+            .map(|Difference { path, before, after }| Change { path, before, after, origin })
+            .collect())
+    }
+
+    /// A new file that is older than the step was moved here, and this may be its only copy.
+    fn mark_moved_in(&self, differences: &mut [Difference], began: SystemTime) {
+        let inode =
+            |state| if let State::File { inode, .. } = state { Some(inode.0) } else { None };
+        let covered: HashSet<_> =
+            differences.iter().filter_map(|found| inode(found.before)).collect();
+        for found in differences.iter_mut().filter(|found| found.before == State::Absent) {
+            let is_stranger = inode(found.after).is_some_and(|inode| !covered.contains(&inode));
+            let is_old = |file: std::fs::Metadata| {
+                file.nlink() == 1 && file.created().is_ok_and(|born| born + CLOCK_LAG < began)
+            };
+            if is_stranger
+                && self.checkpoints.place(&found.path).symlink_metadata().is_ok_and(is_old)
+            {
+                found.before = State::Uncovered(Gap::MovedIn);
+            }
+        }
+    }
+
+    /// Each path as a link and as its target, with the folders that writing it would create.
+    fn capture(&self, paths: &[PathBuf]) -> anyhow::Result<Vec<Change>> {
+        let mut places = BTreeSet::new();
+        for place in paths
+            .iter()
+            .flat_map(|path| [files::resolve(path), files::resolve_folder(path)])
+            .flatten()
+        {
+            places.extend(
+                place.ancestors().skip(1).take_while(|folder| !folder.exists()).map(Path::to_owned),
+            );
+            places.insert(place);
+        }
+        // The tools refuse these, and opening one would drop the database's locks.
+        places.retain(|place| !place.starts_with(Store::folder(&self.checkpoints.home)));
+        let writer = Writer::new(&self.checkpoints.objects);
+        let change = |place: PathBuf| {
+            let before = writer.capture(&place, self.checkpoints.settings.max_file_size)?;
+            Ok(Change {
+                path: self.checkpoints.recorded(&place),
+                before,
+                after: before,
+                origin: Origin::Known,
+            })
+        };
+        let changes = places.into_iter().map(change).collect::<anyhow::Result<_>>()?;
+        writer.finish().map(|()| changes)
+    }
+
+    fn snapshot(
+        &self,
+        closes: Option<Arc<Snapshot>>,
+        cancel: &CancellationToken,
+    ) -> anyhow::Result<Arc<Snapshot>> {
+        let Checkpoints { project, settings, objects, .. } = &self.checkpoints;
+        let mut last = self.last.lock();
+        let previous = match closes.clone().or(last.take()) {
+            // Pruning takes whole trees, so if the root is there, all below it is.
+            Some(known) if objects::has(objects, known.root)? => Some(known),
+            _ => self.head()?.map(Arc::new),
+        };
+        let is_wide = project.is_too_wide();
+        let limits = Limits {
+            entries: if is_wide { WIDE_ENTRIES } else { MAX_ENTRIES },
+            bytes: (settings.max_total_size / 2).min(if is_wide { WIDE_BYTES } else { u64::MAX }),
+            file_size: settings.max_file_size,
+            is_one_device: is_wide,
+        };
+        let writer = Writer::new(objects);
+        let walk = Walk {
+            root: &project.root,
+            limits,
+            private: &self.private,
+            previous: previous.as_deref(),
+            is_closing: closes.is_some(),
+            writer: &writer,
+            cancel,
+        };
+        let snapshot = walk.run().with_context(|| {
+            format!("cannot take a snapshot of {}", files::abbreviate(&project.root))
+        })?;
+        writer.finish()?;
+        if previous.is_none_or(|previous| previous.root != snapshot.root) {
+            let head = params![StoredPath(&project.root), snapshot.root.0, ledger::now()];
+            objects.with(|db| {
+                Ok(db.prepare_cached("REPLACE INTO heads VALUES (?1, ?2, ?3)")?.execute(head)?)
+            })?;
+        }
+        Ok(last.insert(Arc::new(snapshot)).clone())
+    }
+
+    /// The project's latest snapshot by any process.
+    fn head(&self) -> anyhow::Result<Option<Snapshot>> {
+        let Checkpoints { project, objects, .. } = &self.checkpoints;
+        let query = "SELECT tree FROM heads WHERE root = ?1";
+        let root = objects.with(|db| {
+            Ok(db.query_row(query, [StoredPath(&project.root)], |row| row.get(0)).optional()?)
+        })?;
+        root.map_or(Ok(None), |root| Snapshot::load(objects, Id(root)))
+    }
+}
+
+/// Stands for whatever a step without a snapshot changed.
+pub(super) fn unknown() -> Change {
+    let state = State::Uncovered(Gap::NoSnapshot);
+    Change { path: PathBuf::new(), before: state, after: state, origin: Origin::Inferred }
+}
+
+impl Checkpoints {
+    pub(super) fn new_step<'a, P>(
+        &'a self,
+        kind: Kind,
+        turn: Option<EntryId>,
+        label: &'a str,
+        pending: &'a P,
+    ) -> NewStep<'a, P> {
+        NewStep { session: &self.session, root: &self.project.root, kind, turn, label, pending }
+    }
+
+    pub(super) fn record(
+        &self,
+        step: Step,
+        mut changes: Vec<Change>,
+    ) -> anyhow::Result<Vec<Change>> {
+        self.ledger.transaction(|db| {
+            self.settle_overlaps(db, step.began, &mut changes)?;
+            if changes.is_empty() {
+                ledger::drop_step(db, step.id)
+            } else {
+                ledger::close_step(db, step.id, &changes)
+            }
+        })?;
+        std::fs::remove_file(self.home.state().join(format!("locks/step-{}", step.id)))?;
+        Ok(changes)
+    }
+}

@@ -1,0 +1,138 @@
+//! A snapshot: one tree for each folder, named by its hash. The trees are also the stat cache.
+
+use std::collections::{BTreeSet, HashMap};
+use std::ffi::{OsStr, OsString};
+use std::fs::Metadata;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::objects;
+use super::state::{Gap, Id, State};
+use crate::store::Store;
+
+/// A folder's entries, sorted by name.
+pub type Tree = Arc<[Entry]>;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Entry {
+    pub name: OsString,
+    pub state: State,
+    /// Files and links have one, covered or not.
+    pub stat: Option<Stat>,
+    /// Whether it was so new that a further change could leave its stat the same.
+    pub is_racy: bool,
+    pub tree: Option<Id>,
+}
+
+/// No program can set `changed` back, so an edit that keeps the size and `modified` still shows.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Stat {
+    pub size: u64,
+    pub inode: u64,
+    pub modified: (i64, i64),
+    pub changed: (i64, i64),
+}
+
+impl Stat {
+    pub fn of(metadata: &Metadata) -> Self {
+        Self {
+            size: metadata.len(),
+            inode: metadata.ino(),
+            modified: (metadata.mtime(), metadata.mtime_nsec()),
+            changed: (metadata.ctime(), metadata.ctime_nsec()),
+        }
+    }
+}
+
+pub fn find<'a>(tree: &'a [Entry], name: &OsStr) -> Option<&'a Entry> {
+    tree.binary_search_by(|entry| (*entry.name).cmp(name)).ok().map(|index| &tree[index])
+}
+
+/// One tree, or `None` if it is missing.
+pub fn load(store: &Store, id: Id) -> anyhow::Result<Option<Vec<Entry>>> {
+    objects::get(store, id)?.map(|bytes| Ok(postcard::from_bytes(&bytes)?)).transpose()
+}
+
+pub struct Snapshot {
+    pub root: Id,
+    pub trees: HashMap<Id, Tree>,
+}
+
+/// A path whose state differs between two snapshots.
+pub struct Difference {
+    /// From the root.
+    pub path: PathBuf,
+    pub before: State,
+    pub after: State,
+}
+
+impl Snapshot {
+    /// `None` if any part of it is missing.
+    pub fn load(store: &Store, root: Id) -> anyhow::Result<Option<Self>> {
+        let (mut trees, mut wanted) = (HashMap::new(), vec![root]);
+        while let Some(id) = wanted.pop() {
+            let Some(tree) = load(store, id)? else { return Ok(None) };
+            wanted.extend(tree.iter().filter_map(|entry| entry.tree));
+            trees.insert(id, tree.into());
+        }
+        Ok(Some(Self { root, trees }))
+    }
+
+    pub fn tree(&self, id: Option<Id>) -> &[Entry] {
+        id.and_then(|id| self.trees.get(&id)).map_or(&[], |tree| tree)
+    }
+
+    /// The number of files that it covers, and what it leaves out unexpectedly, nearest first.
+    pub fn coverage(&self) -> (usize, Vec<(PathBuf, Gap)>) {
+        let (mut files, mut gaps) = (0, Vec::new());
+        let mut folders = std::collections::VecDeque::from([(PathBuf::new(), self.root)]);
+        while let Some((folder, id)) = folders.pop_front() {
+            for entry in self.tree(Some(id)) {
+                files += usize::from(entry.state.id().is_some());
+                let gap = entry.state.gap().filter(|gap| !gap.is_deliberate());
+                gaps.extend(gap.map(|gap| (folder.join(&entry.name), gap)));
+                folders.extend(entry.tree.map(|id| (folder.join(&entry.name), id)));
+            }
+        }
+        (files, gaps)
+    }
+
+    /// Visits only the folders whose trees differ.
+    pub fn differences(&self, later: &Self) -> Vec<Difference> {
+        let mut found = Vec::new();
+        let mut folders = vec![(PathBuf::new(), Some(self.root), Some(later.root))];
+        while let Some((folder, old, new)) = folders.pop() {
+            let (old, new) = (self.tree(old), later.tree(new));
+            let names: BTreeSet<_> = old.iter().chain(new).map(|entry| &*entry.name).collect();
+            for name in names {
+                let (old, new) = (find(old, name), find(new, name));
+                let [before, after] =
+                    [old, new].map(|entry| entry.map_or(State::Absent, |entry| entry.state));
+                let [old_tree, new_tree] = [old, new].map(|entry| entry?.tree);
+                if differ(before, after, [old, new].map(|entry| entry?.stat)) {
+                    found.push(Difference { path: folder.join(name), before, after });
+                }
+                // Nothing is known of what lies in a folder that either side left out.
+                if old_tree != new_tree && before.gap().or(after.gap()).is_none() {
+                    folders.push((folder.join(name), old_tree, new_tree));
+                }
+            }
+        }
+        found.sort_by(|a, b| Path::cmp(&a.path, &b.path));
+        found
+    }
+}
+
+fn differ(before: State, after: State, [old, new]: [Option<Stat>; 2]) -> bool {
+    match (before, after) {
+        // A new `target/` is not worth a word.
+        (State::Absent, State::Uncovered(gap)) => !gap.is_deliberate(),
+        (State::Uncovered(Gap::NoRoom), State::Folder { .. }) => false,
+        (State::Uncovered(_), State::Uncovered(_)) => old != new,
+        (State::Uncovered(_), _) | (_, State::Uncovered(_)) => old.is_none() || old != new,
+        _ => before != after,
+    }
+}

@@ -1,0 +1,192 @@
+//! `hermes diff`, `rollback`, `redo` and `checkpoints`.
+
+use std::io::{self, IsTerminal, Write};
+use std::num::NonZeroUsize;
+use std::process::ExitCode;
+
+use anyhow::{Context, bail, ensure};
+use serde::Serialize;
+
+use super::args::{Args, Choice, Confirm, Upkeep};
+use crate::agent::Start;
+use crate::checkpoint::{Checkpoints, Item, Origin, Plan, Target, Turn};
+use crate::protocol::FileStat;
+use crate::review::{self, Scope};
+use crate::session::Header;
+use crate::shell::AGENT_MARK;
+use crate::text;
+
+const FILES_LISTED: usize = 8;
+
+pub fn diff(
+    start: &Start,
+    choice: &Choice,
+    turns: Option<NonZeroUsize>,
+    is_stat: bool,
+    is_json: bool,
+) -> anyhow::Result<ExitCode> {
+    let scope = turns.map_or(Scope::Session, |count| Scope::Since(count.get()));
+    let review = review::load(&open(start, choice)?, &start.config, scope)?;
+    review.warnings.iter().try_for_each(|line| remark(line))?;
+    if is_json {
+        return json(&review.stats());
+    }
+    if is_stat {
+        let line = |stat: &FileStat| {
+            format!("{} {} +{} -{}", stat.change.letter(), stat.path, stat.added, stat.removed)
+        };
+        review.stats().iter().try_for_each(|stat| say(&line(stat)))?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let is_for_a_model = start.config.env.get(AGENT_MARK).is_some();
+    let (patch, left_out) =
+        review::patch(&review.deltas, is_for_a_model.then_some(&start.config.secrets));
+    match io::stdout().is_terminal() {
+        true => String::from_utf8_lossy(&patch).lines().try_for_each(say)?,
+        false => io::stdout().write_all(&patch)?,
+    }
+    left_out.iter().try_for_each(|line| remark(line))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// `words` are none, `N`, `N FILE` or `diff N`.
+pub fn rollback(
+    start: &Start,
+    choice: &Choice,
+    words: &[String],
+    confirm: &Confirm,
+    is_json: bool,
+) -> anyhow::Result<ExitCode> {
+    let count = |word: &str| {
+        word.parse::<NonZeroUsize>()
+            .unwrap_or_else(|_| Args::reject("N is a turn's number, from 1"))
+    };
+    let (turns, file) = match words {
+        [] => return list(&open(start, choice)?.timeline()?, is_json),
+        [word, turns] if word == "diff" => {
+            return diff(start, choice, Some(count(turns)), false, is_json);
+        }
+        [turns, file @ ..] => (count(turns), file.first()),
+    };
+    let checkpoints = open(start, choice)?;
+    let mut plan = Plan { rewind: None, ..checkpoints.plan(Target::Nth(turns.get()))? };
+    if let Some(file) = file {
+        checkpoints.narrow(&mut plan, &start.project.folder, file)?;
+    }
+    apply(&checkpoints, plan, confirm)
+}
+
+pub fn redo(start: &Start, choice: &Choice, confirm: &Confirm) -> anyhow::Result<ExitCode> {
+    let checkpoints = open(start, choice)?;
+    apply(&checkpoints, checkpoints.plan(Target::Redo)?, confirm)
+}
+
+pub fn upkeep(start: &Start, upkeep: Upkeep, is_json: bool) -> anyhow::Result<ExitCode> {
+    let Start { config, store, project, .. } = start;
+    let checkpoints = Checkpoints::new(config, store.clone(), project.clone(), String::new());
+    if let Upkeep::Prune { .. } = upkeep {
+        let pruned = checkpoints.prune()?;
+        say(&format!(
+            "Freed {}. Checkpoints now take {}.",
+            text::size(pruned.freed),
+            text::size(pruned.size)
+        ))?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let (projects, limits) = (checkpoints.projects()?, config.checkpoints);
+    if is_json {
+        return json(&projects);
+    }
+    say(&format!(
+        "Checkpoints are {}. They take {} of {}, and keep {} for each project.",
+        if limits.enabled { "on" } else { "off" },
+        text::size(checkpoints.size()?),
+        text::size(limits.max_total_size),
+        text::counted(limits.max_turns as usize, "turn"),
+    ))?;
+    for used in projects {
+        let [turns, changes] = [(used.turns, "turn"), (used.changes, "change")]
+            .map(|(count, noun)| text::counted(count as usize, noun));
+        say(&format!("  {}: {turns}, {changes}", used.project))?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn open(start: &Start, choice: &Choice) -> anyhow::Result<Checkpoints> {
+    let found = start
+        .store
+        .with(|db| Header::find(db, &start.project, &start.source, choice.session.as_deref()))?;
+    let Header { id, project, .. } = found.with_context(|| match &choice.session {
+        Some(id) => format!("there is no session {id}"),
+        None => "this project has no session; --session ID names another's".to_owned(),
+    })?;
+    let checkpoints = Checkpoints::new(&start.config, start.store.clone(), project, id);
+    checkpoints.recover()?.iter().flatten().try_for_each(|news| remark(news))?;
+    Ok(checkpoints)
+}
+
+fn list(turns: &[Turn], is_json: bool) -> anyhow::Result<ExitCode> {
+    if is_json {
+        return json(turns);
+    }
+    for turn in turns {
+        let number = turn.number.map_or("-".to_owned(), |number| number.to_string());
+        say(&format!("{number:>2}  {}  {}", turn.clock(), text::headline(&turn.prompt, 70)))?;
+        for file in turn.files.iter().take(FILES_LISTED) {
+            let mark = if file.origin == Origin::Known { "" } else { " (inferred)" };
+            say(&format!("      {} {}{mark}", file.change.letter(), file.path))?;
+        }
+        if turn.files.len() > FILES_LISTED {
+            say(&format!("      and {} more", turn.files.len() - FILES_LISTED))?;
+        }
+    }
+    remark(match turns {
+        [] => "This session has no changes to take back.",
+        _ => {
+            "`hermes rollback N` goes back to before turn N; `hermes diff N` shows what that takes back."
+        }
+    })?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn apply(checkpoints: &Checkpoints, mut plan: Plan, confirm: &Confirm) -> anyhow::Result<ExitCode> {
+    if confirm.force {
+        plan.items.iter_mut().for_each(Item::force);
+    }
+    plan.warnings.iter().try_for_each(|warning| remark(warning))?;
+    if !confirm.yes {
+        remark(&format!("This concerns {}:", plan.label))?;
+        plan.listed()
+            .try_for_each(|(_, item)| remark(&format!("  {}: {}", item.name, item.fate())))?;
+        ensure!(io::stdin().is_terminal(), "nothing was changed; --yes goes ahead");
+        write!(io::stderr(), "Go ahead? [y/N] ")?;
+        let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
+        if !["y", "yes"].contains(&&*answer.trim().to_lowercase()) {
+            bail!("nothing was changed");
+        }
+    }
+    let applied = checkpoints.apply(plan)?;
+    if confirm.yes {
+        applied.fates.iter().try_for_each(|(name, fate)| say(&format!("  {name}: {fate}")))?;
+    }
+    say(&applied.headline)?;
+    if applied.conflicts == 0 {
+        return Ok(ExitCode::SUCCESS);
+    }
+    remark("--force overwrites the later edits, and `hermes redo` would bring them back.")?;
+    Ok(ExitCode::FAILURE)
+}
+
+fn json(listing: &[impl Serialize]) -> anyhow::Result<ExitCode> {
+    writeln!(io::stdout(), "{}", serde_json::to_string(listing)?)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// One line, even if a file's name has a line feed in it.
+fn say(line: &str) -> io::Result<()> {
+    writeln!(io::stdout(), "{}", text::inert(line).replace('\n', "↵"))
+}
+
+fn remark(line: &str) -> io::Result<()> {
+    writeln!(io::stderr(), "{}", text::inert(line).replace('\n', "↵"))
+}

@@ -1,0 +1,75 @@
+//! What the working tree has that git's last commit does not.
+
+use std::collections::{BTreeSet, HashSet};
+use std::ffi::OsStr;
+use std::io::{Seek, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use anyhow::ensure;
+
+use super::{Delta, Loader};
+use crate::checkpoint::{Checkpoints, State};
+use crate::config::Config;
+use crate::git;
+
+/// Git checks the committed files out into a scratch folder, from an index of its own. So line
+/// endings and filters apply as they would in the working tree, and `.git` stays as it is.
+pub fn deltas(checkpoints: &Checkpoints, config: &Config) -> anyhow::Result<Vec<Delta>> {
+    ensure!(checkpoints.project.branch().is_some(), "This project is not a git repository.");
+    let git = || git::command(config, &checkpoints.project.root);
+    let status = [
+        "status",
+        "--porcelain",
+        "-z",
+        "--no-renames",
+        "--untracked-files=all",
+        "--ignore-submodules=all",
+    ];
+    let status = git::run(git().args(status))?;
+    let changed: BTreeSet<_> = git::items(&status).filter_map(|item| item.get(3..)).collect();
+
+    let scratch = tempfile::tempdir_in(config.home.state_folder("scratch")?)?;
+    let committed = scratch.path().canonicalize()?.join("files");
+    if git().args(["rev-parse", "--verify", "--quiet", "HEAD"]).output()?.status.success() {
+        let apart = || {
+            let mut git = git();
+            git.env("GIT_INDEX_FILE", scratch.path().join("index"));
+            git
+        };
+        git::run(apart().args(["read-tree", "HEAD"]))?;
+        let known = git::run(apart().args(["ls-files", "-z"]))?;
+        let known: HashSet<_> = git::items(&known).collect();
+        let mut wanted = tempfile::tempfile()?;
+        wanted
+            .write_all(&bstr::join(b"\0", changed.iter().filter(|path| known.contains(*path))))?;
+        wanted.rewind()?;
+        git::run(
+            apart()
+                .args(["checkout-index", "-z", "--stdin", "--prefix"])
+                .arg(committed.join(""))
+                .stdin(wanted),
+        )?;
+    }
+
+    let (mut loader, mut deltas) = (Loader::new(checkpoints, checkpoints.contents()), Vec::new());
+    for path in changed.into_iter().map(|path| Path::new(OsStr::from_bytes(path))) {
+        let (old, new) = (
+            loader.contents.look(&committed.join(path))?,
+            loader.contents.look(&checkpoints.place(path))?,
+        );
+        let old = match (old, new) {
+            // Of a mode, git knows only whether the owner may run the file.
+            (State::File { id, mode: was, .. }, State::File { mode, inode, .. }) => State::File {
+                id,
+                mode: if (was ^ mode) & 0o100 == 0 { mode } else { mode & !0o111 | was & 0o111 },
+                inode,
+            },
+            _ => old,
+        };
+        if old != new || new.gap().is_some() {
+            deltas.push(loader.delta(path, old, new)?);
+        }
+    }
+    Ok(deltas)
+}

@@ -1,0 +1,172 @@
+//! The screen's part in reviewing changes and taking them back.
+
+use super::{App, Tab};
+use crate::checkpoint::{Applied, Plan};
+use crate::commands::Request;
+use crate::protocol::{Level, Op};
+use crate::review::Scope;
+use crate::text;
+use crate::tui::effect::{Effect, Errand, Finding, Purpose, Wish};
+use crate::tui::input::Input;
+use crate::tui::keymap::{Action, Context};
+use crate::tui::menu::Item;
+use crate::tui::overlay::{Picker, Preview, Timeline, Verdict};
+use crate::tui::review::Response;
+
+/// One load of the changes runs at a time, and at most one more waits.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Loading {
+    #[default]
+    Idle,
+    Running,
+    Outdated,
+}
+
+impl App {
+    pub(super) fn refresh(&mut self) {
+        if self.loading == Loading::Idle {
+            self.run(Errand::Load((self.tab == Tab::Review).then_some(self.review.scope)));
+        }
+        self.loading =
+            if self.loading == Loading::Idle { Loading::Running } else { Loading::Outdated };
+    }
+
+    pub(super) fn run(&mut self, errand: Errand) {
+        self.effects.push(Effect::Run(errand));
+    }
+
+    pub(super) fn open_review(&mut self, scope: Option<Scope>) {
+        self.review.set_scope(scope.unwrap_or(self.review.scope));
+        (self.tab, self.attached) = (Tab::Review, None);
+        self.refresh();
+    }
+
+    /// Returns the input if the pane has no use for it.
+    pub(super) fn review_input(&mut self, input: Input) -> Option<Input> {
+        match (self.review.input(&input, &self.config.secrets, &mut self.effects), &input) {
+            (Response::Handled, _) => {}
+            (Response::Flash(text), _) => self.flash(Level::Info, text),
+            (Response::Send(text), _) => {
+                self.tab = Tab::Chat;
+                self.send(Op::Submit { text, material: String::new() });
+            }
+            (_, Input::Action(Action::Cancel)) => self.tab = Tab::Chat,
+            (_, Input::Action(Action::Scope)) => self.choose_scope(),
+            (_, Input::Action(Action::Reload)) => self.refresh(),
+            (_, Input::Action(Action::Redo)) => self.grant(Request::Redo),
+            (_, Input::Action(Action::Timeline)) => self.grant(Request::Timeline),
+            _ => return Some(input),
+        }
+        None
+    }
+
+    fn choose_scope(&mut self) {
+        let item = |label: String, scope| {
+            Item::new(label, "", Verdict::Request(Request::Review(Some(scope))))
+        };
+        let fixed = [
+            ("Whole session", Scope::Session),
+            ("Last turn", Scope::LastTurn),
+            ("Uncommitted in git", Scope::Uncommitted),
+        ];
+        let turns =
+            self.review.review.iter().flatten().flat_map(|review| &review.turns).filter_map(
+                |turn| {
+                    let label = format!(
+                        "{}  {}  {}",
+                        turn.number?,
+                        turn.clock(),
+                        text::headline(&turn.prompt, 200)
+                    );
+                    Some(Item {
+                        aside: text::counted(turn.files.len(), "file"),
+                        ..item(label, Scope::Turn(turn.id))
+                    })
+                },
+            );
+        let items = fixed
+            .into_iter()
+            .map(|(label, scope)| item(label.to_owned(), scope))
+            .chain(turns)
+            .collect();
+        self.overlay = Some(Box::new(Picker::new("Review", items)));
+    }
+
+    pub(super) fn wish(&mut self, wish: Wish) {
+        if matches!(wish.purpose, Purpose::Undo | Purpose::Retry) && self.refuse_while_working() {
+            return;
+        }
+        self.run(Errand::Preview(wish));
+    }
+
+    pub(super) fn carry_out(&mut self, plan: Plan, purpose: Purpose) {
+        if plan.rewind.is_none() || !self.refuse_while_working() {
+            self.run(Errand::Apply(Box::new(plan), purpose));
+        }
+    }
+
+    fn refuse_while_working(&mut self) -> bool {
+        if self.chat.turn.is_some() {
+            self.flash(Level::Warning, "Stop the agent before you take back its conversation.");
+        }
+        self.chat.turn.is_some()
+    }
+
+    pub(super) fn learn(&mut self, finding: Finding) {
+        match finding {
+            Finding::Changes { session, review } => {
+                match session {
+                    Ok(stats) => self.chat.changes = stats,
+                    Err(error) => self.flash(Level::Warning, error),
+                }
+                if let Some((_, review)) = review.filter(|(scope, _)| *scope == self.review.scope) {
+                    self.review.show(review);
+                }
+                if std::mem::take(&mut self.loading) == Loading::Outdated {
+                    self.refresh();
+                }
+            }
+            Finding::Timeline(turns) if turns.is_empty() => {
+                self.flash(Level::Info, "This session has no changes to take back.")
+            }
+            Finding::Timeline(turns) => self.overlay = Some(Box::new(Timeline::new(turns))),
+            Finding::Preview { plan, deltas, purpose } => match purpose {
+                Purpose::Undo | Purpose::Retry | Purpose::Redo | Purpose::Revert
+                    if !plan.needs_a_look() =>
+                {
+                    self.carry_out(*plan, purpose)
+                }
+                _ => self.overlay = Some(Box::new(Preview::new(*plan, deltas, purpose))),
+            },
+            Finding::Applied(applied, purpose) => self.applied(applied, purpose),
+            Finding::Saved(text) => {
+                self.flash(Level::Info, text);
+                self.refresh();
+            }
+            Finding::Failed(error) => self.flash(Level::Warning, error),
+        }
+    }
+
+    fn applied(&mut self, Applied { headline, conflicts, prompt, .. }: Applied, purpose: Purpose) {
+        self.effects.push(Effect::Send(Op::CatchUp));
+        self.refresh();
+        let way_back = match (purpose, self.tab) {
+            (Purpose::Redo | Purpose::Retry, _) => None,
+            (_, Tab::Review) => self.ui.keymap.key(Context::Review, Action::Redo),
+            (_, Tab::Chat) => Some("/redo"),
+        };
+        let way_back = way_back.map(|way| format!(" {way} reverses this.")).unwrap_or_default();
+        // In the conversation, the headline stands already.
+        let text = if self.tab == Tab::Chat && !way_back.is_empty() && conflicts == 0 {
+            way_back
+        } else {
+            headline + &way_back
+        };
+        self.flash(if conflicts > 0 { Level::Warning } else { Level::Info }, text.trim_start());
+        match (prompt, purpose) {
+            (Some(text), Purpose::Retry) => self.send(Op::Submit { text, material: String::new() }),
+            (Some(text), _) => self.give_back(vec![text]),
+            (None, _) => {}
+        }
+    }
+}

@@ -1,0 +1,263 @@
+//! Exactly what a rollback will do, and the user's say in it.
+
+use std::sync::Arc;
+
+use ratatui::layout::{Constraint, Layout, Rect};
+
+use super::{Overlay, Verdict, centered};
+use crate::checkpoint::{Item, Origin, Plan};
+use crate::commands::Request;
+use crate::review::Delta;
+use crate::tui::effect::{Effects, Purpose};
+use crate::tui::input::Input;
+use crate::tui::keymap::{Action, Context};
+use crate::tui::render::{line, wrap};
+use crate::tui::review::viewer::{Marks, Viewer};
+use crate::tui::theme::Role;
+use crate::tui::ui::{Canvas, Hint, Row, Ui, height};
+
+#[derive(Clone, Copy, PartialEq)]
+enum Extent {
+    Both,
+    Files,
+    Conversation,
+}
+
+const EXTENTS: [(Extent, &str); 3] = [
+    (Extent::Both, " Files and conversation "),
+    (Extent::Files, " Files only "),
+    (Extent::Conversation, " Conversation only "),
+];
+
+pub struct Preview {
+    plan: Plan,
+    /// For each item, one for each of its outcomes.
+    deltas: Vec<Vec<Arc<Delta>>>,
+    purpose: Purpose,
+    /// An index of [`EXTENTS`].
+    extent: usize,
+    /// Indices of the plan's items.
+    listed: Vec<usize>,
+    selected: usize,
+    top: usize,
+    viewer: Option<Viewer>,
+    tabs: Rect,
+    list: Rect,
+}
+
+impl Preview {
+    pub fn new(plan: Plan, deltas: Vec<Vec<Arc<Delta>>>, purpose: Purpose) -> Self {
+        let mut listed: Vec<_> = plan.listed().map(|(index, _)| index).collect();
+        // What needs a decision comes first.
+        listed.sort_by_key(|&index| {
+            (
+                plan.items[index].choice.is_some(),
+                plan.items[index].outcome().origin == Origin::Known,
+            )
+        });
+        let mut preview = Self {
+            plan,
+            deltas,
+            purpose,
+            extent: 0,
+            listed,
+            selected: 0,
+            top: 0,
+            viewer: None,
+            tabs: Rect::default(),
+            list: Rect::default(),
+        };
+        preview.select(0);
+        preview
+    }
+
+    fn has_choice(&self) -> bool {
+        self.plan.rewind.is_some() && !self.listed.is_empty() && self.purpose != Purpose::Redo
+    }
+
+    fn extent(&self) -> Extent {
+        EXTENTS[self.extent].0
+    }
+
+    fn select(&mut self, row: usize) {
+        self.selected = row.min(self.listed.len().saturating_sub(1));
+        self.viewer = self.listed.get(self.selected).map(|&index| {
+            Viewer::new(self.deltas[index][self.plan.items[index].shown()].clone(), false)
+        });
+    }
+
+    fn toggle(&mut self) {
+        self.listed
+            .get(self.selected)
+            .into_iter()
+            .for_each(|&index| self.plan.items[index].toggle());
+        self.select(self.selected);
+    }
+
+    fn decide(&self) -> Verdict {
+        let mut plan = self.plan.clone();
+        match self.extent() {
+            Extent::Both => {}
+            Extent::Files => plan.rewind = None,
+            Extent::Conversation => plan.keep_files(),
+        }
+        Verdict::Apply(Box::new(plan), self.purpose)
+    }
+
+    /// What becomes of the conversation, and whatever else has to be known.
+    fn notes(&self, ui: &Ui, width: usize) -> Vec<Row> {
+        let conversation =
+            match self.plan.rewind.as_ref().filter(|_| self.extent() != Extent::Files) {
+                None => "The conversation stays as it is.".to_owned(),
+                Some(_) if self.purpose == Purpose::Redo => {
+                    "The conversation comes back too.".to_owned()
+                }
+                Some(rewind) => match rewind.prompts.len() {
+                    1 => "The last exchange leaves the conversation.".to_owned(),
+                    count => format!("The last {count} exchanges leave the conversation."),
+                },
+            };
+        let is_inferred = |&index: &usize| self.plan.items[index].outcome().origin != Origin::Known;
+        let files = match self.extent() {
+            _ if self.listed.is_empty() => " No file changes.",
+            Extent::Conversation => " The files stay as they are.",
+            _ if self.listed.iter().any(is_inferred) => {
+                " An inferred change happened while a command ran: untick it if it was yours."
+            }
+            _ => "",
+        };
+        let warnings = self.plan.warnings.iter().map(|warning| ui.span(Role::Warning, warning));
+        std::iter::once(ui.span(Role::Muted, conversation + files))
+            .chain(warnings)
+            .flat_map(|text| wrap::words(text, width))
+            .collect()
+    }
+
+    fn draw_list(&mut self, canvas: &mut Canvas, area: Rect, ui: &Ui) {
+        let visible = usize::from(area.height.max(1));
+        (self.list, self.top) =
+            (area, self.top.clamp(self.selected.saturating_sub(visible - 1), self.selected));
+        for (place, (row, &index)) in area.rows().zip(self.listed.iter().enumerate().skip(self.top))
+        {
+            canvas.line(
+                place,
+                &item_row(ui, &self.plan.items[index], row == self.selected, area.width.into()),
+            );
+            if row == self.selected {
+                canvas.buffer.set_style(place, ui.style(Role::Selected));
+            }
+        }
+    }
+}
+
+fn item_row(ui: &Ui, item: &Item, is_selected: bool, width: usize) -> Row {
+    let (tick, role) = match item.choice {
+        _ if item.gap().is_some() => ("  - ", Role::Warning),
+        None => ("[ ] ", if item.is_conflict() { Role::Warning } else { Role::Muted }),
+        Some(_) => ("[x] ", if item.is_conflict() { Role::Error } else { Role::Muted }),
+    };
+    let fate = item.fate();
+    let name = line::end_of(&item.name, width.saturating_sub(line::width(&fate) + 8));
+    let left = [
+        ui.span(Role::Accent, if is_selected { "› " } else { "  " }),
+        ui.span(Role::Accent, tick),
+        ui.span(Role::Text, name),
+    ];
+    line::spread(&left.into_iter().collect(), &ui.line(role, fate), width)
+}
+
+impl Overlay for Preview {
+    fn contexts(&self) -> &'static [Context] {
+        &[Context::Rollback, Context::Global]
+    }
+
+    fn hints(&self) -> Vec<Hint> {
+        let hints = [
+            Some(Hint(Context::Rollback, Action::Submit, "go ahead")),
+            Some(Hint(Context::Global, Action::Cancel, "cancel")),
+            (!self.listed.is_empty()).then_some(Hint(Context::Rollback, Action::Tick, "tick")),
+            self.has_choice().then_some(Hint(Context::Rollback, Action::NextExtent, "what")),
+        ];
+        hints.into_iter().flatten().collect()
+    }
+
+    fn input(&mut self, input: &Input, _: &mut Effects) -> Option<Verdict> {
+        match *input {
+            Input::Action(Action::Submit) => return Some(self.decide()),
+            Input::Action(Action::Cancel) if self.purpose == Purpose::Timeline => {
+                return Some(Verdict::Request(Request::Timeline));
+            }
+            Input::Action(Action::Cancel) => return Some(Verdict::Nothing),
+            Input::Action(Action::NextExtent) if self.has_choice() => {
+                self.extent = (self.extent + 1) % EXTENTS.len()
+            }
+            Input::Action(Action::PreviousExtent) if self.has_choice() => {
+                self.extent = (self.extent + EXTENTS.len() - 1) % EXTENTS.len()
+            }
+            Input::Action(Action::Up) => self.select(self.selected.saturating_sub(1)),
+            Input::Action(Action::Down) => self.select(self.selected + 1),
+            Input::Action(Action::Tick) => self.toggle(),
+            Input::Wheel(at, rows) if self.list.contains(at) => {
+                self.select(self.selected.saturating_add_signed(rows))
+            }
+            Input::Click(at) if self.list.contains(at) => {
+                self.select(self.top + usize::from(at.y - self.list.y));
+                if at.x < self.list.x + 6 {
+                    self.toggle();
+                }
+            }
+            Input::Click(at) if self.tabs.contains(at) => {
+                let mut end = self.tabs.x;
+                let holds = |(_, label): &(_, &str)| {
+                    end += height(label.len());
+                    at.x < end
+                };
+                self.extent = EXTENTS.iter().position(holds).unwrap_or(self.extent);
+            }
+            _ => {
+                let viewer = self.viewer.as_mut()?;
+                viewer.scroll(input.scroll(viewer.area.height)?);
+            }
+        }
+        None
+    }
+
+    fn draw(&mut self, canvas: &mut Canvas, area: Rect, ui: &Ui) {
+        let notes = self.notes(ui, area.width.min(110).saturating_sub(4).into());
+        let area =
+            centered(area, 110, if self.listed.is_empty() { height(notes.len() + 2) } else { 36 });
+        let verb = if self.purpose == Purpose::Redo { "Redo" } else { "Take back" };
+        let inner = canvas.frame(
+            area,
+            ui.style(Role::Accent),
+            ui.line(Role::Title, format!("{verb} {}?", self.plan.label)),
+        );
+        let rows = height(self.listed.len()).min(inner.height / 3);
+        let heights =
+            [u16::from(self.has_choice()), height(notes.len()), 1, rows, 1].map(Constraint::Max);
+        let [tabs, noted, _, list, rule, lines] =
+            Layout::vertical(heights.into_iter().chain([Constraint::Fill(1)])).areas(inner);
+        let tab = |&(extent, label): &(Extent, &'static str)| {
+            ui.span(if extent == self.extent() { Role::Selected } else { Role::Muted }, label)
+        };
+        canvas.line(tabs, &EXTENTS.iter().map(tab).collect());
+        canvas.lines(if self.listed.is_empty() { inner } else { noted }, &notes);
+        self.tabs = tabs;
+        if self.extent() == Extent::Conversation || self.listed.is_empty() {
+            return self.list = Rect::default();
+        }
+        self.draw_list(canvas, list, ui);
+        let Some(viewer) = &mut self.viewer else { return };
+        let verb = if self.plan.items[self.listed[self.selected]].choice.is_some() {
+            "What will happen"
+        } else {
+            "What a tick would do"
+        };
+        let facts: String = viewer.delta.facts().iter().map(|fact| format!(" · {fact}")).collect();
+        let label =
+            format!("── {verb} to file {} of {}{facts} ", self.selected + 1, self.listed.len());
+        let fill = "─".repeat(usize::from(rule.width).saturating_sub(line::width(&label)));
+        canvas.line(rule, &ui.line(Role::Muted, label + &fill));
+        viewer.draw(canvas, lines, ui, &Marks::default());
+    }
+}

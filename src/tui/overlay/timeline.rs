@@ -1,0 +1,86 @@
+//! The turns that changed files, with their steps, to choose a point to go back to.
+
+use ratatui::layout::{Constraint, Layout, Rect};
+
+use super::{Overlay, Verdict, centered};
+use crate::checkpoint::{Origin, Target, Touched, Turn};
+use crate::text;
+use crate::tui::effect::{Effects, Purpose, Wish};
+use crate::tui::input::Input;
+use crate::tui::keymap::{Action, Context};
+use crate::tui::menu::{Item, Menu, Reaction};
+use crate::tui::render::diff;
+use crate::tui::theme::Role;
+use crate::tui::ui::{Canvas, Hint, Ui};
+
+const FILE_ROWS: u16 = 6;
+
+pub struct Timeline(Menu<(Target, Vec<Touched>)>);
+
+impl Timeline {
+    pub fn new(turns: Vec<Turn>) -> Self {
+        let item = |label: String, target, files: Vec<Touched>| Item {
+            aside: match &files[..] {
+                [only] => text::clip(&only.path, 24).into_owned(),
+                files => text::counted(files.len(), "file"),
+            },
+            ..Item::new(label, "", (target, files))
+        };
+        let mut items = Vec::new();
+        for turn in turns {
+            let number = turn.number.map_or("-".to_owned(), |number| number.to_string());
+            let label =
+                format!("{number:>2}  {}  {}", turn.clock(), text::headline(&turn.prompt, 200));
+            items.push(item(label, Target::Turn(turn.id), turn.files));
+            for (index, step) in turn.steps.into_iter().enumerate().rev() {
+                let label = format!("    {} {}", if index == 0 { '└' } else { '├' }, step.label);
+                items.push(item(label, Target::Step(step.id), step.files));
+            }
+        }
+        Self(Menu::new(items))
+    }
+}
+
+impl Overlay for Timeline {
+    fn contexts(&self) -> &'static [Context] {
+        &[Context::Rollback, Context::Global]
+    }
+
+    fn hints(&self) -> Vec<Hint> {
+        vec![
+            Hint(Context::Rollback, Action::Submit, "preview"),
+            Hint(Context::Global, Action::Cancel, "close"),
+        ]
+    }
+
+    fn input(&mut self, input: &Input, _: &mut Effects) -> Option<Verdict> {
+        match (self.0.input(input), input) {
+            (Reaction::Chosen, _) => {
+                let &(target, _) = self.0.selected()?;
+                Some(Verdict::Wish(Wish { target, file: None, purpose: Purpose::Timeline }))
+            }
+            (_, Input::Action(Action::Cancel)) => Some(Verdict::Nothing),
+            _ => None,
+        }
+    }
+
+    fn draw(&mut self, canvas: &mut Canvas, area: Rect, ui: &Ui) {
+        let area = centered(area, 100, self.0.height().saturating_add(FILE_ROWS + 3).min(32));
+        let inner =
+            canvas.frame(area, ui.style(Role::Accent), ui.line(Role::Title, "Go back to before…"));
+        let [list, below] = Layout::vertical([Constraint::Fill(1), Constraint::Length(FILE_ROWS)])
+            .spacing(1)
+            .areas(inner);
+        self.0.draw(canvas, list, ui, true);
+        let Some((_, files)) = self.0.selected() else { return };
+        let shown =
+            if files.len() > FILE_ROWS.into() { usize::from(FILE_ROWS) - 1 } else { files.len() };
+        let rows = files.iter().take(shown).map(|file| {
+            let mut row = diff::title(ui, &file.path, &file.change);
+            row.extend((file.origin != Origin::Known).then(|| ui.span(Role::Muted, "  inferred")));
+            row
+        });
+        let more = diff::more_files(ui, files.len() - shown);
+        canvas.lines(below, &rows.chain(more).collect::<Vec<_>>());
+    }
+}
