@@ -34,6 +34,15 @@ fn the_real_cursor_is_at_the_caret() {
 }
 
 #[test]
+fn a_burst_of_keys_arrives_whole() {
+    let bench = Bench::new();
+    let (terminal, text) = (bench.open(&[]), "tide ".repeat(600) + "end");
+    terminal.send(&text);
+    terminal.wait_for("end");
+    assert_eq!(send(&bench, &terminal), text);
+}
+
+#[test]
 fn a_long_paste_folds_opens_and_is_sent_in_full() {
     let bench = Bench::new();
     let lines: Vec<_> = (1..=200).map(|n| format!("line {n}")).collect();

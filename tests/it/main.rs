@@ -1,4 +1,5 @@
 //! The real binary against a scripted model, in a scratch home.
+#![expect(clippy::unwrap_used, reason = "a test fails by panicking")]
 
 mod support;
 
