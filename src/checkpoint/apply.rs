@@ -7,9 +7,10 @@ use anyhow::{Context, anyhow, ensure};
 use rusqlite::params;
 use serde::{Deserialize, Serialize};
 
+use super::item::Item;
 use super::ledger::{self, Change, ChangeId, Kind, StepId};
 use super::objects::Writer;
-use super::plan::{FILES_TOLD, Item, Plan};
+use super::plan::{FILES_TOLD, Plan};
 use super::{Checkpoints, restore};
 use crate::session::{self, EntryId};
 use crate::{files, text};
@@ -52,10 +53,7 @@ impl Checkpoints {
 
         let (journal, applied) = self.describe(&plan, writes);
         let changes_nothing = journal.writes.is_empty() && journal.leaves.is_none();
-        if changes_nothing
-            && journal.undoes.is_empty()
-            && journal.redoes.is_none_or(|(_, is_whole)| !is_whole)
-        {
+        if changes_nothing && journal.undoes.is_empty() && journal.redoes.is_none() {
             return Ok(applied);
         }
         // A redo that overwrites later edits can be redone in its turn.
@@ -156,13 +154,11 @@ impl Checkpoints {
 
         let fates: Vec<_> =
             plan.listed().map(|(_, item)| (item.name.clone(), item.fate())).collect();
-        // What can never be taken back is done with, or its turn would stay the latest for ever.
-        let settled =
-            || plan.items.iter().filter(|item| item.choice.is_some() || item.gap().is_some());
+        let is_whole = plan.items.iter().all(|item| item.choice.is_some() || item.gap().is_some());
         let journal = Journal {
             writes,
-            undoes: settled().flat_map(|item| item.outcome().changes.clone()).collect(),
-            redoes: plan.redoes.map(|step| (step, settled().count() == plan.items.len())),
+            undoes: plan.items.iter().flat_map(Item::settled).collect(),
+            redoes: plan.redoes.map(|step| (step, is_whole)),
             leaves: plan.rewind.as_ref().map(|rewind| rewind.leaves),
             headline: headline.clone(),
             note: note(plan, &fates),
@@ -211,7 +207,7 @@ impl Checkpoints {
                      AND path NOT IN (SELECT path FROM changes WHERE step = ?1 AND undone_by IS NULL)",
                     [redone],
                 )?;
-                let update = "UPDATE steps SET left_leaf = NULL, undone_by = ?2 WHERE id = ?1";
+                let update = "UPDATE steps SET left_leaf = NULL, is_tried = 1, undone_by = ?2 WHERE id = ?1";
                 db.execute(update, params![redone, is_whole.then_some(step)])?;
             }
             let moved = journal.leaves.map(|(from, to)| session::move_leaf(db, &self.session, from, to)).transpose()?;

@@ -28,6 +28,8 @@ pub enum Origin {
     Inferred,
     /// It happened between turns beside a background command, or after a crash.
     Unsure,
+    /// A command made it, perhaps out of something that no checkpoint holds.
+    Stranger,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, strum::IntoStaticStr)]

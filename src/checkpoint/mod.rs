@@ -4,6 +4,7 @@
 //! ledger. A [`Plan`] works out how to take some of those back, and applying it is a step too.
 
 mod apply;
+mod item;
 mod ledger;
 mod merge;
 mod objects;
@@ -26,10 +27,11 @@ use crate::config::{CheckpointConfig, Config, Home};
 use crate::project::Project;
 use crate::store::Store;
 pub use apply::{Applied, News};
+pub use item::{Item, Outcome};
 pub use ledger::{Change, ChangeId, Origin, Record, StepId};
 pub use merge::Reverted;
 pub use objects::Contents;
-pub use plan::{Item, Outcome, Plan, Target, unwind};
+pub use plan::{Plan, Target, unwind};
 pub use prune::{ProjectUse, Pruned};
 pub use rules::is_cache;
 pub use state::{Gap, Id, State};

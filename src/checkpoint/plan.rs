@@ -1,15 +1,16 @@
 //! Works out exactly what a rollback would do. Nothing is written here.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
 use rusqlite::{OptionalExtension, params};
 
+use super::item::{self, Item, Obstacle, Outcome};
 use super::ledger::{self, Change, ChangeId, Origin, Record, StepId};
 use super::merge::{self, Reverted};
 use super::objects::Contents;
-use super::state::{Gap, Id, State};
+use super::state::State;
 use super::{Checkpoints, restore};
 use crate::session::{self, EntryId, Exchange};
 use crate::{files, text};
@@ -26,8 +27,10 @@ pub enum Target {
     Step(StepId),
     /// Before the Nth latest prompt.
     Exchanges(usize),
-    /// Before the latest rollback.
+    /// Before the latest rollback. One whose redo has left conflicts waits behind the others.
     Redo,
+    /// The same, but that one does not wait.
+    RedoAgain,
 }
 
 #[derive(Clone)]
@@ -51,95 +54,6 @@ pub struct Rewind {
     pub(super) leaves: (EntryId, EntryId),
     /// The exchanges that leave the conversation, oldest first. A redo has none.
     pub prompts: Vec<String>,
-}
-
-/// One path in a plan.
-#[derive(Debug, Clone)]
-pub struct Item {
-    pub path: PathBuf,
-    pub name: String,
-    pub present: State,
-    /// One for each origin among its changes, surest first. Each includes those before it.
-    pub outcomes: Vec<Outcome>,
-    /// With `None`, the path is left as it is.
-    pub choice: Option<usize>,
-}
-
-#[derive(Debug, Clone)]
-pub struct Outcome {
-    pub origin: Origin,
-    pub state: State,
-    /// Whether it loses later edits.
-    pub is_conflict: bool,
-    pub changes: Vec<ChangeId>,
-}
-
-impl Item {
-    /// The outcome that takes back all that is probably the agent's.
-    pub fn usual(&self) -> Option<usize> {
-        self.outcomes.iter().rposition(|outcome| outcome.origin <= Origin::Inferred)
-    }
-
-    /// The chosen outcome, or else the one that a person would be choosing.
-    pub fn shown(&self) -> usize {
-        self.choice.or(self.usual()).unwrap_or(0)
-    }
-
-    pub fn outcome(&self) -> &Outcome {
-        &self.outcomes[self.shown()]
-    }
-
-    pub fn gap(&self) -> Option<Gap> {
-        self.outcome().state.gap()
-    }
-
-    pub fn is_conflict(&self) -> bool {
-        self.outcome().is_conflict
-    }
-
-    pub(super) fn obstruct(&mut self) {
-        self.choice = None;
-        self.outcomes
-            .iter_mut()
-            .for_each(|outcome| outcome.is_conflict = outcome.state.gap().is_none());
-    }
-
-    /// Chooses it, whatever later edits that loses.
-    pub fn force(&mut self) {
-        self.choice = self.usual().or(Some(0)).filter(|_| self.gap().is_none());
-    }
-
-    /// Steps through taking back everything, only what is surer, and nothing.
-    pub fn toggle(&mut self) {
-        let below = self.choice.unwrap_or(self.outcomes.len());
-        self.choice =
-            self.outcomes[..below].iter().rposition(|outcome| outcome.state.gap().is_none());
-    }
-
-    /// What will happen to it, in a few words.
-    pub fn fate(&self) -> String {
-        let outcome = self.outcome();
-        let verb = match (self.present, outcome.state) {
-            (_, State::Uncovered(gap)) => return format!("not covered: {gap}"),
-            _ if self.choice.is_none() && outcome.is_conflict => {
-                return "conflict: edited since, left as it is".to_owned();
-            }
-            _ if self.choice.is_none() && outcome.origin == Origin::Unsure => {
-                return "left: it may be your own change".to_owned();
-            }
-            _ if self.choice.is_none() => return "left as it is".to_owned(),
-            (_, State::Absent) => "delete",
-            (State::Absent, _) => "bring back",
-            _ => "restore",
-        };
-        let remark = match outcome.origin {
-            _ if outcome.is_conflict => ", losing later edits",
-            Origin::Known if self.outcomes.len() > 1 => " the edit tools' part",
-            Origin::Known => "",
-            Origin::Inferred | Origin::Unsure => " (inferred)",
-        };
-        format!("{verb}{remark}")
-    }
 }
 
 impl Plan {
@@ -166,6 +80,18 @@ impl Plan {
         !self.warnings.is_empty() || self.listed().any(|(_, item)| is_doubtful(item))
     }
 
+    /// Ticks or unticks an item. If a moved file is not to come back, it stays where it is.
+    pub fn toggle(&mut self, index: usize) {
+        self.items[index].toggle();
+        let path = self.items[index].path.clone();
+        for other in item::last_copies(&self.items) {
+            if self.items[other].sources.iter().any(|source| source.is_move && source.path == path)
+            {
+                self.items[other].choice = None;
+            }
+        }
+    }
+
     /// Takes back the conversation alone.
     pub fn keep_files(&mut self) {
         let names = text::some_of(self.listed().map(|(_, item)| item.name.clone()), FILES_TOLD);
@@ -185,7 +111,15 @@ impl Checkpoints {
         let found = [from(here)?, from(&self.project.root)?].into_iter().find(is_changed);
         let path = found
             .with_context(|| format!("{name} has no changes to take back in {}.", plan.label))?;
-        plan.items.retain(|item| item.path.starts_with(&path));
+        // A file that was moved there goes back to where it came from.
+        let sources = plan
+            .items
+            .iter()
+            .filter(|item| item.path.starts_with(&path))
+            .flat_map(|item| &item.sources);
+        let moved_from: BTreeSet<_> =
+            sources.filter(|source| source.is_move).map(|source| source.path.clone()).collect();
+        plan.items.retain(|item| item.path.starts_with(&path) || moved_from.contains(&item.path));
         // Naming a file says that it is not the user's own change.
         plan.items
             .iter_mut()
@@ -213,7 +147,7 @@ impl Checkpoints {
     pub fn plan(&self, target: Target) -> anyhow::Result<Plan> {
         let exchanges = || self.ledger.with(|db| session::exchanges(db, &self.session));
         let (turn, label) = match target {
-            Target::Redo => return self.plan_redo(),
+            Target::Redo | Target::RedoAgain => return self.plan_redo(target == Target::Redo),
             Target::Step(step) => {
                 let records = self.standing()?.into_iter().filter(|record| record.step >= step);
                 let query = "SELECT label FROM steps WHERE id = ?1";
@@ -245,10 +179,14 @@ impl Checkpoints {
                 (timeline[index].id, turns(index + 1, &timeline[index].prompt))
             }
         };
-        let records = self.standing()?.into_iter().filter(|record| record.turn >= Some(turn));
-        let mut plan = self.plan_for(label, records)?;
         let (leaf, mut undone) = exchanges()?;
         undone.retain(|exchange| exchange.id >= turn);
+        // Changes that outlived their own exchange were kept on purpose, and an undo leaves them.
+        let is_concerned = |record: &Record| match target {
+            Target::Exchanges(_) => undone.iter().any(|exchange| record.turn == Some(exchange.id)),
+            _ => record.turn >= Some(turn),
+        };
+        let mut plan = self.plan_for(label, self.standing()?.into_iter().filter(is_concerned))?;
         plan.rewind = undone.first().map(|first| (leaf, first.parent)).map(|leaves| Rewind {
             leaves,
             prompts: undone.into_iter().map(|Exchange { prompt, .. }| prompt).collect(),
@@ -257,12 +195,14 @@ impl Checkpoints {
         Ok(plan)
     }
 
-    fn plan_redo(&self) -> anyhow::Result<Plan> {
+    fn plan_redo(&self, skips_tried: bool) -> anyhow::Result<Plan> {
         let query = "SELECT id, label, left_leaf FROM steps
              WHERE session = ?1 AND kind = 'rollback' AND undone_by IS NULL AND ended IS NOT NULL AND NOT is_pruned
-             ORDER BY id DESC LIMIT 1";
+             ORDER BY is_tried AND ?2, id DESC LIMIT 1";
         let found = self.ledger.with(|db| {
-            Ok(db.query_row(query, [&self.session], |row| row.try_into()).optional()?)
+            Ok(db
+                .query_row(query, params![self.session, skips_tried], |row| row.try_into())
+                .optional()?)
         })?;
         let (step, label, left): (StepId, String, Option<EntryId>) =
             found.context("There is no rollback to redo.")?;
@@ -295,6 +235,20 @@ impl Checkpoints {
                 .or_default()
                 .push((Some(record.id), record.change));
         }
+        // No merge can tell that a reverted hunk of a new file is not an edit of the user's.
+        let condition = "session = ?1 AND kind = 'rollback' AND changes.undone_by IS NULL";
+        for Record { change, .. } in
+            self.ledger.with(|db| ledger::records(db, condition, [&self.session]))?
+        {
+            if let Some(changes) = by_path.get_mut(&change.path)
+                && let ([(_, first), ..], [.., (_, last)]) = (&changes[..], &changes[..])
+                && first.before == State::Absent
+                && last.after == change.before
+                && change.before.is_same_kind(change.after)
+            {
+                changes.push((None, Change { origin: last.origin, ..change }));
+            }
+        }
         self.plan_changes(label, by_path, self.contents())
     }
 
@@ -309,7 +263,7 @@ impl Checkpoints {
         for (path, changes) in &by_path {
             let present = contents.look(&self.place(path))?;
             let mut outcomes = Vec::new();
-            for origin in [Origin::Known, Origin::Inferred, Origin::Unsure] {
+            for origin in [Origin::Known, Origin::Inferred, Origin::Unsure, Origin::Stranger] {
                 if changes.iter().any(|(_, change)| change.origin == origin) {
                     let (ids, changes): (Vec<_>, Vec<_>) = changes
                         .iter()
@@ -328,7 +282,15 @@ impl Checkpoints {
             let is_folder =
                 present.is_folder() || outcomes.iter().any(|outcome| outcome.state.is_folder());
             let name = self.name(path) + if is_folder { "/" } else { "" };
-            let mut item = Item { path: path.clone(), name, present, outcomes, choice: None };
+            let mut item = Item {
+                path: path.clone(),
+                name,
+                present,
+                outcomes,
+                choice: None,
+                obstacle: Obstacle::Edited,
+                sources: Vec::new(),
+            };
             item.choice = item.usual().filter(|_| !item.is_conflict() && item.gap().is_none());
             items.push(item);
         }
@@ -336,9 +298,13 @@ impl Checkpoints {
             .values()
             .map(|changes| changes.iter().map(|(_, change)| change).collect())
             .collect();
-        restore::arrange(self, &mut items);
-        while keep_last_copies(&mut items, &histories) {
+        item::link(&mut items, &histories);
+        loop {
             restore::arrange(self, &mut items);
+            match &item::last_copies(&items)[..] {
+                [] => break,
+                kept => kept.iter().for_each(|&index| items[index].obstruct(Obstacle::LastCopy)),
+            }
         }
         Ok(Plan {
             label,
@@ -350,39 +316,6 @@ impl Checkpoints {
             redoes: None,
         })
     }
-}
-
-/// A file that was moved and cannot go back has to stay where it is, or it would be nowhere.
-/// Says whether that made any further conflicts.
-fn keep_last_copies(items: &mut [Item], histories: &[Vec<&Change>]) -> bool {
-    let empty = Id::of(b"");
-    let content = |state: State| state.id().filter(|&id| id != empty);
-    let inode = |state| if let State::File { inode, .. } = state { Some(inode.0) } else { None };
-    let stuck = items
-        .iter()
-        .zip(histories)
-        .filter(|(item, _)| item.choice.is_none())
-        .flat_map(|(_, changes)| changes);
-    let contents: HashSet<_> = stuck.clone().filter_map(|change| content(change.before)).collect();
-    let inodes: HashSet<_> = stuck
-        .filter(|change| change.after == State::Absent)
-        .filter_map(|change| inode(change.before))
-        .collect();
-    let has_arrived = |change: &&Change| {
-        content(change.after)
-            .is_some_and(|id| contents.contains(&id) && change.before.id() != Some(id))
-            || inode(change.after)
-                .is_some_and(|inode| inodes.contains(&inode) && change.before == State::Absent)
-    };
-    let chosen = items
-        .iter_mut()
-        .zip(histories)
-        .filter(|(item, _)| item.choice.is_some() && item.outcome().state != item.present);
-    chosen
-        .filter(|(_, changes)| changes.iter().any(has_arrived))
-        .map(|(item, _)| item.obstruct())
-        .count()
-        > 0
 }
 
 /// Takes changes back from the newest on. Those with nothing between them go as one.

@@ -10,8 +10,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 
+use super::item::{Item, Obstacle};
 use super::ledger::{Change, Origin};
-use super::plan::Item;
 use super::state::State;
 use super::{Checkpoints, objects};
 use crate::files;
@@ -46,7 +46,7 @@ pub fn arrange(checkpoints: &Checkpoints, items: &mut [Item]) -> Vec<Change> {
         {
             writes.remove(&item.path);
             if after != State::Absent {
-                item.obstruct();
+                item.obstruct(Obstacle::InTheWay);
             }
         }
     }
@@ -72,7 +72,7 @@ pub fn arrange(checkpoints: &Checkpoints, items: &mut [Item]) -> Vec<Change> {
             }
         } else {
             writes.remove(&item.path);
-            item.obstruct();
+            item.obstruct(Obstacle::InTheWay);
         }
     }
     writes.into_values().collect()

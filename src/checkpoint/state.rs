@@ -68,8 +68,6 @@ pub enum Gap {
     Crowded,
     #[strum(to_string = "beyond a snapshot's limits")]
     NoRoom,
-    #[strum(to_string = "moved in from a place that is not covered")]
-    MovedIn,
     #[strum(to_string = "the snapshot failed")]
     NoSnapshot,
     #[strum(to_string = "its saved copy is missing")]

@@ -243,6 +243,6 @@ fn the_stored_format_stays_the_same() {
         after: State::Uncovered(Gap::Lost),
         origin: Origin::Unsure,
     };
-    let expected = [&[0, 1, b'a', 1][..], &[7; 32], &[0xa4, 3, 5, 4, 10, 2]].concat();
+    let expected = [&[0, 1, b'a', 1][..], &[7; 32], &[0xa4, 3, 5, 4, 9, 2]].concat();
     assert_eq!(postcard::to_stdvec(&change).unwrap(), expected);
 }

@@ -13,7 +13,7 @@ use crate::session::EntryId;
 
 #[derive(Debug, Clone, Serialize)]
 pub struct Turn {
-    /// From 1 for the latest. A turn has none if it is unsure that the agent changed anything.
+    /// From 1 for the latest. A turn has none if it may well have changed nothing.
     pub number: Option<usize>,
     #[serde(skip)]
     pub id: EntryId,
@@ -58,7 +58,8 @@ impl Checkpoints {
         let (records, mut turns, mut count) = (self.standing()?, Vec::new(), 0);
         for records in records.chunk_by(|a, b| a.turn == b.turn).rev() {
             let Some(id) = records[0].turn else { continue };
-            let is_sure = records.iter().any(|record| record.change.origin != Origin::Unsure);
+            let files = self.touched(records);
+            let is_sure = files.iter().any(|file| file.origin != Origin::Unsure);
             count += usize::from(is_sure);
             turns.push(self.ledger.with(|db| {
                 let query = "SELECT body ->> 'text', at FROM entries WHERE id = ?1";
@@ -76,7 +77,7 @@ impl Checkpoints {
                     .map(step)
                     .collect::<anyhow::Result<_>>()?;
                 let (number, time) = (is_sure.then_some(count), Timestamp::from_millisecond(at)?);
-                Ok(Turn { number, id, prompt, time, files: self.touched(records), steps })
+                Ok(Turn { number, id, prompt, time, files, steps })
             })?);
         }
         Ok(turns)
@@ -87,8 +88,9 @@ impl Checkpoints {
         for Record { change, .. } in records {
             let (_, after, origin) =
                 net.entry(&*change.path).or_insert((change.before, change.after, change.origin));
-            (*after, *origin) = (change.after, change.origin.max(*origin));
+            (*after, *origin) = (change.after, change.origin.min(*origin));
         }
+        net.retain(|_, (before, after, _)| before != after || before.gap().is_some());
         let paths: Vec<_> = net.keys().copied().collect();
         let touched =
             net.into_iter().enumerate().filter_map(|(index, (path, (before, after, origin)))| {

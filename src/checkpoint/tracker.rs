@@ -169,29 +169,35 @@ impl Tracker {
         };
         let after = self.snapshot(Some(before.clone()), &CancellationToken::new())?;
         let began = SystemTime::UNIX_EPOCH + Duration::from_micros(step.began.unsigned_abs());
-        let mut differences = before.differences(&after);
-        self.mark_moved_in(&mut differences, began);
-        Ok(differences
-            .into_iter()
-            .map(|Difference { path, before, after }| Change { path, before, after, origin })
-            .collect())
+        let change = |Difference { path, before, after }| Change { path, before, after, origin };
+        let mut changes: Vec<_> = before.differences(&after).into_iter().map(change).collect();
+        self.mark_strangers(&mut changes, began);
+        Ok(changes)
     }
 
-    /// A new file that is older than the step was moved here, and this may be its only copy.
-    fn mark_moved_in(&self, differences: &mut [Difference], began: SystemTime) {
+    /// A file that is older than the step was moved here. And when an uncovered file has gone,
+    /// any new one may be its archive. Either could be the only copy.
+    fn mark_strangers(&self, changes: &mut [Change], began: SystemTime) {
         let inode =
             |state| if let State::File { inode, .. } = state { Some(inode.0) } else { None };
         let covered: HashSet<_> =
-            differences.iter().filter_map(|found| inode(found.before)).collect();
-        for found in differences.iter_mut().filter(|found| found.before == State::Absent) {
-            let is_stranger = inode(found.after).is_some_and(|inode| !covered.contains(&inode));
-            let is_old = |file: std::fs::Metadata| {
-                file.nlink() == 1 && file.created().is_ok_and(|born| born + CLOCK_LAG < began)
-            };
-            if is_stranger
-                && self.checkpoints.place(&found.path).symlink_metadata().is_ok_and(is_old)
+            changes.iter().filter_map(|change| inode(change.before)).collect();
+        let has_gone = |change: &Change| {
+            change.after == State::Absent
+                && change.before.gap().is_some_and(|gap| !gap.is_deliberate())
+        };
+        let has_lost_data = changes.iter().any(has_gone);
+        let is_old = |file: std::fs::Metadata| {
+            file.nlink() == 1 && file.created().is_ok_and(|born| born + CLOCK_LAG < began)
+        };
+        for change in changes.iter_mut().filter(|change| change.origin == Origin::Inferred) {
+            let is_new = inode(change.after).is_some_and(|inode| !covered.contains(&inode));
+            let is_archive = has_lost_data && change.before == State::Absent;
+            if is_new
+                && (is_archive
+                    || self.checkpoints.place(&change.path).symlink_metadata().is_ok_and(is_old))
             {
-                found.before = State::Uncovered(Gap::MovedIn);
+                change.origin = Origin::Stranger;
             }
         }
     }

@@ -78,7 +78,11 @@ pub fn rollback(
 
 pub fn redo(start: &Start, choice: &Choice, confirm: &Confirm) -> anyhow::Result<ExitCode> {
     let checkpoints = open(start, choice)?;
-    apply(&checkpoints, checkpoints.plan(Target::Redo)?, confirm)
+    apply(
+        &checkpoints,
+        checkpoints.plan(if confirm.force { Target::RedoAgain } else { Target::Redo })?,
+        confirm,
+    )
 }
 
 pub fn upkeep(start: &Start, upkeep: Upkeep, is_json: bool) -> anyhow::Result<ExitCode> {

@@ -18,17 +18,23 @@ const SECRET_WORDS: [&str; 2] = ["PASS", "PAT"];
 const SECRET_ENDINGS: [&str; 5] = ["KEY", "TOKEN", "SECRET", "PASSWORD", "PASSWD"];
 
 /// The starts and ends of names of files in which every value counts as a secret.
-const SECRET_FILES: [&str; 9] = [
+const SECRET_FILES: [&str; 12] = [
     ".env",
     ".pem",
     ".key",
     ".netrc",
     ".npmrc",
     ".pypirc",
+    ".pgpass",
     "id_rsa",
+    "id_dsa",
+    "id_ecdsa",
     "id_ed25519",
     "credentials.json",
 ];
+/// In these, and in a file with no extension, a value is never code.
+const SETTINGS_FILES: [&str; 10] =
+    ["yaml", "yml", "toml", "json", "ini", "cfg", "conf", "properties", "sh", "local"];
 
 #[derive(Clone)]
 pub struct Secrets(Arc<Table>);
@@ -102,8 +108,9 @@ impl Secrets {
                 value.starts_with(['"', '\'']) || !value.contains(['.', '(', '[', '<', ' ', '$']);
             let is_random =
                 value.len() >= MIN_LENGTH && value.contains(|c: char| c.is_ascii_digit());
-            is_literal
-                && is_random
+            let is_setting =
+                file.extension().is_none_or(|end| SETTINGS_FILES.iter().any(|known| end == *known));
+            ((is_literal && is_random) || (is_setting && !value.is_empty()))
                 && name.is_some_and(|name| names_a_secret(&name.replace('-', "_")))
         };
         match assignment {
@@ -177,6 +184,7 @@ mod tests {
         assert_eq!(mask("app/.env.local", "DB=postgres://me:pw@host"), "DB=[masked]");
         assert_eq!(mask("tls.pem", "MIIEvQIBADANBg=="), "[masked]");
         assert_eq!(mask("local.json", r#"  "apiKey": "abcd1234efgh","#), r#"  "apiKey": [masked]"#);
+        assert_eq!(mask("local.yml", "password: correct-horse"), "password: [masked]");
         for code in
             ["api_key=api_key,", "let key = hash.sha256(text);", "token: Option<Base64Text>,"]
         {

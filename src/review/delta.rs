@@ -9,6 +9,7 @@ use bstr::ByteSlice;
 use similar::{Algorithm, DiffTag};
 
 use crate::checkpoint::{ChangeId, Origin, State};
+use crate::config::Secrets;
 use crate::protocol::{Change, FileStat, Sign};
 use crate::text;
 
@@ -78,6 +79,16 @@ impl Delta {
 
     pub fn is_move(&self) -> bool {
         self.old.path != self.new.path
+    }
+
+    /// One of its lines for a model. A secret file is still that under a new name.
+    pub fn mask(&self, secrets: &Secrets, line: &str) -> String {
+        let masked = secrets.mask_line(&self.old.path, line);
+        if self.is_move() && masked == line {
+            secrets.mask_line(&self.new.path, line)
+        } else {
+            masked
+        }
     }
 
     pub fn stat(&self) -> FileStat {

@@ -15,7 +15,9 @@ use std::sync::Arc;
 
 use anyhow::Context;
 
-use crate::checkpoint::{self, Change, Checkpoints, Contents, Origin, Plan, Record, State, Turn};
+use crate::checkpoint::{
+    self, Change, Checkpoints, Contents, Id, Origin, Plan, Record, State, Turn,
+};
 use crate::config::{Config, Secrets};
 use crate::protocol::{FileStat, Sign, Touched};
 use crate::session::EntryId;
@@ -177,7 +179,10 @@ pub fn revert(
         )
     };
     let is_edit = matches!((old.state, new.state), (State::File { .. }, State::File { .. }));
-    let Some(hunk) = hunk.filter(|_| is_edit) else {
+    let is_all = |hunk: &Range<usize>| {
+        !delta.is_move() && old.state == new.state.with_id(Id::of(&delta.without(hunk)))
+    };
+    let Some(hunk) = hunk.filter(|hunk| is_edit && !is_all(hunk)) else {
         let changes = match delta.is_move() {
             true => [change(old, old.state, State::Absent), change(new, State::Absent, new.state)]
                 .into(),
@@ -217,7 +222,7 @@ pub fn quote(delta: &Delta, range: Range<usize>, secrets: &Secrets) -> (String, 
     };
     let show = |line: &Line| {
         let text = String::from_utf8_lossy(line.bytes);
-        let masked = secrets.mask_line(&delta.new.path, text.trim_end_matches(['\r', '\n']));
+        let masked = delta.mask(secrets, text.trim_end_matches(['\r', '\n']));
         format!("{}{}\n", line.sign.mark(), text::clip(&masked, 500))
     };
     let more = (lines.len() > LINES_QUOTED).then(|| "…\n".to_owned());

@@ -31,6 +31,9 @@ pub fn patch(deltas: &[Arc<Delta>], secrets: Option<&Secrets>) -> (Vec<u8>, Vec<
             _ if new.path.is_absolute() || old.path.is_absolute() => {
                 omit("it is outside the project".to_owned())
             }
+            _ if new.path.iter().any(|part| part.eq_ignore_ascii_case(".git")) => {
+                omit("it is git's own".to_owned())
+            }
             _ if old.bytes.is_none() || new.bytes.is_none() => omit(delta.facts().join(", ")),
             (None, None) => omit("it is a folder".to_owned()),
             (was, is) if was == is && old.state.id() == new.state.id() && !delta.is_move() => {
@@ -106,8 +109,9 @@ fn hunks(patch: &mut Vec<u8>, delta: &Delta, secrets: Option<&Secrets>) {
             let bytes = line.bytes.strip_suffix(b"\n").unwrap_or(line.bytes);
             patch.push_char(line.sign.mark());
             match secrets {
-                Some(secrets) => patch
-                    .push_str(secrets.mask_line(&delta.new.path, &String::from_utf8_lossy(bytes))),
+                Some(secrets) => {
+                    patch.push_str(delta.mask(secrets, &String::from_utf8_lossy(bytes)))
+                }
                 None => patch.push_str(bytes),
             }
             patch.push_str(if line.bytes.ends_with(b"\n") {

@@ -50,8 +50,10 @@ CREATE TABLE steps (
     -- Until it has ended, what is needed to finish it after a crash.
     pending   BLOB,
     is_pruned INTEGER NOT NULL DEFAULT 0,
-    -- For a rollback: the leaf that it moved away from, the redo that reversed it, and its report.
+    -- For a rollback: the leaf that it moved away from, whether a redo of it has been tried, the one
+    -- that reversed all of it, and its report.
     left_leaf INTEGER,
+    is_tried  INTEGER NOT NULL DEFAULT 0,
     undone_by INTEGER,
     headline  TEXT,
     note      TEXT

@@ -147,8 +147,50 @@ fn what_came_from_an_uncovered_place_is_never_deleted() {
     bench.write(".gitignore", "data/\n");
     bench.write("data/set", "precious");
     bench.turn([run("sleep 0.05"), run("mv ../only-copy .; mv data shown")]);
-    assert_has!(roll_back(&bench).stdout, "only-copy: not covered", "shown/set: not covered");
+    assert_has!(
+        roll_back(&bench).stdout,
+        "only-copy: left: it may be the only copy",
+        "shown/set: left"
+    );
     assert_eq!([bench.read("only-copy"), bench.read("shown/set")], ["precious"; 2]);
+}
+
+#[test]
+fn the_archive_of_an_uncovered_file_stays() {
+    let bench = Bench::new();
+    bench.configure("checkpoints:\n  max_file_size_mb: 1\n");
+    bench.write("big", vec![b'x'; 2 << 20]);
+    bench.turn([run("gzip big")]);
+    assert_has!(roll_back(&bench).stdout, "big: not covered", "big.gz: left");
+    assert!(bench.path("big.gz").exists());
+}
+
+#[test]
+fn naming_a_moved_file_takes_the_move_back() {
+    let bench = Bench::new();
+    bench.write("old", "content");
+    bench.turn([run("mv old new; touch other")]);
+    bench.hermes(&["rollback", "1", "new", "--yes"]).ok();
+    assert!(
+        bench.read("old") == "content"
+            && !bench.path("new").exists()
+            && bench.path("other").exists()
+    );
+}
+
+#[test]
+fn a_redo_in_conflict_does_not_bar_the_earlier_ones() {
+    let bench = Bench::new();
+    for name in ["a", "b"] {
+        bench.write(name, "old");
+        bench.next_turn(name, [write(name, "new")]);
+    }
+    bench.next_turn("no net change", [run("touch tmp"), run("rm tmp")]);
+    (0..2).for_each(|_| _ = roll_back(&bench).ok());
+    bench.write("a", "mine");
+    assert_eq!(bench.hermes(&["redo", "--yes"]).code, Some(1));
+    bench.hermes(&["redo", "--yes"]).ok();
+    assert_eq!([bench.read("a"), bench.read("b")], ["mine", "new"]);
 }
 
 #[test]
@@ -217,7 +259,8 @@ fn a_diff_that_goes_to_the_model_has_no_secrets() {
     let bench = Bench::new();
     bench.write(".env", "DB_URL=postgres://me:hunter2@host\n");
     let diff = format!("{} diff", env!("CARGO_BIN_EXE_hermes"));
-    let results = bench.turn([run("echo PORT=1 >> .env"), run(&diff)]);
+    let results =
+        bench.turn([run("mv .env old; echo DB_URL=postgres://me:hunter2@host >> old"), run(&diff)]);
     assert_has!(results[1], "DB_URL=[masked]");
     assert_lacks!(results[1], "hunter2");
 }

@@ -101,6 +101,19 @@ fn a_rejected_hunk_goes_the_other_stays_and_the_model_is_told() {
 }
 
 #[test]
+fn a_renamed_file_loses_one_hunk_and_can_still_go_back() {
+    let bench = harbour();
+    bench.next_turn("Move it", [run("mv src/tide.rs a.rs")]);
+    let terminal = bench.open(&["-c"]);
+    terminal.send(key::F3);
+    terminal.wait_for("hunk 1/2");
+    terminal.send("x");
+    assert_lacks!(terminal.wait_for("hunk 1/1"), "edited since");
+    bench.hermes(&["rollback", "3", "--yes"]).ok();
+    assert!(bench.read("src/tide.rs") == TIDE && !bench.path("a.rs").exists());
+}
+
+#[test]
 fn a_reverted_file_can_be_redone() {
     let bench = harbour();
     let (terminal, before) = (reviewing(&bench), bench.picture());

@@ -82,6 +82,26 @@ fn an_inferred_change_is_previewed_and_can_be_unticked() {
     terminal.send(key::ENTER);
     terminal.wait_for("› build");
     assert!(!bench.path("built").exists() && bench.path("mine").exists());
+    assert_eq!(
+        bench.hermes(&["diff"]).ok().stdout,
+        "",
+        "what was unticked is the user's from now on"
+    );
+}
+
+#[test]
+fn an_undo_leaves_files_that_were_kept_on_purpose() {
+    let bench = Bench::new();
+    let terminal = bench.open(&[]);
+    exchange(&bench, &terminal, "question", []);
+    exchange(&bench, &terminal, "second", [write("kept", "1")]);
+    terminal.submit("/rollback 1");
+    terminal.wait_for("Conversation only");
+    terminal.send(key::TAB.repeat(2) + key::ENTER);
+    terminal.wait_for("› second");
+    terminal.submit(&(key::ctrl('u') + "/undo"));
+    terminal.wait_for("› question");
+    assert!(bench.path("kept").exists());
 }
 
 #[test]
@@ -109,7 +129,7 @@ fn the_timeline_goes_back_to_a_step_inside_a_turn() {
     exchange(&bench, &terminal, "both", [write("a", "1"), write("b", "1")]);
     terminal.submit("/rollback");
     assert_has!(
-        terminal.wait_for("Go back to before"),
+        terminal.wait_for("Go back to before…"),
         "both",
         "2 files",
         "├ write b",

@@ -36,6 +36,6 @@ fn review_and_rollback() {
     terminal.send(key::F2);
     terminal.resize(100, 28);
     terminal.submit("/rollback 2");
-    terminal.wait_for("Take back");
+    terminal.wait_for("Take back 2 turns");
     save(&terminal, "rollback.svg", "conflict:");
 }

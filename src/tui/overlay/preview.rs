@@ -87,10 +87,7 @@ impl Preview {
     }
 
     fn toggle(&mut self) {
-        self.listed
-            .get(self.selected)
-            .into_iter()
-            .for_each(|&index| self.plan.items[index].toggle());
+        self.listed.get(self.selected).into_iter().for_each(|&index| self.plan.toggle(index));
         self.select(self.selected);
     }
 

@@ -1,0 +1,184 @@
+//! One path in a plan, and what ties it to the others.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+
+use super::ledger::{Change, ChangeId, Origin};
+use super::state::{Gap, Id, State};
+
+#[derive(Debug, Clone)]
+pub struct Item {
+    pub path: PathBuf,
+    pub name: String,
+    pub present: State,
+    /// One for each origin among its changes, surest first. Each includes those before it.
+    pub outcomes: Vec<Outcome>,
+    /// With `None`, the path is left as it is.
+    pub choice: Option<usize>,
+    pub(super) obstacle: Obstacle,
+    pub(super) sources: Vec<Source>,
+}
+
+/// Why an item is a conflict, if it is one.
+#[derive(Debug, Clone, Copy, strum::Display)]
+pub(super) enum Obstacle {
+    #[strum(to_string = "edited since")]
+    Edited,
+    #[strum(to_string = "something else is in the way")]
+    InTheWay,
+    #[strum(to_string = "it is the last copy of a file that stays")]
+    LastCopy,
+}
+
+/// Another path, whose content was moved or copied here.
+#[derive(Debug, Clone)]
+pub(super) struct Source {
+    pub path: PathBuf,
+    pub is_move: bool,
+}
+
+#[derive(Debug, Clone)]
+pub struct Outcome {
+    pub origin: Origin,
+    pub state: State,
+    /// Whether it loses later edits.
+    pub is_conflict: bool,
+    pub changes: Vec<ChangeId>,
+}
+
+impl Item {
+    /// The outcome that takes back all that is probably the agent's.
+    pub fn usual(&self) -> Option<usize> {
+        self.outcomes.iter().rposition(|outcome| outcome.origin <= Origin::Inferred)
+    }
+
+    /// The chosen outcome, or else the one that a person would be choosing.
+    pub fn shown(&self) -> usize {
+        self.choice.or(self.usual()).unwrap_or(0)
+    }
+
+    pub fn outcome(&self) -> &Outcome {
+        &self.outcomes[self.shown()]
+    }
+
+    pub fn gap(&self) -> Option<Gap> {
+        self.outcome().state.gap()
+    }
+
+    pub fn is_conflict(&self) -> bool {
+        self.outcome().is_conflict
+    }
+
+    pub(super) fn obstruct(&mut self, obstacle: Obstacle) {
+        (self.choice, self.obstacle) = (None, obstacle);
+        self.outcomes
+            .iter_mut()
+            .for_each(|outcome| outcome.is_conflict = outcome.state.gap().is_none());
+    }
+
+    /// Chooses it, whatever later edits that loses.
+    pub fn force(&mut self) {
+        self.choice = self.usual().or(Some(0)).filter(|_| self.gap().is_none());
+    }
+
+    /// Steps through taking back everything, only what is surer, and nothing.
+    pub(super) fn toggle(&mut self) {
+        let below = self.choice.unwrap_or(self.outcomes.len());
+        self.choice =
+            self.outcomes[..below].iter().rposition(|outcome| outcome.state.gap().is_none());
+    }
+
+    /// The changes that applying the plan is done with: those taken back, those that never can
+    /// be, and inferred ones that the user has unticked as their own.
+    pub(super) fn settled(&self) -> Vec<ChangeId> {
+        let changes =
+            |index: Option<usize>| index.map_or(&[][..], |index| &self.outcomes[index].changes);
+        if self.gap().is_some() {
+            return self.outcome().changes.clone();
+        }
+        let known =
+            changes(self.outcomes.iter().position(|outcome| outcome.origin == Origin::Known));
+        let disowned = changes(self.usual().filter(|_| !self.is_conflict()))
+            .iter()
+            .filter(|change| !known.contains(change));
+        changes(self.choice).iter().chain(disowned).copied().collect()
+    }
+
+    /// What will happen to it, in a few words.
+    pub fn fate(&self) -> String {
+        let outcome = self.outcome();
+        let verb = match (self.present, outcome.state) {
+            (_, State::Uncovered(gap)) => return format!("not covered: {gap}"),
+            _ if self.choice.is_none() && outcome.is_conflict => {
+                return format!("conflict: {}, left as it is", self.obstacle);
+            }
+            _ if self.choice.is_none() && outcome.origin == Origin::Unsure => {
+                return "left: it may be your own change".to_owned();
+            }
+            _ if self.choice.is_none() && outcome.origin == Origin::Stranger => {
+                return "left: it may be the only copy of something uncovered".to_owned();
+            }
+            _ if self.choice.is_none() => return "left as it is".to_owned(),
+            (_, State::Absent) => "delete",
+            (State::Absent, _) => "bring back",
+            _ => "restore",
+        };
+        let remark = match outcome.origin {
+            _ if outcome.is_conflict => ", losing later edits",
+            Origin::Known if self.outcomes.len() > 1 => " the edit tools' part",
+            Origin::Known => "",
+            Origin::Inferred | Origin::Unsure | Origin::Stranger => " (inferred)",
+        };
+        format!("{verb}{remark}")
+    }
+}
+
+/// Fills in where each item's content came from. `histories` has each one's changes.
+pub(super) fn link(items: &mut [Item], histories: &[Vec<&Change>]) {
+    let empty = Id::of(b"");
+    let content = |state: State| state.id().filter(|&id| id != empty);
+    let inode = |state| if let State::File { inode, .. } = state { Some(inode.0) } else { None };
+    let (mut by_content, mut by_inode) = (HashMap::new(), HashMap::new());
+    for (item, changes) in items.iter().zip(histories) {
+        for change in changes.iter().filter(|change| change.before.id() != change.after.id()) {
+            let source = Source { path: item.path.clone(), is_move: change.after == State::Absent };
+            by_inode.extend(
+                inode(change.before)
+                    .filter(|_| source.is_move)
+                    .map(|inode| (inode, source.clone())),
+            );
+            by_content.extend(content(change.before).map(|id| (id, source)));
+        }
+    }
+    for (item, changes) in items.iter_mut().zip(histories) {
+        let source = |change: &&Change| {
+            let moved = inode(change.after)
+                .filter(|_| change.before == State::Absent)
+                .and_then(|inode| by_inode.get(&inode));
+            moved.or_else(|| {
+                by_content.get(&content(change.after).filter(|&id| change.before.id() != Some(id))?)
+            })
+        };
+        item.sources = changes
+            .iter()
+            .filter_map(source)
+            .filter(|source| source.path != item.path)
+            .cloned()
+            .collect();
+    }
+}
+
+/// The chosen items that would lose content which cannot go back to where it came from.
+pub(super) fn last_copies(items: &[Item]) -> Vec<usize> {
+    let stays = |source: &Source| {
+        items
+            .binary_search_by(|item| item.path.cmp(&source.path))
+            .is_ok_and(|index| items[index].choice.is_none())
+    };
+    let is_lost = |item: &Item| {
+        item.choice.is_some()
+            && item.outcome().state != item.present
+            && item.sources.iter().any(stays)
+    };
+    (0..items.len()).filter(|&index| is_lost(&items[index])).collect()
+}
