@@ -133,6 +133,8 @@ rollback:
 
 approval:
   y: allow
+  s: allow_for_session
+  a: allow_always
   n: deny
 
 pager:

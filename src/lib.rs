@@ -13,6 +13,7 @@ pub mod commands;
 
 // Services
 pub mod checkpoint;
+pub mod hooks;
 pub mod policy;
 pub mod provider;
 pub mod review;

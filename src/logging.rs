@@ -25,7 +25,7 @@ pub fn start(config: &Config) -> io::Result<()> {
         Compression::None,
         None,
     );
-    let log = FileLog { file: Mutex::new(file), secrets: config.secrets.clone() };
+    let log = FileLog { file: Mutex::new(file), secrets: config.secrets.redacting(true) };
     log::set_max_level(settings.level.into());
     log::set_boxed_logger(Box::new(log)).map_err(io::Error::other)
 }

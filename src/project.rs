@@ -34,6 +34,34 @@ impl Project {
         }
     }
 
+    /// The folder with the repository's objects, refs, hooks and configuration.
+    ///
+    /// A `.git` file can be written by the agent, so it counts only if git's side agrees with it.
+    pub fn git_folder(&self) -> Option<PathBuf> {
+        let read = |path: PathBuf| std::fs::read_to_string(path).ok();
+        let dot_git = self.root.join(".git");
+        if dot_git.symlink_metadata().ok()?.is_dir() {
+            return Some(dot_git);
+        }
+        let own = self
+            .root
+            .join(read(dot_git.clone())?.strip_prefix("gitdir:")?.trim())
+            .canonicalize()
+            .ok()?;
+        if self.root.ancestors().skip(1).any(|above| own.starts_with(above.join(".git/modules"))) {
+            return Some(own);
+        }
+        let points_back = own
+            .join(read(own.join("gitdir"))?.trim())
+            .canonicalize()
+            .is_ok_and(|back| back == dot_git);
+        let shelf = own.parent().filter(|shelf| points_back && shelf.ends_with("worktrees"))?;
+        shelf
+            .parent()
+            .filter(|common| common.join("HEAD").is_file() && common.join("objects").is_dir())
+            .map(Path::to_owned)
+    }
+
     /// The branch that is checked out, or the start of the commit's id. It runs no program.
     pub fn branch(&self) -> Option<String> {
         let read = |path: PathBuf| std::fs::read_to_string(path).ok();

@@ -26,6 +26,34 @@ fn is_active(c: char) -> bool {
     reorders || (c.is_control() && c != '\n' && c != '\t')
 }
 
+/// For what a person has to approve: characters that take no room, or pass for a space, show too.
+pub fn revealed(text: &str) -> String {
+    let is_hidden = |c: char| {
+        let is_blank = c.is_whitespace() && !matches!(c, ' ' | '\n' | '\t');
+        let is_formatting = matches!(
+            c,
+            '\u{ad}'
+                | '\u{34f}'
+                | '\u{61c}'
+                | '\u{115f}'
+                | '\u{1160}'
+                | '\u{180e}'
+                | '\u{3164}'
+                | '\u{feff}'
+        ) || matches!(c, '\u{200b}'..='\u{200f}' | '\u{2060}'..='\u{206f}' | '\u{fe00}'..='\u{fe0f}' | '\u{e0000}'..='\u{e01ef}');
+        is_blank || is_formatting
+    };
+    text.chars()
+        .map(|c| if is_hidden(c) { format!("<U+{:04X}>", u32::from(c)) } else { c.to_string() })
+        .collect()
+}
+
+/// A clause with a capital and a full stop.
+pub fn sentence(clause: &str) -> String {
+    let mut chars = clause.trim_end_matches(['.', ' ']).chars();
+    chars.next().into_iter().flat_map(char::to_uppercase).chain(chars).chain(['.']).collect()
+}
+
 /// The first `max` characters, with an ellipsis if there were more.
 pub fn clip(text: &str, max: usize) -> Cow<'_, str> {
     match text.char_indices().nth(max) {

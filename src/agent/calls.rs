@@ -5,17 +5,22 @@ use std::time::Instant;
 use anyhow::{Context as _, anyhow};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesOrdered;
+use serde_json::json;
+use tokio::task::block_in_place;
 
-use super::Agent;
 use super::repeats::Repeats;
 use super::tracking::Tracking;
-use crate::policy::{self, Effect, Verdict};
+use super::{Agent, approval};
+use crate::config::HookEvent;
+use crate::policy::{Effect, GitState, Held};
 use crate::protocol::{
-    Answer, Ask, Entry, Event, Events, Status, Stop, ToolCall, ToolOutput, ToolResult, ToolSpec,
+    ApprovalMode, Entry, Event, Events, Level, Status, Stop, ToolCall, ToolOutput, ToolResult,
+    ToolSpec,
 };
 use crate::session::EntryId;
+use crate::shell::Confinement;
+use crate::text;
 use crate::tools::{Context, Definition, Invocation, Label};
-use crate::{files, text};
 
 const MAX_PARALLEL: usize = 16;
 
@@ -92,73 +97,104 @@ fn parse(call: &ToolCall, stop: Stop, offered: &[ToolSpec]) -> Parsed {
 async fn travel<'a>(
     call: &'a ToolCall,
     parsed: Parsed,
-    &Road { context, events, tracking, turn }: &Road<'_>,
+    road: &Road<'_>,
 ) -> (&'a ToolCall, Effect, ToolResult) {
+    let context = road.context;
     let effect = parsed.as_ref().map_or(Effect::None, |tool| tool.effect(context));
     let mut started = Instant::now();
     let output = async {
-        let tool = parsed?;
-        let refusal = permit(&*tool, &effect, context).await?;
+        let (tool, folder) = (parsed?, context.shell.folder());
+        let permit = approval::permit(call, &*tool, &effect, context).await?;
         // Time spent waiting for a person is not the tool's.
         started = Instant::now();
-        if let Some(refusal) = refusal {
-            return Ok(refusal);
+        let mut output = match permit {
+            Ok(confinement) => road.run(call, &*tool, &effect, confinement).await?,
+            Err(refusal) => return Ok(refusal),
+        };
+        let is_stopped = output.status == Status::Failed && permit == Ok(Confinement::Sandboxed);
+        if let Effect::Runs { command, folder: place, .. } = &effect
+            && is_stopped
+            && context.shell.sandbox.may_have_stopped(&output.text)
+        {
+            let after = context.shell.folder();
+            let outside = Effect::Runs {
+                command: command.clone(),
+                folder: place.clone(),
+                wanted: Confinement::Free,
+            };
+            context.shell.return_to(folder);
+            match approval::permit_outside(&*tool, &outside, context).await? {
+                Ok(confinement) => {
+                    started = Instant::now();
+                    output = road.run(call, &*tool, &outside, confinement).await?;
+                }
+                Err(refusal) => {
+                    context.shell.return_to(after);
+                    output.text += &format!(
+                        "\n[The sandbox may have stopped this. Running it outside: {}]",
+                        refusal.text
+                    );
+                }
+            }
         }
+        Ok(output)
+    };
+    let (output, millis) = (settle(output.await, context), millis_since(started));
+    if output.status != Status::Denied {
+        let extra = || json!({"tool_call_id": call.id, "result": output.text, "status": output.status, "duration_ms": millis});
+        context.hooks.fire(HookEvent::PostToolCall, Some(call), extra, &context.cancel).await;
+    }
+    (call, effect, ToolResult { call_id: call.id.clone(), millis, output })
+}
+
+impl Road<'_> {
+    /// Runs a call that has been permitted, between two checkpoints.
+    async fn run(
+        &self,
+        call: &ToolCall,
+        tool: &dyn Invocation,
+        effect: &Effect,
+        confinement: Confinement,
+    ) -> anyhow::Result<ToolOutput> {
+        let &Self { context, events, tracking, turn } = self;
         events.send(Event::ToolStarted { call_id: call.id.clone() });
         let Label { verb, subject } = Label::of(call);
         let label =
             format!("{verb} {}", text::headline(&context.config.secrets.mask(&subject), 200));
-        // As a task of its own, a tool that panics fails alone.
-        let run =
-            async { tokio::spawn(tool.run(context.clone())).await.context("the tool crashed")? };
-        Ok(match tracking.around(turn, label, &effect, context, run).await {
+        let run = async |is_covered: bool| {
+            if !is_covered && context.policy.mode() != ApprovalMode::Off {
+                let held = Held {
+                    reason: "it cannot be taken back".to_owned(),
+                    rules: Vec::new(),
+                    is_grave: true,
+                    confinement,
+                };
+                if let Err(refusal) = approval::ask(held, tool, effect, context).await? {
+                    return Ok(refusal);
+                }
+            }
+            let git = matches!(effect, Effect::Runs { .. } | Effect::Types { .. })
+                .then(|| block_in_place(|| GitState::read(&context.project)));
+            let own = Definition::named(&call.name)
+                .context("the tool is gone")?
+                .parse(&call.arguments)?;
+            // As a task of its own, a tool that panics fails alone.
+            let output = tokio::spawn(own.run(Context { confinement, ..context.clone() }))
+                .await
+                .context("the tool crashed")?;
+            for news in git.iter().flat_map(|git| {
+                git.changes_in(&block_in_place(|| GitState::read(&context.project)))
+            }) {
+                log::warn!("{news}");
+                events.notice(Level::Warning, news);
+            }
+            output
+        };
+        Ok(match tracking.around(turn, label, effect, context, run).await {
             Some((output, touched)) => ToolOutput { touched, ..output? },
-            None => not_run(),
+            None => approval::not_run(),
         })
-    };
-    let output = settle(output.await, context);
-    (call, effect, ToolResult { call_id: call.id.clone(), millis: millis_since(started), output })
-}
-
-/// The result that stands in for the call's own, if it may not run.
-async fn permit(
-    tool: &dyn Invocation,
-    effect: &Effect,
-    context: &Context,
-) -> anyhow::Result<Option<ToolOutput>> {
-    let denied = |text: String| Ok(Some(ToolOutput::new(Status::Denied, text)));
-    if context.cancel.is_cancelled() {
-        return Ok(Some(not_run()));
     }
-    let reason = match policy::judge(effect, &context.config, &context.project) {
-        Verdict::Allow => return Ok(None),
-        Verdict::Deny(reason) => return denied(format!("Denied: {reason}.")),
-        Verdict::Ask(reason) if !context.asker.is_attended() => {
-            return denied(format!(
-                "Denied: {reason}, and nobody is here to approve that (--yolo would allow it)."
-            ));
-        }
-        Verdict::Ask(reason) => reason,
-    };
-    let ask = match effect {
-        Effect::Runs { command, folder } => {
-            Ask::Command { command: command.clone(), folder: files::abbreviate(folder) }
-        }
-        Effect::Types { text, command } => {
-            Ask::Input { text: text.clone(), command: command.clone() }
-        }
-        _ => Ask::Write { reason, diffs: tokio::task::block_in_place(|| tool.preview(context))? },
-    };
-    match context.asker.ask(ask, &context.cancel).await {
-        Some(Answer::Allow) => Ok(None),
-        Some(Answer::Deny) => denied("Denied by the user.".to_owned()),
-        Some(Answer::Text(advice)) => denied(format!("Denied by the user, who says: {advice}")),
-        None => Ok(Some(not_run())),
-    }
-}
-
-fn not_run() -> ToolOutput {
-    ToolOutput::new(Status::Interrupted, "Not run: the user interrupted.")
 }
 
 /// Turns an error into a result that the model can act on, and masks our keys.

@@ -1,6 +1,8 @@
 //! The core: one task for each live session, which takes [`Op`]s and sends [`Event`]s.
 
+mod approval;
 mod calls;
+mod conclusion;
 mod instructions;
 mod mentions;
 mod news;
@@ -19,13 +21,12 @@ use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
-use crate::checkpoint::Checkpoints;
-use crate::config::{ApprovalMode, Config, Model};
-use crate::policy::Asker;
+use crate::checkpoint::{Checkpoints, Tracker};
+use crate::config::{Config, HookEvent, Model};
 use crate::project::Project;
 use crate::protocol::{Entry, Event, Events, Level, Op, SessionInfo};
 use crate::session::Session;
-use crate::shell::{Alert, Input, Shell};
+use crate::shell::{Alert, Input};
 use crate::store::Store;
 use crate::tools::Workspace;
 use crate::{files, provider, text, tools};
@@ -47,6 +48,8 @@ pub struct Start {
 #[derive(Debug, Clone, PartialEq)]
 pub enum Open {
     New,
+    /// A new one, in place of one that the user has left.
+    Reset,
     Latest,
     /// A new session stands in for one that never stored anything.
     Id(String),
@@ -139,9 +142,15 @@ async fn serve(
     let expects_commands =
         tools::offered(&config.toolsets, false).iter().any(|tool| tool.name == "terminal");
     let (alert, alerts) = mpsc::unbounded_channel();
-    let shell = Shell::new(&config, project.folder.clone(), events.clone(), alert);
-    let asker = Asker::new(events.clone(), start.is_attended);
-    let workspace = Arc::new(Workspace::new(config.clone(), project.clone(), shell, asker));
+    let tracker = Arc::new(Tracker::new(checkpoints));
+    let workspace = Arc::new(Workspace::new(
+        config.clone(),
+        tracker.clone(),
+        events.clone(),
+        alert,
+        start.is_attended,
+    ));
+    workspace.policy.set_planning(conclusion::was_planning(session.entries()));
     workspace.remember_only(session.entries());
 
     log::info!("session {} is open in {}", session.id(), project.folder.display());
@@ -151,11 +160,19 @@ async fn serve(
         branch: project.branch(),
         model: model.name.clone(),
         context_length: model.context_length,
-        asks_approval: config.approvals == ApprovalMode::Manual,
     };
     events.send(Event::Opened { session: info, history: session.entries().to_vec() });
 
-    let tracking = Arc::new(Tracking::start(checkpoints, events.clone(), expects_commands));
+    let tracking = Arc::new(Tracking::start(tracker, events.clone(), expects_commands));
+    if start.is_attended {
+        announce_stance(&workspace, &events);
+    } else if let Some(gated) = config.gated.as_ref().filter(|gated| !gated.is_trusted) {
+        let file = files::abbreviate(&gated.file);
+        events.notice(
+            Level::Warning,
+            format!("Some settings in {file} do nothing until you have run `hermes trust`."),
+        );
+    }
     let (enqueue, queue) = mpsc::unbounded_channel();
     let agent = Agent {
         instructions: instructions::Instructions::new(&project, session.entries()),
@@ -169,7 +186,10 @@ async fn serve(
         events: events.clone(),
         queue,
     };
-    tokio::join!(route(ops, alerts, enqueue, &workspace), agent.work());
+    tokio::join!(
+        route(ops, alerts, enqueue, &workspace, &events),
+        agent.work(start.open == Open::Reset)
+    );
 
     let running =
         workspace.shell.background_jobs().iter().filter(|job| job.exit().is_none()).count();
@@ -188,7 +208,7 @@ async fn open(start: &Start, events: &Events) -> anyhow::Result<Session> {
     let Start { store, project, source, .. } = start.clone();
     let find = |id| Session::find(store.clone(), project.clone(), source.clone(), id);
     let found = match &start.open {
-        Open::New => None,
+        Open::New | Open::Reset => None,
         Open::Latest => find(None).await?,
         Open::Id(id) => find(Some(id.clone())).await?,
     };
@@ -203,7 +223,8 @@ async fn route(
     mut ops: mpsc::UnboundedReceiver<Op>,
     mut alerts: mpsc::UnboundedReceiver<Alert>,
     queue: mpsc::UnboundedSender<Queued>,
-    workspace: &Workspace,
+    workspace: &Arc<Workspace>,
+    events: &Events,
 ) {
     let mut cancel = CancellationToken::new();
     loop {
@@ -216,6 +237,12 @@ async fn route(
                 Some(Op::CatchUp) => Work::CatchUp,
                 Some(Op::Interrupt) => {
                     std::mem::take(&mut cancel).cancel();
+                    continue;
+                }
+                Some(op @ (Op::ToggleApprovals | Op::SetPlanning { .. } | Op::ListRules | Op::RemoveRule { .. })) => {
+                    if let Err(error) = adjust_policy(op, workspace, events) {
+                        events.notice(Level::Warning, format!("{error:#}"));
+                    }
                     continue;
                 }
                 Some(Op::Answer { id, answer }) => {
@@ -234,9 +261,35 @@ async fn route(
     }
 }
 
+fn adjust_policy(op: Op, workspace: &Arc<Workspace>, events: &Events) -> anyhow::Result<()> {
+    let policy = &workspace.policy;
+    match op {
+        Op::ToggleApprovals => policy.toggle_approvals(),
+        Op::SetPlanning { is_on } => policy.set_planning(is_on),
+        Op::RemoveRule { rule } => {
+            policy.rules.remove(&rule)?;
+            events.notice(Level::Info, format!("Removed the rule `{}`.", rule.text));
+        }
+        _ => events.send(Event::Rules { rules: policy.rules.all()? }),
+    }
+    announce_stance(workspace, events);
+    Ok(())
+}
+
+/// The sandbox may have to be tested first, which nothing else need wait for.
+fn announce_stance(workspace: &Arc<Workspace>, events: &Events) {
+    let (workspace, events) = (workspace.clone(), events.clone());
+    tokio::task::spawn_blocking(move || {
+        workspace.policy.with_stance(|stance| events.send(Event::Stance { stance }))
+    });
+}
+
 impl Agent {
-    async fn work(mut self) {
+    async fn work(mut self, is_reset: bool) {
         self.recover().await;
+        if is_reset {
+            self.workspace.hooks.notify(HookEvent::OnSessionReset).await;
+        }
         while let Some((work, cancel)) = self.queue.recv().await {
             if let Err(error) = self.catch_up().await {
                 self.events.notice(Level::Error, format!("{error:#}"));
@@ -244,6 +297,9 @@ impl Agent {
             if !matches!(work, Work::CatchUp) {
                 self.turn(work, cancel).await;
             }
+        }
+        if !self.session.entries().is_empty() {
+            self.workspace.hooks.notify(HookEvent::OnSessionFinalize).await;
         }
     }
 

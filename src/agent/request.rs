@@ -3,9 +3,11 @@
 use std::collections::HashSet;
 
 use anyhow::Context;
+use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
 use super::Agent;
+use crate::config::HookEvent;
 use crate::protocol::{Block, Entry, Event, Reply, Stop};
 use crate::provider::{self, Backoff, Client, Delta, Draft};
 use crate::text;
@@ -18,16 +20,30 @@ impl Agent {
     pub(super) async fn request(&mut self, cancel: &CancellationToken) -> anyhow::Result<Response> {
         let mut backoff = Backoff::new(self.workspace.config.max_retries);
         let mut draft = Draft::new(&self.model);
+        let (workspace, model) = (self.workspace.clone(), self.model.name.clone());
+        let fire = async |event, extra: Value| {
+            _ = workspace.hooks.fire(event, None, || extra.clone(), cancel).await
+        };
         let (stop, response) = loop {
+            fire(HookEvent::PreApiRequest, json!({"model": model})).await;
             let error =
                 match cancel.run_until_cancelled(self.attempt(&mut draft)).await.transpose()? {
-                    Some(Ok(())) => return Ok(Ok(Some(self.with_unique_ids(draft.finish())))),
+                    Some(Ok(())) => {
+                        let reply = self.with_unique_ids(draft.finish());
+                        fire(
+                        HookEvent::PostApiRequest,
+                        json!({"model": model, "usage": reply.usage, "finish_reason": reply.stop}),
+                    )
+                    .await;
+                        return Ok(Ok(Some(reply)));
+                    }
                     Some(Err(error)) => error,
                     None => break (Stop::Interrupted, Ok(None)),
                 };
             let reason = self.workspace.config.secrets.mask(&error.message);
             let reason = format!("{}: {reason}", self.model.endpoint.host());
             log::warn!("{reason}");
+            fire(HookEvent::ApiRequestError, json!({"model": model, "error": reason})).await;
             let Some(wait) = backoff.after(&error) else {
                 break (Stop::Cut, Err(explain(&reason, &error)));
             };

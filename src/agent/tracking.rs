@@ -32,9 +32,9 @@ pub struct Tracking {
 
 impl Tracking {
     /// Takes the first snapshot in the background, if commands may come that need one.
-    pub fn start(checkpoints: Checkpoints, events: Events, expects_commands: bool) -> Self {
+    pub fn start(tracker: Arc<Tracker>, events: Events, expects_commands: bool) -> Self {
         let tracking = Self {
-            tracker: Arc::new(Tracker::new(checkpoints)),
+            tracker,
             events,
             is_warm: CancellationToken::new(),
             closing: CancellationToken::new(),
@@ -64,14 +64,15 @@ impl Tracking {
         &self.tracker.checkpoints
     }
 
-    /// Runs a call between two checkpoints. `None` if it was interrupted before it could start.
+    /// Runs a call between two checkpoints, and tells it whether the first was taken as it should
+    /// be. `None` if it was interrupted before it could start.
     pub async fn around<T>(
         &self,
         turn: Option<EntryId>,
         label: String,
         effect: &Effect,
         context: &Context,
-        call: impl Future<Output = T>,
+        call: impl AsyncFnOnce(bool) -> T,
     ) -> Option<(T, Touched)> {
         let reach = match effect {
             Effect::Writes(paths) => Some(Reach::Paths(paths.clone())),
@@ -79,7 +80,7 @@ impl Tracking {
             Effect::None | Effect::Reads(_) => None,
         };
         let Some(reach) = reach.filter(|_| self.checkpoints().is_enabled()) else {
-            return Some((call.await, Touched::default()));
+            return Some((call(true).await, Touched::default()));
         };
         let is_command = matches!(reach, Reach::Project);
         context.cancel.run_until_cancelled(self.is_warm.cancelled()).await?;
@@ -89,7 +90,7 @@ impl Tracking {
             tell_once(&self.told, &self.events, shortfall);
         }
         let result = tokio::select! {
-            result = async { if context.cancel.is_cancelled() { None } else { Some(call.await) } } => result,
+            result = async { if context.cancel.is_cancelled() { None } else { Some(call(step.is_some()).await) } } => result,
             never = beat(step.as_ref()) => match never {},
         };
         let is_busy = context.shell.has_processes();

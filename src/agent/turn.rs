@@ -3,17 +3,19 @@
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::time::{Duration, Instant};
 
+use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
 use super::repeats::Repeats;
 use super::{Agent, Work, calls, mentions, news};
-use crate::protocol::{Entry, Event, Level, Notice, Outcome, Prompt, ShellRun, Stop};
-use crate::shell::Launch;
+use crate::config::HookEvent;
+use crate::protocol::{Entry, Event, Level, Note, Notice, Outcome, Prompt, ShellRun, Stop, Topic};
+use crate::shell::{Confinement, Launch};
 use crate::tools::{Context, terminal};
 
 /// Whether the model has something to respond to.
 #[derive(PartialEq)]
-enum Due {
+pub(super) enum Due {
     Nothing,
     Reply,
 }
@@ -24,12 +26,27 @@ impl Agent {
             return self.hand_back(work);
         }
         self.events.send(Event::TurnStarted);
-        let context = Context { workspace: self.workspace.clone(), cancel };
+        let context = Context {
+            workspace: self.workspace.clone(),
+            cancel,
+            confinement: Confinement::Sandboxed,
+        };
+        let is_users_command = matches!(work, Work::Shell(_));
         let outcome = self.steps(work, &context).await.unwrap_or_else(|error| {
             log::error!("{error:#}");
             self.events.notice(Level::Error, format!("{error:#}"));
             Outcome::Failed
         });
+        if !is_users_command {
+            let [is_done, is_interrupted] =
+                [Outcome::Done, Outcome::Interrupted].map(|it| outcome == it);
+            if is_done {
+                let extra = || json!({"assistant_response": self.last_words(), "model": self.model.name, "platform": "cli"});
+                context.hooks.fire(HookEvent::PostLlmCall, None, extra, &context.cancel).await;
+            }
+            let extra = || json!({"completed": is_done, "interrupted": is_interrupted, "model": self.model.name, "platform": "cli"});
+            context.hooks.fire(HookEvent::OnSessionEnd, None, extra, &context.cancel).await;
+        }
         self.tracking.end_turn(self.session.turn(), &context).await;
         self.events.send(Event::TurnEnded { outcome, branch: self.workspace.project.branch() });
     }
@@ -40,7 +57,7 @@ impl Agent {
         if due == Due::Reply {
             self.tracking.begin_turn(self.session.turn(), context).await;
         }
-        let mut repeats = Repeats::default();
+        let (mut repeats, mut verifications) = (Repeats::default(), 0);
         for step in 0.. {
             if context.cancel.is_cancelled() {
                 return self.end(Outcome::Interrupted, Level::Info, "Interrupted.").await;
@@ -65,6 +82,9 @@ impl Agent {
                     due = Due::Reply;
                 }
             }
+            if due == Due::Nothing && !context.cancel.is_cancelled() {
+                due = self.conclude(&mut verifications, context).await?;
+            }
         }
         Ok(Outcome::Done)
     }
@@ -74,6 +94,7 @@ impl Agent {
         context: &Context,
         repeats: &mut Repeats,
     ) -> anyhow::Result<ControlFlow<Outcome, Due>> {
+        self.tell_planning().await?;
         let reply = match self.request(&context.cancel).await? {
             Ok(Some(reply)) => reply,
             Ok(None) => return Ok(Continue(Due::Nothing)),
@@ -121,10 +142,16 @@ impl Agent {
             Work::Shell(command) => {
                 self.events.send(Event::ShellStarted { command: command.clone() });
                 let started = Instant::now();
-                let launch = Launch { command: command.clone(), pty: true, ..Launch::default() };
+                let launch = Launch {
+                    command: command.clone(),
+                    pty: true,
+                    confinement: Confinement::Free,
+                    ..Launch::default()
+                };
                 let output = terminal::foreground(context, launch, Duration::MAX).await;
                 let (millis, output) =
                     (calls::millis_since(started), calls::settle(output, context));
+                let command = context.config.secrets.mask_known(&command).into_owned();
                 self.record(Entry::Shell(ShellRun { command, millis, output })).await?;
                 Ok(Due::Nothing)
             }
@@ -137,7 +164,7 @@ impl Agent {
         }
     }
 
-    async fn admit_prompt(
+    pub(super) async fn admit_prompt(
         &mut self,
         text: &str,
         material: &str,
@@ -147,11 +174,28 @@ impl Agent {
         let (attachments, faults) = context
             .blocking(move |context| Ok(mentions::attach(&mentioning, &here, context)))
             .await?;
+        let is_first_turn = self.session.turn().is_none();
         self.freeze_prefix().await?;
         if std::mem::take(&mut self.has_lost_shell) {
             self.record(Entry::Note(news::of_fresh_shell(&context.shell.folder()))).await?;
         }
-        self.record(Entry::Prompt(Prompt { text: [text, material].concat(), attachments })).await?;
+        let secrets = &context.config.secrets;
+        let text = [secrets.mask_known(text), secrets.mask(material)].concat();
+        self.record(Entry::Prompt(Prompt { text: text.clone(), attachments })).await?;
+        let extra = || json!({"user_message": text, "is_first_turn": is_first_turn, "model": self.model.name, "platform": "cli"});
+        if is_first_turn {
+            context
+                .hooks
+                .prepare(&context.cancel)
+                .await
+                .unwrap_or_else(|error| self.events.notice(Level::Warning, format!("{error:#}")));
+            context.hooks.fire(HookEvent::OnSessionStart, None, extra, &context.cancel).await;
+        }
+        for text in
+            context.hooks.fire(HookEvent::PreLlmCall, None, extra, &context.cancel).await.context
+        {
+            self.record(Entry::Note(Note { topic: Topic::Hook, text })).await?;
+        }
         for fault in faults {
             self.events.notice(Level::Warning, format!("Not attached: {fault:#}"));
         }

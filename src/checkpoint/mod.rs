@@ -4,6 +4,7 @@
 //! ledger. A [`Plan`] works out how to take some of those back, and applying it is a step too.
 
 mod apply;
+mod coverage;
 mod item;
 mod ledger;
 mod merge;

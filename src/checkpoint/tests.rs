@@ -75,7 +75,7 @@ impl World {
         let [root, home] =
             ["project", "home"].map(|name| scratch.path().canonicalize().unwrap().join(name));
         fs::create_dir(&root).unwrap();
-        let config = Config::load(Home::at(home), Env::default(), Flags::default()).unwrap();
+        let config = Config::load(Home::at(home), Env::default(), Flags::default(), &root).unwrap();
         let (ledger, project) = (
             Store::sessions(config.home.clone()),
             Project { root: root.clone(), folder: root.clone() },

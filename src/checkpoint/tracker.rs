@@ -76,8 +76,8 @@ pub struct Shortfall {
 
 pub struct Tracker {
     pub checkpoints: Checkpoints,
-    private: Private,
-    last: Mutex<Option<Arc<Snapshot>>>,
+    pub(super) private: Private,
+    pub(super) last: Mutex<Option<Arc<Snapshot>>>,
 }
 
 impl Tracker {

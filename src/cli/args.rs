@@ -48,7 +48,11 @@ pub struct Args {
     #[arg(short, long, global = true)]
     verbose: bool,
 
-    /// Run commands and write files without asking
+    /// Run the hooks in the configuration without asking for consent
+    #[arg(long, global = true)]
+    accept_hooks: bool,
+
+    /// Ask nothing, and use no sandbox
     #[arg(long, global = true)]
     yolo: bool,
 
@@ -102,6 +106,27 @@ pub enum Command {
         #[command(subcommand)]
         upkeep: Option<Upkeep>,
     },
+    /// Ask the policy about a command
+    #[command(subcommand)]
+    Policy(PolicyCommand),
+    /// Show the settings in this project's .hermes/config.yaml that need your trust, and give it
+    Trust {
+        /// Go ahead without asking
+        #[arg(short, long)]
+        yes: bool,
+        /// Take the trust back
+        #[arg(long)]
+        revoke: bool,
+    },
+}
+
+#[derive(Subcommand)]
+pub enum PolicyCommand {
+    /// Print allow, ask or deny, with the reason. Nothing is run
+    Check {
+        #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true)]
+        command: Vec<String>,
+    },
 }
 
 #[derive(clap::Args)]
@@ -145,6 +170,7 @@ impl Args {
             provider: self.provider.clone(),
             toolsets: self.toolsets.clone(),
             yolo: self.yolo,
+            accept_hooks: self.accept_hooks,
             checkpoints: self.checkpoints,
             verbose: self.verbose,
         }

@@ -4,10 +4,10 @@ use std::io::{self, IsTerminal, Write};
 use std::num::NonZeroUsize;
 use std::process::ExitCode;
 
-use anyhow::{Context, bail, ensure};
-use serde::Serialize;
+use anyhow::Context;
 
 use super::args::{Args, Choice, Confirm, Upkeep};
+use super::console::{self, json, remark, say};
 use crate::agent::Start;
 use crate::checkpoint::{Checkpoints, Item, Origin, Plan, Target, Turn};
 use crate::protocol::FileStat;
@@ -162,12 +162,7 @@ fn apply(checkpoints: &Checkpoints, mut plan: Plan, confirm: &Confirm) -> anyhow
         remark(&format!("This concerns {}:", plan.label))?;
         plan.listed()
             .try_for_each(|(_, item)| remark(&format!("  {}: {}", item.name, item.fate())))?;
-        ensure!(io::stdin().is_terminal(), "nothing was changed; --yes goes ahead");
-        write!(io::stderr(), "Go ahead? [y/N] ")?;
-        let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
-        if !["y", "yes"].contains(&&*answer.trim().to_lowercase()) {
-            bail!("nothing was changed");
-        }
+        console::confirm()?;
     }
     let applied = checkpoints.apply(plan)?;
     if confirm.yes {
@@ -179,18 +174,4 @@ fn apply(checkpoints: &Checkpoints, mut plan: Plan, confirm: &Confirm) -> anyhow
     }
     remark("--force overwrites the later edits, and `hermes redo` would bring them back.")?;
     Ok(ExitCode::FAILURE)
-}
-
-fn json(listing: &[impl Serialize]) -> anyhow::Result<ExitCode> {
-    writeln!(io::stdout(), "{}", serde_json::to_string(listing)?)?;
-    Ok(ExitCode::SUCCESS)
-}
-
-/// One line, even if a file's name has a line feed in it.
-fn say(line: &str) -> io::Result<()> {
-    writeln!(io::stdout(), "{}", text::inert(line).replace('\n', "↵"))
-}
-
-fn remark(line: &str) -> io::Result<()> {
-    writeln!(io::stderr(), "{}", text::inert(line).replace('\n', "↵"))
 }

@@ -2,8 +2,10 @@
 
 mod args;
 mod changes;
+mod console;
 mod one_shot;
 mod printer;
+mod safety;
 mod worktree;
 
 use std::io::{self, IsTerminal, Write};
@@ -19,7 +21,7 @@ use crate::config::{Config, Env, Home};
 use crate::project::Project;
 use crate::store::Store;
 use crate::{logging, text, tui};
-use args::{Args, Command, Upkeep};
+use args::{Args, Command, PolicyCommand, Upkeep};
 use worktree::Worktree;
 
 /// Two are enough: the work is waiting, and whatever blocks has threads of its own.
@@ -39,13 +41,15 @@ pub fn main() -> ExitCode {
 }
 
 fn run(args: &Args) -> anyhow::Result<ExitCode> {
-    let config = Config::load(Home::find()?, Env::new(std::env::vars_os()), args.flags())?;
+    let project =
+        Project::around(&std::env::current_dir().context("cannot use the current folder")?)?;
+    let config =
+        Config::load(Home::find()?, Env::new(std::env::vars_os()), args.flags(), &project.root)?;
     logging::start(&config)?;
-    let folder = std::env::current_dir().context("cannot use the current folder")?;
     let start = Start {
         store: Store::sessions(config.home.clone()),
         config: Arc::new(config),
-        project: Project::around(&folder)?,
+        project,
         source: args.source.clone(),
         open: if args.resume_latest { Open::Latest } else { Open::New },
         is_attended: args.query.is_none(),
@@ -58,6 +62,10 @@ fn run(args: &Args) -> anyhow::Result<ExitCode> {
         Some(Command::Rollback { words, choice, confirm }) => {
             changes::rollback(&start, choice, words, confirm, args.json)
         }
+        Some(Command::Policy(PolicyCommand::Check { command })) => {
+            safety::check(start, command, args.json)
+        }
+        Some(Command::Trust { yes, revoke }) => safety::trust(&start.config, *yes, *revoke),
         Some(Command::Redo { choice, confirm }) => changes::redo(&start, choice, confirm),
         Some(Command::Checkpoints { upkeep }) => {
             changes::upkeep(&start, upkeep.unwrap_or(Upkeep::Status), args.json)

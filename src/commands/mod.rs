@@ -2,7 +2,7 @@
 
 use std::num::NonZeroUsize;
 
-use crate::config::ToolProgress;
+use crate::config::{QuickCommand, ToolProgress};
 use crate::review::Scope;
 
 /// What a command asks of the front end that it was typed in.
@@ -21,6 +21,11 @@ pub enum Request {
     Undo(usize),
     Retry,
     Redo,
+    Yolo,
+    /// Turns planning on or off, or with a task turns it on and sends that.
+    Plan(Option<String>),
+    Permissions,
+    Trust,
     SidePane,
     Setup,
     Help,
@@ -113,6 +118,36 @@ pub static COMMANDS: &[Command] = &[
         handler: Handler::Plain(Request::Redo),
     },
     Command {
+        name: "plan",
+        aliases: &[],
+        help: "Stay read-only until you accept a plan",
+        completions: &[],
+        handler: Handler::WithArgument("a task", |task| {
+            Some(Request::Plan((!task.is_empty()).then(|| task.to_owned())))
+        }),
+    },
+    Command {
+        name: "permissions",
+        aliases: &[],
+        help: "List and remove what you have allowed",
+        completions: &[],
+        handler: Handler::Plain(Request::Permissions),
+    },
+    Command {
+        name: "yolo",
+        aliases: &[],
+        help: "Turn approvals and the sandbox off, or on again",
+        completions: &[],
+        handler: Handler::Plain(Request::Yolo),
+    },
+    Command {
+        name: "trust",
+        aliases: &[],
+        help: "See this project's settings, and trust them or not",
+        completions: &[],
+        handler: Handler::Plain(Request::Trust),
+    },
+    Command {
         name: "verbose",
         aliases: &[],
         help: "Show less or more of the tools' work",
@@ -175,6 +210,25 @@ impl Command {
             }
         }
     }
+}
+
+/// What a line stands for, if it starts with one of the user's own commands. Ours come first.
+pub fn expand(mut line: String, quick: &[QuickCommand]) -> String {
+    // Each can be passed once, so aliases that name each other come to an end.
+    for _ in quick {
+        let Some(command) = line.strip_prefix('/') else { break };
+        let (name, rest) =
+            command.split_at(command.find(char::is_whitespace).unwrap_or(command.len()));
+        match quick
+            .iter()
+            .find(|quick| quick.name.eq_ignore_ascii_case(name))
+            .filter(|_| Command::named(name).is_none())
+        {
+            Some(quick) => line = format!("{}{rest}", quick.line),
+            None => break,
+        }
+    }
+    line
 }
 
 /// Runs a line if it is a command. One that starts with a path, such as `/etc/hosts`, is not.

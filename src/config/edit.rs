@@ -32,6 +32,33 @@ pub fn save_model(home: &Home, name: &str, endpoint: &Endpoint) -> anyhow::Resul
     rewrite(&home.config_file(), |text| with_section(text, "model", &settings))
 }
 
+/// Removes an item from a top-level list of `config.yaml`.
+pub fn remove_item(home: &Home, list: &str, item: &str) -> anyhow::Result<()> {
+    rewrite(&home.config_file(), |text| {
+        let mut expected: Value = yaml_serde::from_str(text)?;
+        let items = expected.get_mut(list).and_then(Value::as_sequence_mut);
+        let found =
+            items.and_then(|items| Some((items.iter().position(|other| other == item)?, items)));
+        let (index, items) = found.with_context(|| format!("its `{list}` does not have that"))?;
+        items.remove(index);
+
+        let file: YamlFile = text.parse()?;
+        file.document()
+            .and_then(|document| document.get_sequence(list))
+            .and_then(|items| items.remove(index));
+        let (edited, is_emptied) = (file.to_string(), items.is_empty());
+        let mut found: Value = yaml_serde::from_str(&edited)?;
+        if is_emptied && found[list].is_null() {
+            found[list] = Value::Sequence(Vec::new());
+        }
+        ensure!(
+            found == expected,
+            "its layout cannot be edited safely; remove that from `{list}` yourself"
+        );
+        Ok(edited)
+    })
+}
+
 /// Gives `edit` the text with LF endings and no BOM, and saves the result as the file was saved.
 fn rewrite(path: &Path, edit: impl FnOnce(&str) -> anyhow::Result<String>) -> anyhow::Result<()> {
     let apply = || {

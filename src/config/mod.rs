@@ -1,18 +1,24 @@
-//! Typed configuration in layers: defaults, `config.yaml`, `.env` and the environment, flags.
+//! Typed configuration in layers: defaults, the home's `config.yaml`, the project's, the
+//! environment and `.env`, flags.
 //!
 //! [`Config::load`] is the one list of the keys that have an effect.
 
 pub mod edit;
 mod env;
 mod home;
+mod layer;
 mod model;
 mod providers;
 mod reader;
+mod safety;
 mod secrets;
+mod shapes;
+mod trust;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::num::NonZeroU32;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use strum::{Display, EnumString, VariantArray};
@@ -22,7 +28,9 @@ pub use home::Home;
 pub use model::{Endpoint, Model, parse_address};
 pub use providers::{PROVIDERS, Provider};
 use reader::{Choice, Reader};
+pub use safety::{Hook, HookEvent, QuickCommand, SafetyConfig, SandboxConfig, TirithConfig};
 pub use secrets::Secrets;
+pub use trust::Gated;
 
 /// The layer that the command line sets.
 #[derive(Debug, Clone, Default)]
@@ -31,6 +39,7 @@ pub struct Flags {
     pub provider: Option<String>,
     pub toolsets: Option<Vec<String>>,
     pub yolo: bool,
+    pub accept_hooks: bool,
     pub checkpoints: bool,
     pub verbose: bool,
 }
@@ -46,9 +55,15 @@ pub struct Config {
     pub max_turns: u32,
     pub max_retries: u32,
     pub toolsets: Vec<String>,
-    pub approvals: ApprovalMode,
-    /// Safety settings that this program cannot honour. Any of them stops shell commands.
-    pub unhonoured: Vec<&'static str>,
+    pub safety: SafetyConfig,
+    pub sandbox: SandboxConfig,
+    /// For `approvals.mode: smart`, with its time limit.
+    pub approval_model: Option<(Model, Duration)>,
+    pub hooks: Vec<Hook>,
+    pub quick_commands: Vec<QuickCommand>,
+    /// The root of the project whose settings are layered in, and those of them that need trust.
+    root: PathBuf,
+    pub gated: Option<Gated>,
     pub file_read_max_chars: usize,
     pub context_file_max_chars: usize,
     pub checkpoints: CheckpointConfig,
@@ -91,27 +106,32 @@ pub struct LoggingConfig {
 }
 
 impl Config {
-    pub fn load(home: Home, mut env: Env, flags: Flags) -> anyhow::Result<Self> {
+    pub fn load(home: Home, mut env: Env, flags: Flags, root: &Path) -> anyhow::Result<Self> {
         env.load(&home.env_file())?;
-        let file = Reader::open(&home.config_file(), &env)?;
+        let (file, gated) = Reader::open(&home, root, &env)?;
         let positive = |key, default| file.get(key).map(|set| set.map_or(default, NonZeroU32::get));
 
-        let model = model::Settings::read(&file)?;
+        let model = model::Settings::read(&file)?.resolve(&file, &env, &flags)?;
         let secrets = Secrets::gather(&env, &file.texts())?;
+        let redacts =
+            file.overridden("security.redact_secrets", "HERMES_REDACT_SECRETS")?.unwrap_or(true);
         let passthrough: Vec<_> = file.get("terminal.env_passthrough")?.unwrap_or_default();
         let toolsets = file.first(&["platform_toolsets.cli", "toolsets"])?;
-        let approvals = file.get("approvals.mode")?.unwrap_or(ApprovalMode::Manual);
-        let yolo = flags.yolo || file.variable("HERMES_YOLO_MODE")?.unwrap_or(false);
         let tool_progress = file.get("display.tool_progress")?.unwrap_or(ToolProgress::All);
         let max_turns = file.overridden("agent.max_turns", "HERMES_MAX_ITERATIONS")?;
 
         Ok(Self {
-            model: model.resolve(&file, &env, &flags)?,
+            approval_model: model::auxiliary(&file, &env, "approval", model.as_ref())?,
+            model,
             max_turns: max_turns.map_or(90, NonZeroU32::get),
             max_retries: file.get("agent.api_max_retries")?.unwrap_or(4),
             toolsets: flags.toolsets.clone().or(toolsets).unwrap_or(vec!["hermes-cli".into()]),
-            approvals: if yolo { ApprovalMode::Off } else { approvals },
-            unhonoured: unhonoured(&file)?,
+            safety: SafetyConfig::read(&file, &flags)?,
+            sandbox: SandboxConfig::read(&file)?,
+            hooks: Hook::read_all(&file, &flags)?,
+            quick_commands: QuickCommand::read_all(&file)?,
+            root: root.to_owned(),
+            gated,
             file_read_max_chars: positive("file_read_max_chars", 100_000)? as usize,
             context_file_max_chars: positive("context_file_max_chars", 40_000)? as usize,
             checkpoints: CheckpointConfig::read(&file, &flags)?,
@@ -130,7 +150,7 @@ impl Config {
                 max_size_mb: file.get("logging.max_size_mb")?.unwrap_or(DEFAULT_LOG_MB),
                 backup_count: file.get("logging.backup_count")?.unwrap_or(3),
             },
-            secrets,
+            secrets: secrets.redacting(redacts),
             home,
             env,
             flags,
@@ -139,25 +159,16 @@ impl Config {
 
     /// Reads the files again, under the same environment and flags.
     pub fn reload(&self) -> anyhow::Result<Self> {
-        Self::load(self.home.clone(), self.env.clone(), self.flags.clone())
+        Self::load(self.home.clone(), self.env.clone(), self.flags.clone(), &self.root)
     }
 }
 
 impl CheckpointConfig {
     fn read(file: &Reader, flags: &Flags) -> anyhow::Result<Self> {
-        // `checkpoints: false` stands for the whole section.
-        let is_section = file.is_section("checkpoints")?;
-        let positive = |key, default| {
-            let set = if is_section { file.get(key)? } else { None };
-            anyhow::Ok(set.map_or(default, NonZeroU32::get))
-        };
-        let days: Option<u32> =
-            if is_section { file.get("checkpoints.retention_days")? } else { None };
+        let positive = |key, default| file.get(key).map(|set| set.map_or(default, NonZeroU32::get));
+        let days: Option<u32> = file.get("checkpoints.retention_days")?;
         Ok(Self {
-            enabled: file
-                .get(if is_section { "checkpoints.enabled" } else { "checkpoints" })?
-                .unwrap_or(true)
-                || flags.checkpoints,
+            enabled: file.get("checkpoints.enabled")?.unwrap_or(true) || flags.checkpoints,
             max_turns: positive("checkpoints.max_snapshots", 50)?,
             max_total_size: u64::from(positive("checkpoints.max_total_size_mb", 500)?) << 20,
             max_file_size: u64::from(positive("checkpoints.max_file_size_mb", 10)?) << 20,
@@ -170,31 +181,9 @@ impl CheckpointConfig {
 
 const DEFAULT_LOG_MB: NonZeroU32 = NonZeroU32::new(5).unwrap();
 
-fn unhonoured(file: &Reader) -> anyhow::Result<Vec<&'static str>> {
-    let is_remote =
-        |backend: Option<String>| backend.is_some_and(|b| !b.eq_ignore_ascii_case("local"));
-    let settings = [
-        ("terminal.backend", is_remote(file.get("terminal.backend")?)),
-        ("TERMINAL_ENV", is_remote(file.variable("TERMINAL_ENV")?)),
-        ("approvals.deny", file.is_set("approvals.deny")?),
-        ("hooks.pre_tool_call", file.is_set("hooks.pre_tool_call")?),
-    ];
-    Ok(settings.into_iter().filter_map(|(key, set)| set.then_some(key)).collect())
-}
-
-// Hermes reads YAML 1.1, and so writes a bare `off` back as `false`.
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Display, EnumString, VariantArray)]
-#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
-pub enum ApprovalMode {
-    /// No model judges risks here, so `smart` asks like `manual`.
-    #[strum(to_string = "manual", serialize = "smart")]
-    Manual,
-    #[strum(to_string = "off", serialize = "false")]
-    Off,
-}
-
 /// How much of the tools' work the conversation shows.
+///
+/// Hermes reads YAML 1.1, and so writes a bare `off` back as `false`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Display, EnumString, VariantArray)]
 #[strum(serialize_all = "lowercase", ascii_case_insensitive)]
 pub enum ToolProgress {
@@ -240,6 +229,5 @@ impl From<LogLevel> for log::LevelFilter {
     }
 }
 
-impl Choice for ApprovalMode {}
 impl Choice for ToolProgress {}
 impl Choice for LogLevel {}

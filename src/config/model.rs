@@ -1,6 +1,7 @@
 //! From the `model` settings to the one address, key and model that requests go to.
 
 use std::num::NonZeroU32;
+use std::time::Duration;
 
 use anyhow::{anyhow, bail};
 use url::Url;
@@ -70,23 +71,13 @@ pub(super) struct Settings {
 
 impl Settings {
     pub fn read(file: &Reader) -> anyhow::Result<Self> {
-        let section = if file.is_section("model")? {
-            Self {
-                name: file.first(&["model.default", "model.model", "model.name"])?,
-                provider: file.get("model.provider")?,
-                base_url: file.first(&["model.base_url", "model.api_base"])?,
-                api_key: file.get("model.api_key")?,
-                context_length: file.get("model.context_length")?,
-            }
-        } else {
-            Self { name: file.get("model")?, ..Self::default() }
-        };
-        let provider = section.provider.or(file.get("provider")?);
+        let provider: Option<String> = file.first(&["model.provider", "provider"])?;
         Ok(Self {
+            name: file.first(&["model.default", "model.model", "model.name"])?,
             provider: provider.filter(|id| !id.eq_ignore_ascii_case("auto")),
-            base_url: section.base_url.or(file.get("base_url")?),
-            context_length: section.context_length.or(file.get("context_length")?),
-            ..section
+            base_url: file.first(&["model.base_url", "model.api_base", "base_url"])?,
+            api_key: file.get("model.api_key")?,
+            context_length: file.first(&["model.context_length", "context_length"])?,
         })
     }
 
@@ -100,7 +91,7 @@ impl Settings {
         let configured = self.provider.as_deref().or(prefixed).unwrap_or_else(|| self.imply(env));
         let flag = flags.provider.as_deref().filter(|id| !id.eq_ignore_ascii_case("auto"));
         let id = flag.unwrap_or(configured);
-        let is_in_section = file.is_section("model")? && file.is_set("model.provider")?;
+        let is_in_section = file.get::<String>("model.provider")?.is_some();
         let provider = Provider::named(id).ok_or_else(|| match flag {
             Some(_) => anyhow!("--provider: {}", unknown(id)),
             None if is_in_section => file.fault("model.provider", unknown(id)),
@@ -165,6 +156,41 @@ impl Settings {
         let openai_key = env.get("OPENAI_API_KEY").filter(|_| is_openai).map(str::to_owned);
         Ok(Some(Endpoint { provider, base_url, key: self.api_key.clone().or(openai_key) }))
     }
+}
+
+/// The model for a side task, with its time limit. What `auxiliary.TASK` leaves out is as for `main`.
+pub(super) fn auxiliary(
+    file: &Reader,
+    env: &Env,
+    task: &str,
+    main: Option<&Model>,
+) -> anyhow::Result<Option<(Model, Duration)>> {
+    let key = |name: &str| format!("auxiliary.{task}.{name}");
+    let (name, api_key): (Option<String>, Option<String>) =
+        (file.get(&key("model"))?, file.get(&key("api_key"))?);
+    let provider: Option<String> = file.get(&key("provider"))?;
+    let provider =
+        provider.filter(|id| !["auto", "main", "custom"].contains(&&*id.to_ascii_lowercase()));
+    let endpoint = match (file.get::<Url>(&key("base_url"))?, provider) {
+        (Some(base_url), _) => Provider::named("custom").map(|provider| {
+            let same_host =
+                main.filter(|main| main.endpoint.base_url.origin() == base_url.origin());
+            Endpoint {
+                provider,
+                base_url,
+                key: same_host.and_then(|main| main.endpoint.key.clone()),
+            }
+        }),
+        (None, Some(id)) => {
+            Provider::named(&id).and_then(|provider| Endpoint::hosted(provider, env))
+        }
+        (None, None) => main.map(|main| main.endpoint.clone()),
+    };
+    let seconds = file.get(&key("timeout"))?.map_or(30, NonZeroU32::get);
+    Ok(endpoint.zip(name.or(main.map(|main| main.name.clone()))).map(|(endpoint, name)| {
+        let endpoint = Endpoint { key: api_key.or(endpoint.key.clone()), ..endpoint };
+        (Model { name, endpoint, context_length: None }, Duration::from_secs(seconds.into()))
+    }))
 }
 
 fn unknown(id: &str) -> String {

@@ -1,15 +1,14 @@
-//! Typed access to `config.yaml` by dotted key, with errors that name the file, line and key.
+//! Typed access to the layers of `config.yaml`, by dotted key.
 
 use std::fmt;
 use std::num::NonZeroU32;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use anyhow::{Context, anyhow, bail};
-use serde::de::{self, DeserializeSeed, IgnoredAny, MapAccess, Visitor};
+use anyhow::anyhow;
 use yaml_serde::Value;
 
-use super::Env;
-use crate::files;
+use super::layer::Layer;
+use super::{Env, Gated, Home, trust};
 
 /// A type that a setting can have. Each is read from text, so `${VAR}` works for all of them.
 pub trait Setting: Sized {
@@ -23,40 +22,33 @@ pub trait Setting: Sized {
 }
 
 pub struct Reader<'a> {
-    path: PathBuf,
-    text: String,
-    root: Value,
+    user: Layer,
+    /// Without what needs trust, unless it has that.
+    project: Option<Layer>,
     env: &'a Env,
 }
 
 impl<'a> Reader<'a> {
-    pub fn open(path: &Path, env: &'a Env) -> anyhow::Result<Self> {
-        let text = files::read_text(path).with_context(|| path.display().to_string())?;
-        Self::parse(path, text.unwrap_or_default(), env)
-    }
-
-    pub fn parse(path: &Path, text: String, env: &'a Env) -> anyhow::Result<Self> {
-        let invalid = |error: yaml_serde::Error| {
-            let line = error.location().map_or(1, |at| at.line());
-            // These are invisible, so the parser's own words would not be understood.
-            let mut near = text.lines().skip(line.saturating_sub(2)).take(2);
-            let cause = near.find_map(|line| match line {
-                _ if line.trim_start_matches(' ').starts_with('\t') => {
-                    Some("indent with spaces, not tabs: ")
-                }
-                _ if line.contains('\u{a0}') => {
-                    Some("a no-break space stands here or in the line above: ")
-                }
-                _ => line.starts_with("```").then_some("remove the ``` lines: "),
-            });
-            anyhow!("{}:{line}: {}{error}", path.display(), cause.unwrap_or_default())
-        };
-        let mut root: Value = yaml_serde::from_str(&text).map_err(invalid)?;
-        root.apply_merge().map_err(invalid)?;
-        if !root.is_mapping() && !root.is_null() {
-            bail!("{}:1: expected `key: value` settings", path.display());
+    pub fn open(home: &Home, root: &Path, env: &'a Env) -> anyhow::Result<(Self, Option<Gated>)> {
+        let (path, user) =
+            (root.join(".hermes/config.yaml"), Layer::open(&home.config_file(), false)?);
+        let is_users_own =
+            [Some(home.path().to_owned()), std::env::home_dir().map(|user| user.join(".hermes"))]
+                .into_iter()
+                .flatten()
+                .any(|own| own.join("config.yaml").canonicalize().ok() == path.canonicalize().ok());
+        let mut project =
+            (path.exists() && !is_users_own).then(|| Layer::open(&path, true)).transpose()?;
+        let mut gated = None;
+        if let Some(settings) = project.as_mut().and_then(|layer| layer.root.as_mapping_mut()) {
+            let mut harmless = settings.clone();
+            let rest = trust::split_off(&mut harmless, "");
+            gated = (!rest.is_empty()).then(|| Gated::new(home, root, &path, &rest)).transpose()?;
+            if gated.as_ref().is_some_and(|gated| !gated.is_trusted) {
+                *settings = harmless;
+            }
         }
-        Ok(Self { path: path.to_owned(), text, root, env })
+        Ok((Self { user, project, env }, gated))
     }
 
     /// A setting's value. One that is absent, null or empty is unset.
@@ -92,22 +84,10 @@ impl<'a> Reader<'a> {
         T::from_text(text).ok_or_else(expected).map(Some)
     }
 
-    pub fn is_section(&self, key: &str) -> anyhow::Result<bool> {
-        Ok(self.find(key)?.is_some_and(Value::is_mapping))
-    }
-
-    /// Whether a key holds anything, of whatever shape.
-    pub fn is_set(&self, key: &str) -> anyhow::Result<bool> {
-        Ok(self.find(key)?.is_some_and(|value| match value {
-            Value::Sequence(items) => !items.is_empty(),
-            Value::Mapping(entries) => !entries.is_empty(),
-            other => self.scalar(other).is_none_or(|text| !text.is_empty()),
-        }))
-    }
-
     /// Every text in the file, whether or not it has an effect here, with its own key's name.
     pub fn texts(&self) -> Vec<(String, String)> {
-        let (mut texts, mut open) = (Vec::new(), vec![("", &self.root)]);
+        let (mut texts, mut open) =
+            (Vec::new(), Vec::from_iter(self.layers().map(|layer| ("", &layer.root))));
         while let Some((name, value)) = open.pop() {
             match value {
                 Value::String(_) => {
@@ -122,28 +102,43 @@ impl<'a> Reader<'a> {
         texts
     }
 
+    /// An error at the key, in the layer that sets it.
     pub fn fault(&self, key: &str, message: impl fmt::Display) -> anyhow::Error {
-        let steps: Vec<_> = key.split('.').collect();
-        let error = Locate(&steps).deserialize(yaml_serde::Deserializer::from_str(&self.text));
-        let line = error.err().and_then(|error| error.location()).map_or(1, |at| at.line());
-        anyhow!("{}:{line}: {key}: {message}", self.path.display())
+        let sets_it = |layer: &&Layer| matches!(layer.find(key), Ok(Some(_)));
+        self.layers().find(sets_it).unwrap_or(&self.user).fault(key, message)
+    }
+
+    pub fn expand(&self, text: &str) -> String {
+        self.env.expand(text)
+    }
+
+    /// A key's value in each layer that sets it, the project's first.
+    pub fn values(&self, key: &str) -> anyhow::Result<Vec<(&Layer, &Value)>> {
+        self.layers()
+            .filter_map(|layer| layer.find(key).map(|value| Some((layer, value?))).transpose())
+            .collect()
+    }
+
+    /// A list that the layers add to. A plain value is one item, commas and all.
+    pub fn all(&self, key: &str) -> anyhow::Result<Vec<String>> {
+        let mut all = Vec::new();
+        for (layer, value) in self.values(key)? {
+            for item in value.as_sequence().map_or(std::slice::from_ref(value), Vec::as_slice) {
+                let text = self.scalar(item).ok_or_else(|| {
+                    layer.fault(key, "expected a list of texts; put quotes around each")
+                })?;
+                all.extend((!text.is_empty()).then_some(text));
+            }
+        }
+        Ok(all)
+    }
+
+    fn layers(&self) -> impl Iterator<Item = &Layer> {
+        self.project.iter().chain([&self.user])
     }
 
     fn find(&self, key: &str) -> anyhow::Result<Option<&Value>> {
-        let (parent, name) = match key.rsplit_once('.') {
-            None => (&self.root, key),
-            Some((section, name)) => match self.find(section)? {
-                Some(parent) if parent.is_mapping() => (parent, name),
-                Some(_) => return Err(self.fault(section, "expected a section of settings")),
-                None => return Ok(None),
-            },
-        };
-        let entries = parent.as_mapping().into_iter().flatten();
-        let mut values = entries.filter(|(key, _)| is_named(key, name)).map(|(_, value)| value);
-        match (values.next(), values.next()) {
-            (Some(_), Some(_)) => Err(self.fault(key, "set twice, in different letter case")),
-            (value, _) => Ok(value.filter(|value| !value.is_null())),
-        }
+        Ok(self.values(key)?.first().map(|&(_, value)| value))
     }
 
     fn scalar(&self, value: &Value) -> Option<String> {
@@ -153,40 +148,6 @@ impl<'a> Reader<'a> {
             Value::Bool(flag) => Some(flag.to_string()),
             _ => None,
         }
-    }
-}
-
-fn is_named(key: &Value, name: &str) -> bool {
-    key.as_str().is_some_and(|key| key.eq_ignore_ascii_case(name))
-}
-
-/// Walks down to a key and fails there, because only the parser's errors carry a position.
-struct Locate<'a>(&'a [&'a str]);
-
-impl<'de> DeserializeSeed<'de> for Locate<'_> {
-    type Value = ();
-
-    fn deserialize<D: de::Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
-        deserializer.deserialize_any(self)
-    }
-}
-
-impl<'de> Visitor<'de> for Locate<'_> {
-    type Value = ();
-
-    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str("a section")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
-        let (name, rest) = self.0.split_first().ok_or_else(|| de::Error::custom("here"))?;
-        while let Some(key) = map.next_key::<Value>()? {
-            if is_named(&key, name) {
-                return map.next_value_seed(Locate(rest));
-            }
-            map.next_value::<IgnoredAny>()?;
-        }
-        Err(de::Error::custom("merged in from elsewhere"))
     }
 }
 

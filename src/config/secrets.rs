@@ -11,9 +11,11 @@ use aho_corasick::{AhoCorasick, MatchKind};
 use super::Env;
 use super::env::first_reference;
 use super::providers::PROVIDERS;
+use super::shapes;
 
 /// Shorter values are placeholders such as `none`, and masking them would garble ordinary text.
 const MIN_LENGTH: usize = 8;
+const LONGEST_SHAPE: usize = 2000;
 const SECRET_WORDS: [&str; 2] = ["PASS", "PAT"];
 const SECRET_ENDINGS: [&str; 5] = ["KEY", "TOKEN", "SECRET", "PASSWORD", "PASSWD"];
 
@@ -37,7 +39,10 @@ const SETTINGS_FILES: [&str; 10] =
     ["yaml", "yml", "toml", "json", "ini", "cfg", "conf", "properties", "sh", "local"];
 
 #[derive(Clone)]
-pub struct Secrets(Arc<Table>);
+pub struct Secrets {
+    known: Arc<Table>,
+    is_redacting: bool,
+}
 
 struct Table {
     finder: AhoCorasick,
@@ -55,7 +60,7 @@ impl Secrets {
             .map(|(name, value)| (format!("[masked:{name}]"), value))
             .unzip();
         let finder = AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(values)?;
-        Ok(Self(Arc::new(Table { finder, masks })))
+        Ok(Self { known: Arc::new(Table { finder, masks }), is_redacting: true })
     }
 
     /// The keys in `.env`, the providers' keys in the environment, and the keys in `config.yaml`.
@@ -78,11 +83,24 @@ impl Secrets {
         )
     }
 
+    pub fn redacting(&self, is_redacting: bool) -> Self {
+        Self { is_redacting, ..self.clone() }
+    }
+
+    /// Masks the keys that we loaded, and whatever is shaped like one.
     pub fn mask<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        if self.0.finder.is_match(text) {
-            Cow::Owned(self.0.finder.replace_all(text, &self.0.masks))
-        } else {
-            Cow::Borrowed(text)
+        match self.mask_known(text) {
+            text if !self.is_redacting => text,
+            Cow::Borrowed(text) => shapes::mask(text),
+            Cow::Owned(text) => Cow::Owned(shapes::mask(&text).into_owned()),
+        }
+    }
+
+    /// For the user's own words, where another key is there on purpose.
+    pub fn mask_known<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        match self.is_redacting && self.known.finder.is_match(text) {
+            true => Cow::Owned(self.known.finder.replace_all(text, &self.known.masks)),
+            false => Cow::Borrowed(text),
         }
     }
 
@@ -129,12 +147,12 @@ impl Secrets {
 
     /// How much of an unfinished line must be held back, lest a key be cut in two.
     pub fn longest(&self) -> usize {
-        self.0.finder.max_pattern_len()
+        self.known.finder.max_pattern_len().max(LONGEST_SHAPE)
     }
 
     /// The masks that a model may have seen in place of real values.
     pub fn masks(&self) -> impl Iterator<Item = &str> {
-        self.0.masks.iter().map(String::as_str)
+        self.known.masks.iter().map(String::as_str).chain([shapes::MASK])
     }
 
     /// What a child process gets: the inherited variables less our keys, plus `passthrough`.
@@ -157,7 +175,7 @@ impl Secrets {
 
     fn is_secret(&self, value: &[u8]) -> bool {
         let value = value.trim_ascii();
-        self.0.finder.find(value).is_some_and(|found| found.len() == value.len())
+        self.known.finder.find(value).is_some_and(|found| found.len() == value.len())
     }
 }
 

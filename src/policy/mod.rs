@@ -1,16 +1,39 @@
-//! Decides whether a tool call runs, asks first, or is refused.
+//! Decides whether a tool call runs, asks first, or is refused, and whether it is sandboxed.
 
 mod asker;
+mod command;
+mod expand;
+mod git_watch;
+mod nested;
+mod pattern;
+mod places;
+mod rules;
+mod script;
+pub mod tirith;
+mod word;
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::SystemTime;
 
-use crate::config::{ApprovalMode, Config};
-use crate::files;
+use parking_lot::Mutex;
+
+use crate::checkpoint::Tracker;
+use crate::config::Config;
 use crate::project::Project;
+use crate::protocol::{ApprovalMode, Stance};
+use crate::shell::{Confinement, Sandbox, Shell};
+use crate::text;
 pub use asker::Asker;
+pub use git_watch::GitState;
+use rules::Rules;
+use script::{Feed, Input, Run, Scope, Script};
+use word::Word;
+
+const REASONS_GIVEN: usize = 3;
 
 /// What a call would do, as its tool declares before it runs.
-#[derive(Debug, PartialEq)]
+#[derive(Debug, Clone, PartialEq)]
 pub enum Effect {
     /// It touches only the conversation, or processes that the model started.
     None,
@@ -19,57 +42,276 @@ pub enum Effect {
     Runs {
         command: String,
         folder: PathBuf,
+        wanted: Confinement,
     },
-    /// Input for a running command, which can do whatever a command can.
+    /// Input for a running command, which may well be a shell.
     Types {
         text: String,
         command: String,
+        confinement: Confinement,
     },
 }
 
 #[derive(Debug, PartialEq)]
 pub enum Verdict {
-    Allow,
-    /// With the reason, as a clause: "it runs a shell command".
-    Ask(String),
+    Allow(Confinement),
+    Ask(Held),
+    /// With the reason, as a clause: "it matches the deny rule `sudo *`".
     Deny(String),
 }
 
-pub fn judge(effect: &Effect, config: &Config, project: &Project) -> Verdict {
-    let concern = match effect {
-        Effect::None | Effect::Reads(_) => None,
-        Effect::Writes(paths) => paths.iter().find_map(|path| write_concern(path, config, project)),
-        Effect::Runs { .. } | Effect::Types { .. } => {
-            if let Some(key) = config.unhonoured.first() {
-                return Verdict::Deny(format!(
-                    "shell commands are off, because `{key}` is set and this program cannot \
-                     honour it. Remove that setting to run commands on this machine"
-                ));
-            }
-            Some("it runs a shell command".to_owned())
-        }
-    };
-    match concern {
-        Some(reason) if config.approvals == ApprovalMode::Manual => Verdict::Ask(reason),
-        _ => Verdict::Allow,
+/// A call that waits for a person.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Held {
+    /// As a clause: "it pushes or publishes".
+    pub reason: String,
+    /// What would have to be granted for it not to ask again. Empty if that cannot be said narrowly.
+    pub rules: Vec<String>,
+    /// Whether only a person may pass it, and no model.
+    pub is_grave: bool,
+    /// How it runs once it is allowed.
+    pub confinement: Confinement,
+}
+
+/// One reason to ask.
+struct Concern {
+    /// What it does: "pushes or publishes".
+    reason: String,
+    is_grave: bool,
+    /// Whether it cannot work in the sandbox.
+    is_outside: bool,
+}
+
+impl Concern {
+    fn grave(reason: impl Into<String>) -> Self {
+        Self { reason: reason.into(), is_grave: true, is_outside: false }
+    }
+
+    fn low(reason: impl Into<String>) -> Self {
+        Self { is_grave: false, ..Self::grave(reason) }
     }
 }
 
-/// Judges both a link and its target: an edit changes the one, and a deletion the other.
-fn write_concern(path: &Path, config: &Config, project: &Project) -> Option<String> {
-    [files::resolve(path), files::resolve_folder(path)].into_iter().find_map(|place| {
-        let place = match place {
-            Ok(place) => place,
-            Err(error) => return Some(format!("{}: {error}", path.display())),
-        };
-        let in_git = |inside: &Path| inside.iter().any(|name| name.eq_ignore_ascii_case(".git"));
-        let concern = match place.strip_prefix(&project.root) {
-            Err(_) => "is outside the project",
-            Ok(_) if project.is_too_wide() => "is not in a project folder",
-            Ok(inside) if in_git(inside) => "belongs to git",
-            Ok(_) if place.starts_with(config.home.path()) => "is part of the agent's own set-up",
-            Ok(_) => return None,
-        };
-        Some(format!("{} {concern}", project.name(&place)))
-    })
+pub struct Policy {
+    config: Arc<Config>,
+    project: Project,
+    started: SystemTime,
+    secret_places: Vec<PathBuf>,
+    sandbox: Arc<Sandbox>,
+    tracker: Arc<Tracker>,
+    pub rules: Rules,
+    mode: Mutex<ApprovalMode>,
+    is_planning: Mutex<bool>,
 }
+
+impl Policy {
+    pub fn new(config: Arc<Config>, sandbox: Arc<Sandbox>, tracker: Arc<Tracker>) -> Self {
+        let project = tracker.checkpoints.project.clone();
+        Self {
+            rules: Rules::new(&config, &project.root),
+            mode: Mutex::new(config.safety.approvals),
+            is_planning: Mutex::new(false),
+            secret_places: places::secret_places(&config.home),
+            started: SystemTime::now(),
+            config,
+            project,
+            sandbox,
+            tracker,
+        }
+    }
+
+    pub fn mode(&self) -> ApprovalMode {
+        *self.mode.lock()
+    }
+
+    /// Turns approvals off, or back to what the configuration has.
+    pub fn toggle_approvals(&self) {
+        let mut mode = self.mode.lock();
+        *mode = match (*mode, self.config.safety.approvals) {
+            (ApprovalMode::Off, ApprovalMode::Off) => ApprovalMode::Manual,
+            (ApprovalMode::Off, configured) => configured,
+            _ => ApprovalMode::Off,
+        };
+    }
+
+    pub fn is_planning(&self) -> bool {
+        *self.is_planning.lock()
+    }
+
+    pub fn set_planning(&self, is_planning: bool) {
+        *self.is_planning.lock() = is_planning;
+    }
+
+    /// May block for the sandbox's self-test. No change can come between reading and `tell`ing.
+    pub fn with_stance(&self, tell: impl FnOnce(Stance)) {
+        let no_sandbox = (self.mode() != ApprovalMode::Off)
+            .then(|| self.sandbox.lack())
+            .flatten()
+            .map(str::to_owned);
+        let (mode, is_planning) = (self.mode.lock(), self.is_planning.lock());
+        tell(Stance { approvals: *mode, no_sandbox, is_planning: *is_planning });
+    }
+
+    /// Looks at the file system, and so blocks. It runs nothing of the call.
+    pub fn judge(&self, effect: &Effect, shell: &Shell) -> anyhow::Result<Verdict> {
+        let about = |verb: &str, path: &Path| {
+            format!("{verb} {}", self.name(&crate::files::resolve(path).unwrap_or(path.to_owned())))
+        };
+        let concerns: Vec<_> = match effect {
+            Effect::None => Vec::new(),
+            Effect::Reads(path) => self
+                .reading(path, false)
+                .map(|concern| (concern, Some(about("read", path))))
+                .into_iter()
+                .collect(),
+            Effect::Writes(_) if self.is_planning() => {
+                return Ok(Verdict::Deny(PLANNING.to_owned()));
+            }
+            Effect::Writes(paths) => paths
+                .iter()
+                .filter_map(|path| Some((self.editing(path)?, Some(about("write", path)))))
+                .collect(),
+            Effect::Runs { command, folder, wanted } => {
+                return self.judge_command(command, None, folder, *wanted, shell);
+            }
+            Effect::Types { text, command, confinement } => {
+                return self.judge_command(
+                    command,
+                    Some(text),
+                    &shell.folder(),
+                    *confinement,
+                    shell,
+                );
+            }
+        };
+        let granted = if concerns.is_empty() { Vec::new() } else { self.rules.granted()? };
+        let open = concerns
+            .into_iter()
+            .filter(|(_, rule)| rule.as_ref().is_none_or(|rule| !granted.contains(rule)));
+        Ok(self.verdict(open.collect(), Confinement::Sandboxed))
+    }
+
+    fn judge_command(
+        &self,
+        command: &str,
+        typed: Option<&str>,
+        folder: &Path,
+        wanted: Confinement,
+        shell: &Shell,
+    ) -> anyhow::Result<Verdict> {
+        if let Some(key) = self.config.safety.unhonoured.first() {
+            return Ok(Verdict::Deny(format!(
+                "shell commands are off, because `{key}` is set and this program cannot honour it. \
+                 Remove that setting to run commands on this machine"
+            )));
+        }
+        let variables =
+            shell.variables().into_iter().map(|(name, value)| (name, Word::exact(value))).collect();
+        let input = typed.map_or_else(Input::default, |text| Input {
+            kind: Feed::Text,
+            words: vec![Word::exact(text)],
+        });
+        let mut script = Script::read(
+            command,
+            Scope { folder: Some(folder.to_owned()), variables },
+            &self.project.root,
+            input,
+        );
+        if typed.is_some_and(|text| !text.ends_with('\n'))
+            && script.runs.iter().any(|run| nested::SHELLS.contains(&run.program()))
+        {
+            script.doubt = Some("types half a line into a shell");
+        }
+        let all_text = [command, typed.unwrap_or_default()].join("\n");
+        let only_reads = script.doubt.is_none() && script.runs.iter().all(command::only_reads);
+        if let Some(rule) = self.rules.denial(all_text.trim(), &script) {
+            return Ok(Verdict::Deny(format!("it matches `{rule}` in approvals.deny")));
+        } else if !only_reads && self.is_planning() {
+            return Ok(Verdict::Deny(PLANNING.to_owned()));
+        } else if !only_reads
+            && let Some(mask) = self.config.secrets.masks().find(|mask| all_text.contains(mask))
+        {
+            return Ok(Verdict::Deny(format!(
+                "{mask} only stands for a secret, and must not be written anywhere"
+            )));
+        } else if self.mode() == ApprovalMode::Off {
+            return Ok(Verdict::Allow(Confinement::Free));
+        }
+
+        let unconfined = match (self.sandbox.lack(), wanted) {
+            (Some(lack), _) => Some(Concern::low(format!(
+                "is not known to be read-only, and there is no sandbox ({lack})"
+            ))),
+            (None, Confinement::Free) => Some(Concern::grave("would run outside the sandbox")),
+            (None, Confinement::Sandboxed) => None,
+        };
+        let (granted, mut open) = (self.rules.granted()?, Vec::new());
+        let (mut needs_outside, mut is_all_vouched_for) = (false, true);
+        open.extend(script.doubt.map(|doubt| {
+            (Concern { is_grave: doubt.starts_with("runs"), ..Concern::low(doubt) }, None)
+        }));
+        for (index, run) in script.runs.iter().enumerate() {
+            let (concerns, rule) =
+                (self.concerns(run, &script.runs[..index], shell), self.rule_for(run, wanted));
+            let is_listed = self.rules.lists(run)
+                && (wanted == Confinement::Sandboxed || self.sandbox.lack().is_some());
+            let is_allowed = is_listed || rule.as_ref().is_some_and(|rule| granted.contains(rule));
+            needs_outside |= concerns.iter().any(|concern| concern.is_outside);
+            is_all_vouched_for &= is_allowed || command::only_reads(run);
+            let bare =
+                unconfined.as_ref().filter(|_| !command::only_reads(run) && concerns.is_empty());
+            let bare = bare.map(|concern| Concern { reason: concern.reason.clone(), ..*concern });
+            open.extend(
+                concerns
+                    .into_iter()
+                    .chain(bare)
+                    .filter(|_| !is_allowed)
+                    .map(|concern| (concern, rule.clone())),
+            );
+        }
+        // A rule for one program must not carry the others of a command out of the sandbox.
+        let is_free = unconfined.is_some()
+            || (needs_outside
+                && (is_all_vouched_for || open.iter().any(|(concern, _)| concern.is_outside)));
+        Ok(self.verdict(open, if is_free { Confinement::Free } else { Confinement::Sandboxed }))
+    }
+
+    /// The run exactly as it is, in exactly its folder. `None` if any of that is not known.
+    fn rule_for(&self, run: &Run, wanted: Confinement) -> Option<String> {
+        let (text, folder) = (run.text(), run.folder.as_ref()?);
+        let place = if *folder == self.project.root {
+            String::new()
+        } else {
+            format!("  # in {}", self.name(folder))
+        };
+        let outside = if wanted == Confinement::Free { "  # outside the sandbox" } else { "" };
+        let is_whole = Word::exact(&text).is_known()
+            && run.input.kind == Feed::Nothing
+            && self.config.secrets.mask(&text) == text;
+        is_whole.then(|| format!("{text}{place}{outside}"))
+    }
+
+    fn verdict(&self, open: Vec<(Concern, Option<String>)>, confinement: Confinement) -> Verdict {
+        if open.is_empty() || self.mode() == ApprovalMode::Off {
+            return Verdict::Allow(confinement);
+        }
+        let distinct = |texts: Vec<String>| {
+            let mut seen = std::collections::HashSet::new();
+            texts.into_iter().filter(|text| seen.insert(text.clone())).collect::<Vec<_>>()
+        };
+        let reasons = distinct(open.iter().map(|(concern, _)| concern.reason.clone()).collect());
+        Verdict::Ask(Held {
+            reason: format!("it {}", text::some_of(reasons, REASONS_GIVEN)),
+            rules: distinct(
+                open.iter()
+                    .map(|(_, rule)| rule.clone())
+                    .collect::<Option<_>>()
+                    .unwrap_or_default(),
+            ),
+            is_grave: open.iter().any(|(concern, _)| concern.is_grave),
+            confinement,
+        })
+    }
+}
+
+const PLANNING: &str = "the session is read-only until the user accepts a plan";

@@ -256,6 +256,11 @@ pub enum Topic {
         id: i64,
         headline: String,
     },
+    Planning {
+        is_on: bool,
+    },
+    /// What a hook had to add.
+    Hook,
     Resumed,
 }
 

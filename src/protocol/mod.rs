@@ -1,5 +1,6 @@
 //! What front ends and the core say to each other: [`Op`]s go down, [`Event`]s come up.
 
+mod approval;
 mod diff;
 mod entry;
 
@@ -8,6 +9,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 
+pub use approval::*;
 pub use diff::{Change, DiffLine, FileDiff, FileStat, Hunk, Sign, Touched};
 pub use entry::*;
 
@@ -37,6 +39,14 @@ pub enum Op {
     },
     /// A rollback was made: the session reads it from the store, and tells the model.
     CatchUp,
+    ToggleApprovals,
+    SetPlanning {
+        is_on: bool,
+    },
+    ListRules,
+    RemoveRule {
+        rule: Rule,
+    },
     /// Types into a command that runs in a pseudo-terminal.
     Type {
         job: JobId,
@@ -59,6 +69,12 @@ pub enum Event {
     },
     /// A step's changes are in the checkpoints' ledger.
     FilesChanged,
+    Stance {
+        stance: Stance,
+    },
+    Rules {
+        rules: Vec<Rule>,
+    },
     TurnStarted,
     /// A model request began. Deltas that no entry has confirmed are void.
     Requested,
@@ -143,7 +159,6 @@ pub struct SessionInfo {
     pub branch: Option<String>,
     pub model: String,
     pub context_length: Option<u64>,
-    pub asks_approval: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -167,34 +182,5 @@ pub struct JobInfo {
     pub command: String,
     pub background: bool,
     pub pty: bool,
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(tag = "type", rename_all = "snake_case")]
-pub enum Ask {
-    Command {
-        command: String,
-        folder: String,
-    },
-    /// The model wants to send input to a running command, which may well be a shell.
-    Input {
-        text: String,
-        command: String,
-    },
-    Write {
-        reason: String,
-        diffs: Vec<FileDiff>,
-    },
-    Question {
-        question: String,
-        choices: Vec<String>,
-    },
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Answer {
-    Allow,
-    Deny,
-    Text(String),
+    pub is_sandboxed: bool,
 }

@@ -5,6 +5,7 @@
 
 mod capture;
 mod job;
+mod sandbox;
 mod spawn;
 mod state;
 mod tree;
@@ -24,6 +25,7 @@ use crate::config::{Config, Home, Secrets};
 use crate::protocol::{Events, JobId, JobInfo};
 use capture::Capture;
 pub use job::{Alert, Exit, Input, Job};
+pub use sandbox::{Confinement, Sandbox};
 pub use state::AGENT_MARK;
 use state::State;
 
@@ -34,6 +36,7 @@ pub struct Launch {
     /// A folder for this command alone.
     pub workdir: Option<PathBuf>,
     pub pty: bool,
+    pub confinement: Confinement,
     pub background: Option<Background>,
 }
 
@@ -46,6 +49,7 @@ pub struct Background {
 }
 
 pub struct Shell {
+    pub sandbox: Arc<Sandbox>,
     program: PathBuf,
     start: PathBuf,
     state: Arc<Mutex<State>>,
@@ -65,6 +69,7 @@ impl Shell {
     pub fn new(
         config: &Config,
         folder: PathBuf,
+        sandbox: Arc<Sandbox>,
         events: Events,
         alerts: mpsc::UnboundedSender<Alert>,
     ) -> Self {
@@ -76,6 +81,7 @@ impl Shell {
                 .find(|bash| bash.is_absolute() && bash.is_file())
                 .unwrap_or("/bin/sh".into()),
             state: Arc::new(Mutex::new(State::new(folder.clone(), config.terminal.env.clone()))),
+            sandbox,
             start: folder,
             jobs: Mutex::default(),
             groups: Mutex::default(),
@@ -98,6 +104,21 @@ impl Shell {
         if folder.is_dir() { folder } else { self.start.clone() }
     }
 
+    /// Takes back a `cd`, so that a command can be run again from where it began.
+    pub fn return_to(&self, folder: PathBuf) {
+        self.state.lock().folder = folder;
+    }
+
+    /// The exported variables that the next command starts with.
+    pub fn variables(&self) -> Vec<(String, String)> {
+        self.state.lock().variables()
+    }
+
+    /// Whether a command of this shell started that process.
+    pub fn owns(&self, pid: u32) -> bool {
+        tree::leader_of(pid).is_some_and(|leader| self.groups.lock().contains(&leader))
+    }
+
     pub fn launch(&self, launch: Launch) -> io::Result<Arc<Job>> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
 
@@ -105,14 +126,17 @@ impl Shell {
         if !folder.is_dir() {
             return Err(io::Error::other(format!("{} is not a folder", folder.display())));
         }
-        let (command, report) = self.state.lock().command(&self.program, &launch, &folder)?;
-        let process = spawn::spawn(command, &launch)?;
+        let sandbox = Some(&*self.sandbox).filter(|_| launch.confinement == Confinement::Sandboxed);
+        let (command, report) =
+            self.state.lock().command(&self.program, sandbox, &launch, &folder)?;
+        let process = spawn::spawn(command, sandbox, &launch)?;
         self.groups.lock().push(process.pid);
         let info = JobInfo {
             id: JobId(NEXT_ID.fetch_add(1, Ordering::Relaxed)),
             command: launch.command,
             background: launch.background.is_some(),
             pty: launch.pty,
+            is_sandboxed: sandbox.is_some(),
         };
         let state = self.state.clone();
         let supervision = job::Supervision {

@@ -9,7 +9,7 @@ use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::process::{Child, Command};
 
-use super::Launch;
+use super::{Launch, Sandbox};
 
 const PTY_ROWS: u16 = 40;
 const PTY_COLUMNS: u16 = 120;
@@ -23,7 +23,11 @@ pub struct Process {
     pub input: Option<Channel>,
 }
 
-pub fn spawn(mut command: Command, launch: &Launch) -> io::Result<Process> {
+pub fn spawn(
+    mut command: Command,
+    sandbox: Option<&Sandbox>,
+    launch: &Launch,
+) -> io::Result<Process> {
     let (output, input) = if launch.pty {
         let (pty, device) = pty_process::blocking::open().map_err(io::Error::other)?;
         pty.resize(pty_process::Size::new(PTY_ROWS, PTY_COLUMNS)).map_err(io::Error::other)?;
@@ -43,7 +47,15 @@ pub fn spawn(mut command: Command, launch: &Launch) -> io::Result<Process> {
     };
     let (output, input) = (Channel::new(output)?, input.map(Channel::new).transpose()?);
     detach(&mut command, launch.pty);
-    let child = command.spawn()?;
+    let runtime = tokio::runtime::Handle::current();
+    let mut start = || {
+        let _inside = runtime.enter();
+        command.spawn()
+    };
+    let child = match sandbox {
+        Some(sandbox) => sandbox.enter(start)?,
+        None => start()?,
+    };
     let pid = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
     Ok(Process { pid: pid.ok_or_else(|| io::Error::other("no process id"))?, child, output, input })
 }

@@ -10,7 +10,7 @@ use bstr::ByteSlice;
 use tempfile::TempPath;
 use tokio::process::Command;
 
-use super::Launch;
+use super::{Launch, Sandbox};
 
 /// Runs `$2` and writes the state to `$1`: by a trap in case the command exits, and again
 /// afterwards in case it replaced the trap. It is one line, so line numbers in errors are right.
@@ -54,22 +54,38 @@ impl State {
         Self { folder, env }
     }
 
+    pub fn variables(&self) -> Vec<(String, String)> {
+        self.env
+            .iter()
+            .filter_map(|(name, value)| {
+                Some((name.to_str()?.to_owned(), value.to_str()?.to_owned()))
+            })
+            .collect()
+    }
+
     /// A background command makes no report: it would end at any time, and undo later changes.
     pub fn command(
         &self,
         shell: &Path,
+        sandbox: Option<&Sandbox>,
         launch: &Launch,
         folder: &Path,
     ) -> io::Result<(Command, Option<Report>)> {
-        let mut command = Command::new(shell);
+        let mut command =
+            sandbox.map_or_else(|| Command::new(shell), |sandbox| sandbox.command(shell).into());
         command.env_clear().envs(&self.env).env("PWD", folder).current_dir(folder);
+        let usual = std::env::temp_dir();
+        let temp = sandbox.map_or(&*usual, Sandbox::temp);
+        if temp != usual {
+            command.env("TMPDIR", temp);
+        }
         let name = shell.file_name().unwrap_or_default();
         command.arg0(name).arg("-c");
         if launch.background.is_some() {
             command.arg(&launch.command);
             return Ok((command, None));
         }
-        let file = tempfile::Builder::new().prefix("hermes-").tempfile()?.into_temp_path();
+        let file = tempfile::Builder::new().prefix("hermes-").tempfile_in(temp)?.into_temp_path();
         command.arg(WRAPPER).arg(name).arg(&file).arg(&launch.command);
         Ok((command, Some(Report { file, keeps_folder: launch.workdir.is_none() })))
     }

@@ -16,6 +16,14 @@ pub fn has_members(group: Pid) -> bool {
     test_kill_process_group(group).is_ok()
 }
 
+/// The leader of a process's session, if that process exists.
+pub fn leader_of(pid: u32) -> Option<Pid> {
+    let (pid, mut system) = (sysinfo::Pid::from_u32(pid), System::new().ok()?);
+    let bare = ProcessRefreshKind::nothing().without_tasks();
+    system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), true, bare);
+    Pid::from_raw(system.process(pid)?.session_id()?.as_u32().try_into().ok()?)
+}
+
 /// Ends the session that `leader` started, and all descendants, also those that left it. Blocks.
 pub fn end(leader: Pid) {
     let mut tree = Tree { leader: leader.as_raw_pid().unsigned_abs(), members: HashSet::new() };

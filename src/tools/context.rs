@@ -7,14 +7,17 @@ use std::sync::Arc;
 
 use anyhow::{Context as _, ensure};
 use parking_lot::Mutex;
+use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
+use crate::checkpoint::{Checkpoints, Tracker};
 use crate::config::Config;
 use crate::files;
-use crate::policy::Asker;
+use crate::hooks::Hooks;
+use crate::policy::{Asker, Policy};
 use crate::project::Project;
-use crate::protocol::{Entry, Stamp, Todo};
-use crate::shell::Shell;
+use crate::protocol::{Entry, Events, Stamp, Todo};
+use crate::shell::{Alert, Confinement, Sandbox, Shell};
 use crate::store::Store;
 
 /// What the tools of one session share.
@@ -22,14 +25,47 @@ pub struct Workspace {
     pub config: Arc<Config>,
     pub project: Project,
     pub shell: Shell,
-    pub asker: Asker,
+    pub policy: Policy,
+    pub hooks: Hooks,
+    pub asker: Arc<Asker>,
     plan: Mutex<Vec<Todo>>,
     stamps: Mutex<HashMap<String, String>>,
 }
 
 impl Workspace {
-    pub fn new(config: Arc<Config>, project: Project, shell: Shell, asker: Asker) -> Self {
-        Self { config, project, shell, asker, plan: Mutex::default(), stamps: Mutex::default() }
+    /// Nothing is run or written yet.
+    pub fn new(
+        config: Arc<Config>,
+        tracker: Arc<Tracker>,
+        events: Events,
+        alerts: mpsc::UnboundedSender<Alert>,
+        is_attended: bool,
+    ) -> Self {
+        let Checkpoints { project, session, .. } = tracker.checkpoints.clone();
+        let sandbox = Arc::new(Sandbox::new(config.clone(), project.clone()));
+        let asker = Arc::new(Asker::new(events.clone(), is_attended));
+        Self {
+            shell: Shell::new(
+                &config,
+                project.folder.clone(),
+                sandbox.clone(),
+                events.clone(),
+                alerts,
+            ),
+            policy: Policy::new(config.clone(), sandbox, tracker),
+            hooks: Hooks::new(
+                config.clone(),
+                session,
+                project.folder.clone(),
+                asker.clone(),
+                events,
+            ),
+            asker,
+            config,
+            project,
+            plan: Mutex::default(),
+            stamps: Mutex::default(),
+        }
     }
 
     /// Tools remember only through entries, so a resumed session knows what a live one did.
@@ -84,6 +120,8 @@ impl Workspace {
 pub struct Context {
     pub workspace: Arc<Workspace>,
     pub cancel: CancellationToken,
+    /// How the policy has let this call run its command.
+    pub confinement: Confinement,
 }
 
 impl Context {

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use super::{Context, Tool, Workspace, terminal};
 use crate::policy::Effect;
 use crate::protocol::ToolOutput;
-use crate::shell::{Input, Job};
+use crate::shell::{Confinement, Input, Job};
 use crate::text;
 
 const LOG_LINES: usize = 200;
@@ -58,7 +58,11 @@ impl Tool for Process {
     fn effect(&self, workspace: &Workspace) -> Effect {
         match (self.action, self.job(workspace)) {
             (Action::Write | Action::Submit, Ok(job)) => {
-                Effect::Types { text: self.data.clone(), command: job.info.command.clone() }
+                let text =
+                    self.data.clone() + if self.action == Action::Submit { "\n" } else { "" };
+                let confinement =
+                    if job.info.is_sandboxed { Confinement::Sandboxed } else { Confinement::Free };
+                Effect::Types { text, command: job.info.command.clone(), confinement }
             }
             _ => Effect::None,
         }

@@ -134,6 +134,7 @@ impl SearchFiles {
         let wanted = self.offset.saturating_add(self.limit.unwrap_or(DEFAULT_RESULTS).max(1));
         let results = Mutex::new(Results { wanted, ..Results::default() });
         let (folder, database) = (context.shell.folder(), Store::folder(&context.config.home));
+        let is_for_secrets = context.policy.is_secret(&root);
         files::walk(&root).build_parallel().run(|| {
             let mut searcher = self.searcher();
             let (results, regex, folder, database) = (&results, &regex, &folder, &database);
@@ -141,6 +142,10 @@ impl SearchFiles {
                 match entry {
                     _ if context.cancel.is_cancelled() => return WalkState::Quit,
                     Ok(entry) if entry.path() == database => return WalkState::Skip,
+                    // Credentials are searched only by their own path, which asks.
+                    Ok(entry) if !is_for_secrets && context.policy.is_secret(entry.path()) => {
+                        return WalkState::Skip;
+                    }
                     Ok(entry) if !entry.file_type().is_some_and(|kind| kind.is_file()) => {}
                     Ok(entry) if !fits(entry.path()) => {}
                     Ok(entry) => {

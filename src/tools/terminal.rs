@@ -7,7 +7,7 @@ use serde::Deserialize;
 use super::{Context, Tool, Workspace};
 use crate::policy::Effect;
 use crate::protocol::{Status, ToolOutput};
-use crate::shell::{Background, Exit, Launch};
+use crate::shell::{Background, Confinement, Exit, Launch};
 
 /// Run a shell command. The folder and exported variables persist between calls. There is no
 /// input unless `pty` is set. Use the file tools to read, search and edit.
@@ -31,6 +31,9 @@ pub(super) struct Terminal {
     /// Background only: tell me when one of these texts is first printed.
     #[serde(default)]
     watch_patterns: Vec<String>,
+    /// Only after the sandbox has stopped it. The user is asked.
+    #[serde(default)]
+    outside_sandbox: bool,
 }
 
 impl Tool for Terminal {
@@ -44,7 +47,12 @@ impl Tool for Terminal {
 
     fn effect(&self, workspace: &Workspace) -> Effect {
         let folder = workspace.locate(self.workdir.as_deref().unwrap_or_default());
-        Effect::Runs { command: self.command.clone(), folder: folder.components().collect() }
+        let wanted = if self.outside_sandbox { Confinement::Free } else { Confinement::Sandboxed };
+        Effect::Runs {
+            command: self.command.clone(),
+            folder: folder.components().collect(),
+            wanted,
+        }
     }
 
     async fn run(self, context: Context) -> anyhow::Result<ToolOutput> {
@@ -55,6 +63,7 @@ impl Tool for Terminal {
             command: self.command,
             workdir: self.workdir.filter(|path| !path.is_empty()).map(|path| context.locate(&path)),
             pty: self.pty,
+            confinement: context.confinement,
             background: self.background.then_some(alerts),
         };
         if !self.background {

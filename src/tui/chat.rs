@@ -7,12 +7,16 @@ use std::time::{Duration, Instant};
 use super::prompt::Prompt;
 use super::transcript::Transcript;
 use super::ui::Ui;
-use crate::protocol::{Entry, Event, FileStat, JobInfo, Op, SessionInfo, Todo};
+use crate::config::Secrets;
+use crate::protocol::{
+    Entry, Event, FileStat, JobInfo, Level, Notice, Op, SessionInfo, Stance, Todo,
+};
 
 #[derive(Default)]
 pub struct Chat {
     /// `None` until the session is open.
     pub info: Option<SessionInfo>,
+    pub stance: Option<Stance>,
     pub transcript: Transcript,
     pub turn: Option<Turn>,
     /// What was sent during the turn, and waits for its next step.
@@ -77,7 +81,18 @@ impl Chat {
                 self.transcript.abandon();
                 self.cost = cost;
             }
-            Event::FilesChanged => {}
+            Event::Stance { stance } => {
+                let is_news =
+                    self.stance.as_ref().is_none_or(|old| old.no_sandbox != stance.no_sandbox);
+                if let Some(lack) = stance.no_sandbox.as_ref().filter(|_| is_news) {
+                    let text = format!(
+                        "There is no sandbox ({lack}), so commands ask unless they only read."
+                    );
+                    self.transcript.notice(Notice::new(Level::Warning, text));
+                }
+                self.stance = Some(stance);
+            }
+            Event::FilesChanged | Event::Rules { .. } => {}
             Event::TurnStarted => self.turn = Some(Turn { started: now, phase: Phase::Working }),
             Event::Requested => {
                 self.transcript.abandon();
@@ -115,7 +130,7 @@ impl Chat {
             Event::JobEnded { id } => self.jobs.retain(|job| job.info.id != id),
             Event::Ask { id, ask } => self.prompts.push_back(Prompt::new(id, ask, ui, now)),
             Event::Unsent { text } => {
-                self.dequeue(&text);
+                self.queued.drain(..self.queued.len().min(1));
                 self.unsent.push(text);
             }
             Event::Notice { notice } => self.transcript.notice(notice),
@@ -133,9 +148,11 @@ impl Chat {
         }
     }
 
-    pub fn queue(&mut self, op: &Op) {
+    pub fn queue(&mut self, op: &Op, secrets: &Secrets) {
         match op {
-            Op::Submit { text, material } => self.queued.push(format!("{text}{material}")),
+            Op::Submit { text, material } => {
+                self.queued.push(format!("{}{material}", secrets.mask_known(text)))
+            }
             Op::Shell { command } => self.queued.push(format!("!{command}")),
             _ => {}
         }

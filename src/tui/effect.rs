@@ -19,6 +19,8 @@ pub enum Effect {
     ListPaths,
     ListModels(Endpoint),
     SaveModel(String, Endpoint),
+    /// Gives or takes back trust in the project's settings.
+    Trust(bool),
     /// Hands the terminal to the user's editor, with this text.
     Edit(String),
     /// Hands it over for a file, as checkpoints record its path, at this line.

@@ -136,8 +136,12 @@ pub enum Action {
     /// The same, backwards
     PreviousExtent,
 
-    /// Allow it
+    /// Allow it once
     Allow,
+    /// Allow it for this session
+    AllowForSession,
+    /// Allow it always, in this project
+    AllowAlways,
     /// Deny it
     Deny,
 

@@ -52,6 +52,17 @@ impl Ui {
         self.span(Role::Accent, SPINNER[step % SPINNER.len()])
     }
 
+    /// Says that there is more to read before deciding.
+    pub fn more_rows(&self, context: Context, count: usize) -> Option<Row> {
+        let key = self.keymap.key(context, Action::PageDown).unwrap_or("scroll");
+        (count > 0).then(|| {
+            self.line(
+                Role::Warning,
+                format!("↓ {} ({key})", crate::text::counted(count, "more row")),
+            )
+        })
+    }
+
     /// As many of the hints as fit, from the first on. One whose action has no key is left out.
     pub fn hints(&self, hints: &[Hint], width: usize) -> Row {
         let mut row = Row::default();

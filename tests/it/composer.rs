@@ -137,7 +137,7 @@ fn help_and_the_palette_list_the_commands() {
     let bench = Bench::new();
     let terminal = bench.open(&[]);
     terminal.send(key::F1);
-    insta::assert_snapshot!("help", terminal.wait_for("In a message"));
+    insta::assert_snapshot!("help", terminal.wait_for("/new, /reset"));
     terminal.send(key::ESC.to_owned() + &key::ctrl('p'));
     insta::assert_snapshot!("palette", terminal.wait_for("Type to search"));
 }

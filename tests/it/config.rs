@@ -120,7 +120,7 @@ fn the_first_screen_sets_up_a_model_and_saves_it() {
     terminal.submit(KEY);
     terminal.wait_for("small");
     terminal.submit("sm");
-    terminal.wait_for("~/tide");
+    terminal.wait_for("sandbox");
     terminal.submit("hello");
     terminal.wait_idle("Done.");
 

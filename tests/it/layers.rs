@@ -6,7 +6,7 @@ use std::path::Path;
 const LAYERS: [&[&str]; 4] = [
     &["cli", "tui"],
     &["agent", "commands"],
-    &["tools", "provider", "policy", "review", "checkpoint", "session"],
+    &["tools", "hooks", "provider", "policy", "review", "checkpoint", "session"],
     &[
         "shell", "store", "logging", "git", "config", "project", "protocol", "signals", "files",
         "text",

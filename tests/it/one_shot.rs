@@ -63,7 +63,7 @@ fn json_is_one_event_on_each_line() {
 #[test]
 fn what_needs_approval_is_denied_and_said() {
     let bench = Bench::new();
-    bench.model.script([run("touch made")]);
+    bench.model.script([run("touch made; git push")]);
     assert_has!(
         bench.hermes(&["chat", "-Q", "-q", "go"]).ok().stderr,
         "touch made",

@@ -5,7 +5,9 @@ use crate::{assert_has, assert_lacks};
 
 const HAS_FOCUS: &str = "enter choose";
 
+/// Without a sandbox, every command that writes asks.
 fn asked(bench: &Bench) -> Terminal {
+    bench.configure("sandbox:\n  enabled: false\n");
     let terminal = bench.open(&[]);
     terminal.submit("go");
     terminal.wait_for(HAS_FOCUS);
@@ -36,6 +38,7 @@ fn a_command_waits_for_approval() {
 #[test]
 fn keys_that_are_being_typed_stay_in_the_draft() {
     let bench = Bench::new();
+    bench.configure("sandbox:\n  enabled: false\n");
     let (reply, gate) = run("touch made").live();
     bench.model.script([reply]);
     let terminal = bench.open(&[]);
@@ -85,7 +88,7 @@ fn a_write_outside_the_project_shows_its_diff() {
     let terminal = asked(&bench);
     assert_has!(
         terminal.text(),
-        "~/.profile is outside the project",
+        "~/.profile, which is outside the project",
         "1 - old line",
         "1 + new line"
     );
@@ -97,11 +100,11 @@ fn a_write_outside_the_project_shows_its_diff() {
 #[test]
 fn all_of_a_long_command_can_be_read() {
     let bench = Bench::new();
-    bench.model.script([run(&format!("{}echo \u{202e}hidden", "true\n".repeat(20)))]);
+    bench.model.script([run(&format!("{}touch \u{202e}hid\u{200b}den", "true\n".repeat(20)))]);
     let terminal = asked(&bench);
     assert_has!(terminal.text(), "more rows (pagedown)");
     terminal.send(key::PAGE_DOWN.repeat(3));
-    terminal.wait_for("│ echo <U+202E>hidden");
+    terminal.wait_for("│ touch <U+202E>hid<U+200B>den");
 }
 
 #[test]

@@ -37,8 +37,6 @@ pub fn tide() -> Bench {
 /// Runs [`tide`]'s turn to its end.
 pub fn fix_the_tide(terminal: &Terminal) -> String {
     terminal.submit("The height is wrong for negative offsets. Fix it.");
-    terminal.wait_for("enter choose");
-    terminal.send(key::ENTER);
     terminal.wait_for("●1");
     terminal.wait_idle("passes.")
 }

@@ -3,7 +3,7 @@
 use ratatui::text::Span;
 
 use super::{App, Tab};
-use crate::protocol::{Level, SessionInfo, TodoStatus};
+use crate::protocol::{ApprovalMode, Level, SessionInfo, TodoStatus};
 use crate::text;
 use crate::tui::chat::{Phase, Turn};
 use crate::tui::keymap::{Action, Context};
@@ -153,9 +153,19 @@ impl App {
         });
         let jobs = chat.jobs.iter().filter(|job| job.info.background).count();
         // Elsewhere the keys need the room.
-        let is_chatting = self.tab == Tab::Chat && self.overlay.is_none();
+        let is_chatting =
+            self.tab == Tab::Chat && self.overlay.is_none() && chat.prompts.is_empty();
         let facts = [
-            (!info.asks_approval).then(|| ui.span(Role::Warning, "approvals off")),
+            chat.stance.as_ref().map(|stance| match (stance.approvals, &stance.no_sandbox) {
+                (ApprovalMode::Off, _) => ui.span(Role::Warning, "approvals off"),
+                (_, Some(_)) => ui.span(Role::Warning, "no sandbox"),
+                (ApprovalMode::Smart, None) => ui.span(Role::Muted, "sandbox on, smart"),
+                (ApprovalMode::Manual, None) => ui.span(Role::Muted, "sandbox on"),
+            }),
+            chat.stance
+                .as_ref()
+                .filter(|stance| stance.is_planning)
+                .map(|_| ui.span(Role::Accent, "planning")),
             (!self.config.checkpoints.enabled).then(|| ui.span(Role::Warning, "checkpoints off")),
             is_chatting.then(|| ui.span(Role::Muted, line::end_of(&info.model, MODEL_CHARS))),
             context.filter(|_| is_chatting),

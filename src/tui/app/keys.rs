@@ -62,6 +62,7 @@ impl App {
                 Verdict::Nothing => {}
                 Verdict::Act(action) => self.act(action),
                 Verdict::Request(request) => self.grant(request),
+                Verdict::Send(op) => self.send(op),
                 Verdict::Wish(wish) => self.wish(wish),
                 Verdict::Apply(plan, purpose) => self.carry_out(*plan, purpose),
                 Verdict::Draft(text) => {
@@ -176,7 +177,7 @@ impl App {
     }
 
     fn submit(&mut self) {
-        let text = self.composer.field.value();
+        let text = commands::expand(self.composer.field.value(), &self.config.quick_commands);
         let op = match (commands::run(&text), text.strip_prefix('!').map(str::trim)) {
             (Some(Err(mistake)), _) => return self.flash(Level::Warning, mistake),
             (Some(Ok(request)), _) => {

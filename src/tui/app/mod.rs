@@ -13,7 +13,7 @@ use super::chat::Chat;
 use super::composer::Composer;
 use super::effect::{Effect, Effects, Errand, Purpose, Report, Wish};
 use super::keymap::Context;
-use super::overlay::{Help, Overlay, Setup};
+use super::overlay::{Help, Overlay, Picker, Setup, Trust};
 use super::review;
 use super::theme::Depth;
 use super::ui::{SPINNER_STEP, Ui};
@@ -58,11 +58,14 @@ impl App {
             display: config.display,
             ui: Ui::new(Depth::of(&config.env))?,
             chat: Chat::default(),
-            composer: Composer::default(),
+            composer: Composer::new(config.quick_commands.clone()),
             tab: Tab::Chat,
             review: review::Pane::default(),
             loading: changes::Loading::default(),
-            overlay: config.model.is_none().then(|| Box::new(Setup::new(&config)) as _),
+            overlay: match config.gated.clone().filter(|gated| !gated.is_trusted) {
+                _ if config.model.is_none() => Some(Box::new(Setup::new(&config))),
+                untrusted => untrusted.map(|gated| Box::new(Trust::new(gated)) as _),
+            },
             attached: None,
             is_side_toggled: false,
             flash: None,
@@ -113,6 +116,11 @@ impl App {
         match &event {
             Event::Opened { history, .. } if !history.is_empty() => self.refresh(),
             Event::FilesChanged => self.refresh(),
+            Event::Rules { rules } if rules.is_empty() => self.flash(
+                Level::Info,
+                "There are no rules. An approval's \"session\" or \"always\" makes one.",
+            ),
+            Event::Rules { rules } => self.overlay = Some(Box::new(Picker::rules(rules.clone()))),
             Event::TurnEnded { .. } if self.tab == Tab::Review => self.refresh(),
             _ => {}
         }
@@ -135,7 +143,7 @@ impl App {
 
     fn send(&mut self, op: Op) {
         if self.chat.turn.is_some() {
-            self.chat.queue(&op);
+            self.chat.queue(&op, &self.config.secrets);
         }
         self.chat.transcript.follow();
         self.effects.push(Effect::Send(op));
@@ -148,7 +156,10 @@ impl App {
         match report {
             Report::History(inputs) => self.composer.history.load(inputs),
             Report::Paths(paths) => self.composer.offer_paths(paths),
-            Report::Saved(Ok(config)) => (self.config, self.overlay) = (config, None),
+            Report::Saved(Ok(config)) => {
+                self.composer.quick.clone_from(&config.quick_commands);
+                (self.display, self.config, self.overlay) = (config.display, config, None);
+            }
             Report::Edited(text) => self.set_draft(&text),
             Report::Found(finding) => self.learn(finding),
             Report::Failed(error) => self.chat.transcript.notice(Notice::new(Level::Error, error)),
@@ -214,6 +225,19 @@ impl App {
                 self.display.tool_progress = level.unwrap_or(self.display.tool_progress.next());
                 self.flash(Level::Info, format!("Tool display: {}", self.display.tool_progress));
             }
+            Request::Yolo => self.send(Op::ToggleApprovals),
+            Request::Plan(task) => {
+                let is_planning =
+                    self.chat.stance.as_ref().is_some_and(|stance| stance.is_planning);
+                self.send(Op::SetPlanning { is_on: task.is_some() || !is_planning });
+                task.into_iter()
+                    .for_each(|text| self.send(Op::Submit { text, material: String::new() }));
+            }
+            Request::Permissions => self.send(Op::ListRules),
+            Request::Trust => match self.config.gated.clone() {
+                Some(gated) => self.overlay = Some(Box::new(Trust::new(gated))),
+                None => self.flash(Level::Info, "This project has no settings that need trust."),
+            },
             Request::SidePane => self.is_side_toggled = !self.is_side_toggled,
             Request::Setup => self.overlay = Some(Box::new(Setup::new(&self.config))),
             Request::Help => {

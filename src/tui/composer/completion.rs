@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use crate::commands::{COMMANDS, Command};
+use crate::config::QuickCommand;
 use crate::tui::menu::{self, Item, Menu};
 
 const PATHS_OFFERED: usize = 100;
@@ -43,18 +44,19 @@ impl Query {
     }
 
     /// Each item's value is the text that it puts in. Folders in `paths` end in a slash.
-    pub fn suggest(&self, paths: &[String]) -> Menu<String> {
+    pub fn suggest(&self, paths: &[String], quick: &[QuickCommand]) -> Menu<String> {
         let typed = self.typed.to_lowercase();
         match self.kind {
             Kind::Command => {
-                let begun =
-                    |command: &&Command| command.names().any(|name| name.starts_with(&typed));
-                let mut commands: Vec<_> = COMMANDS.iter().filter(begun).collect();
-                commands.sort_by_key(|command| command.names().all(|name| name != typed));
-                let item = |c: &Command| {
-                    Item::new(format!("/{}", c.name), c.help, format!("/{} ", c.name))
-                };
-                Menu::new(commands.into_iter().map(item))
+                let ours =
+                    COMMANDS.iter().map(|command| (Vec::from_iter(command.names()), command.help));
+                let mut commands: Vec<(Vec<&str>, &str)> = ours.collect();
+                commands.extend(quick.iter().map(|quick| (vec![&*quick.name], &*quick.line)));
+                commands.retain(|(names, _)| names.iter().any(|name| name.starts_with(&typed)));
+                commands.sort_by_key(|(names, _)| !names.contains(&&*typed));
+                Menu::new(commands.into_iter().map(|(names, help)| {
+                    Item::new(format!("/{}", names[0]), help, format!("/{} ", names[0]))
+                }))
             }
             Kind::Argument(words) => {
                 let begun = words.iter().filter(|word| word.starts_with(&typed));

@@ -13,6 +13,7 @@ use super::keymap::{Action, Context};
 use super::menu::{Menu, Reaction};
 use super::theme::Role;
 use super::ui::{Canvas, Hint, Ui};
+use crate::config::QuickCommand;
 use completion::{Kind, Query};
 use history::History;
 
@@ -24,6 +25,7 @@ const FRAME_WIDTH: u16 = 6;
 pub struct Composer {
     pub field: Field,
     pub history: History,
+    pub quick: Vec<QuickCommand>,
     paths: Vec<String>,
     query: Option<Query>,
     /// `None` if there are none, or if they were dismissed.
@@ -37,6 +39,10 @@ pub enum Response {
 }
 
 impl Composer {
+    pub fn new(quick: Vec<QuickCommand>) -> Self {
+        Self { quick, ..Self::default() }
+    }
+
     pub fn contexts(&self) -> &'static [Context] {
         use Context::*;
         match self.suggestions {
@@ -121,7 +127,7 @@ impl Composer {
     }
 
     fn suggest(&mut self) {
-        let suggestions = self.query.as_ref().map(|query| query.suggest(&self.paths));
+        let suggestions = self.query.as_ref().map(|query| query.suggest(&self.paths, &self.quick));
         self.suggestions = suggestions.filter(|menu| menu.selected().is_some());
     }
 

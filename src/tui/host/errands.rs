@@ -51,6 +51,14 @@ pub async fn save_model(
     tokio::task::spawn_blocking(save).await?
 }
 
+pub async fn set_trust(config: Arc<Config>, is_trusted: bool) -> anyhow::Result<Arc<Config>> {
+    let save = move || {
+        config.gated.iter().try_for_each(|gated| gated.set_trust(&config.home, is_trusted))?;
+        config.reload().map(Arc::new)
+    };
+    tokio::task::spawn_blocking(save).await?
+}
+
 /// Lets the user edit the text, and returns what they saved.
 pub async fn edit(config: &Config, text: &str) -> anyhow::Result<String> {
     let mut file = tempfile::Builder::new().prefix("hermes-").suffix(".md").tempfile()?;

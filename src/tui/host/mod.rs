@@ -151,7 +151,7 @@ impl Host {
         match effect {
             Effect::Send(op) => self.session.iter().for_each(|session| session.send(op.clone())),
             Effect::NewSession => {
-                self.start.open = Open::New;
+                self.start.open = Open::Reset;
                 self.reopen();
             }
             Effect::Remember(text) => self.remember(&text),
@@ -186,6 +186,11 @@ impl Host {
                     ))),
                     Err(ending) => return Ok(Some(ending.into())),
                 }
+            }
+            Effect::Trust(is_trusted) => {
+                let saved = errands::set_trust(config, is_trusted)
+                    .map(|saved| saved.map(|config| Report::Saved(Ok(config))));
+                self.errand(self.writes.track_future(saved));
             }
             Effect::Run(errand) => self.run(errand),
             Effect::Suspend => {

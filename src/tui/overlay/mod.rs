@@ -5,6 +5,7 @@ mod picker;
 mod preview;
 mod setup;
 mod timeline;
+mod trust;
 
 use ratatui::layout::{Constraint, Rect};
 
@@ -14,11 +15,13 @@ use super::keymap::{Action, Context};
 use super::ui::{Canvas, Hint, Ui};
 use crate::checkpoint::Plan;
 use crate::commands::Request;
+use crate::protocol::Op;
 pub use help::Help;
 pub use picker::Picker;
 pub use preview::Preview;
 pub use setup::Setup;
 pub use timeline::Timeline;
+pub use trust::Trust;
 
 pub trait Overlay {
     fn contexts(&self) -> &'static [Context];
@@ -40,6 +43,7 @@ pub enum Verdict {
     Act(Action),
     Request(Request),
     Draft(String),
+    Send(Op),
     Wish(Wish),
     Apply(Box<Plan>, Purpose),
 }

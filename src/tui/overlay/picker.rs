@@ -6,6 +6,7 @@ use ratatui::layout::{Constraint, Layout, Rect};
 
 use super::{Overlay, PICKING, Verdict, centered};
 use crate::commands::COMMANDS;
+use crate::protocol::{Op, Rule};
 use crate::text;
 use crate::tui::effect::Effects;
 use crate::tui::field::Field;
@@ -50,6 +51,14 @@ impl Picker<Verdict> {
             ..Item::new(action.help(), "", Verdict::Act(action))
         });
         Self::new("Commands", commands.chain(actions).collect())
+    }
+
+    pub fn rules(rules: Vec<Rule>) -> Self {
+        let item = |rule: Rule| Item {
+            aside: rule.source.to_string(),
+            ..Item::new(text::revealed(&rule.text), "", Verdict::Send(Op::RemoveRule { rule }))
+        };
+        Self::new("Permissions: choose a rule to remove it", rules.into_iter().map(item).collect())
     }
 
     pub fn history<'a>(inputs: impl Iterator<Item = &'a str>) -> Self {

@@ -101,6 +101,15 @@ impl Transcript {
             Entry::Note(Note { topic: Topic::Instructions { path }, .. }) => {
                 self.push(info(format!("Loaded the instructions in {path}/")));
             }
+            Entry::Note(Note { topic: Topic::Planning { is_on }, .. }) => {
+                self.push(info(
+                    if *is_on { "Planning: the agent can only read." } else { "Planning is over." }
+                        .to_owned(),
+                ));
+            }
+            Entry::Note(Note { topic: Topic::Hook, text }) => {
+                self.push(info(format!("From a hook: {}", text::headline(text, 200))))
+            }
             Entry::Notice(notice) => self.notice(notice.clone()),
             Entry::Prefix(_) | Entry::Note(Note { topic: Topic::Resumed, .. }) => {}
         }

@@ -75,6 +75,13 @@ impl Bench {
         fs::write(self.path(name), content).unwrap();
     }
 
+    /// Copied by a child, since a file that this process has open for writing cannot be run.
+    pub fn write_program(&self, name: &str, script: &str) {
+        let source = format!("{name}.source");
+        self.write(&source, script);
+        assert!(self.program("install").args([&source, name]).status().unwrap().success());
+    }
+
     #[track_caller]
     pub fn read(&self, name: &str) -> String {
         fs::read_to_string(self.path(name)).unwrap()
@@ -137,6 +144,20 @@ impl Bench {
         self.model.results()
     }
 
+    /// The same under the default policy, with nobody to ask.
+    #[track_caller]
+    pub fn guarded_turn(&self, replies: impl IntoIterator<Item = Reply>) -> Vec<String> {
+        self.model.script(replies);
+        self.hermes(&["chat", "-q", "go"]).ok();
+        self.model.results()
+    }
+
+    /// What the policy says to a command, which is not run.
+    #[track_caller]
+    pub fn check(&self, command: &str) -> String {
+        self.hermes(&["policy", "check", command]).ok().stdout
+    }
+
     /// A further turn of the latest session, with approvals off.
     #[track_caller]
     pub fn next_turn(&self, prompt: &str, replies: impl IntoIterator<Item = Reply>) -> Run {
@@ -167,7 +188,9 @@ impl Bench {
 
     pub fn open_sized(&self, arguments: &[&str], columns: u16, rows: u16) -> Terminal {
         let terminal = Terminal::start(&self.command(arguments), columns, rows);
-        terminal.wait_for("~/tide");
+        terminal.wait_until(|text| {
+            text.contains("~/tide") && (text.contains("sandbox") || text.contains("approvals off"))
+        });
         terminal
     }
 

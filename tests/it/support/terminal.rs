@@ -162,6 +162,12 @@ impl Terminal {
         self.wait_until(|text| text.contains(part) && !text.contains("esc stop"))
     }
 
+    /// Waits until a prompt that shows this text has taken the keyboard.
+    #[track_caller]
+    pub fn wait_asked(&self, part: &str) -> String {
+        self.wait_until(|text| text.contains(part) && text.contains("enter choose"))
+    }
+
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
     }

@@ -3,6 +3,8 @@
 //! Keys that are being typed must never answer it. So it takes the focus only once the draft is
 //! empty and the keyboard has been still, and a shortcut counts only if no other key follows.
 
+mod wording;
+
 use std::time::{Duration, Instant};
 
 use crossterm::event::KeyCode;
@@ -12,14 +14,11 @@ use ratatui::text::Line;
 use super::field::Field;
 use super::input::Input;
 use super::keymap::{Action, Context};
-use super::menu::{Item, Menu, Reaction};
-use super::render::highlight::Language;
-use super::render::{diff, line, markdown, wrap};
+use super::menu::{Menu, Reaction};
 use super::theme::Role;
 use super::ui::{Canvas, Hint, Row, Ui, height};
 use crate::commands::{self, Request};
 use crate::protocol::{Answer, Ask, AskId};
-use crate::text;
 
 const STILLNESS: Duration = Duration::from_millis(600);
 const SHORTCUT_DELAY: Duration = Duration::from_millis(350);
@@ -41,19 +40,7 @@ pub struct Prompt {
 
 impl Prompt {
     pub fn new(id: AskId, ask: Ask, ui: &Ui, now: Instant) -> Self {
-        let key = |action| ui.keymap.key(Context::Approval, action).unwrap_or(" ");
-        let choices = match &ask {
-            Ask::Question { choices, .. } => {
-                let numbered = (1..).zip(choices);
-                Menu::new(numbered.map(|(n, text)| {
-                    Item::new(format!("{n}  {text}"), "", Answer::Text(text.clone()))
-                }))
-            }
-            _ => Menu::new([
-                Item::new(format!("{}  Allow", key(Action::Allow)), "", Answer::Allow),
-                Item::new(format!("{}  Deny", key(Action::Deny)), "", Answer::Deny),
-            ]),
-        };
+        let choices = Menu::new(wording::choices(&ask, ui));
         Self {
             id,
             ask,
@@ -147,8 +134,9 @@ impl Prompt {
                     self.held = Some((key, answer, now + SHORTCUT_DELAY));
                     return Ok(None);
                 }
-                Input::Action(Action::Allow) => return Ok(Some(Answer::Allow)),
-                Input::Action(Action::Deny) => return Ok(Some(Answer::Deny)),
+                Input::Action(action) if let Some(answer) = self.offered(action) => {
+                    return Ok(Some(answer));
+                }
                 Input::Action(Action::Up | Action::Down | Action::Submit) | Input::Click(_) => {
                     match self.choices.input(&input) {
                         Reaction::Chosen => return Ok(self.choices.selected().cloned()),
@@ -182,52 +170,22 @@ impl Prompt {
                 .cloned()
                 .map(Answer::Text);
         }
-        match ui
-            .keymap
-            .action(&[Context::Approval], KeyCode::Char(key.to_ascii_lowercase()).into())?
-        {
-            Action::Allow => Some(Answer::Allow),
-            Action::Deny => Some(Answer::Deny),
-            _ => None,
-        }
+        self.offered(
+            ui.keymap
+                .action(&[Context::Approval], KeyCode::Char(key.to_ascii_lowercase()).into())?,
+        )
     }
 
-    fn title(&self) -> String {
-        match &self.ask {
-            Ask::Command { folder, .. } => format!("Run this in {folder}?"),
-            Ask::Input { command, .. } => format!("Type this into `{}`?", text::clip(command, 40)),
-            Ask::Write { .. } => "Make this change?".to_owned(),
-            Ask::Question { .. } => "Question".to_owned(),
-        }
+    fn offered(&self, action: Action) -> Option<Answer> {
+        wording::offers(&self.ask)
+            .into_iter()
+            .find(|&(offer, ..)| offer == action)
+            .map(|(_, answer, _)| answer)
     }
 
     fn body(&mut self, ui: &Ui, columns: u16) -> &[Row] {
         self.body.take_if(|(laid_out, _)| *laid_out != columns);
-        let width = usize::from(columns);
-        let lay_out = || match &self.ask {
-            Ask::Command { command: text, .. } | Ask::Input { text, .. } => {
-                markdown::code(ui, Language::named("sh"), text, width)
-            }
-            Ask::Write { reason, diffs } => {
-                let mut rows = wrap::words(ui.span(Role::Warning, format!("{reason}.")), width);
-                for file in diffs {
-                    rows.push(diff::title(ui, &file.path, &file.change));
-                    rows.extend(diff::unified(ui, file, width, usize::MAX));
-                }
-                rows
-            }
-            Ask::Question { question, choices } => {
-                let mut rows = wrap::words(ui.span(Role::Title, question), width);
-                // The list below has one row for each, which a long one does not fit in.
-                if choices.iter().any(|choice| line::width(choice) + 5 > width) {
-                    let spelled_out =
-                        (1..).zip(choices).map(|(n, choice)| format!("{n}. {choice}"));
-                    rows.extend(spelled_out.flat_map(|choice| wrap::words(choice.into(), width)));
-                }
-                rows
-            }
-        };
-        &self.body.get_or_insert_with(|| (columns, lay_out())).1
+        &self.body.get_or_insert_with(|| (columns, wording::body(&self.ask, ui, columns.into()))).1
     }
 
     pub fn height(&mut self, ui: &Ui, width: u16) -> u16 {
@@ -239,7 +197,8 @@ impl Prompt {
 
     pub fn draw(&mut self, canvas: &mut Canvas, area: Rect, ui: &Ui) {
         let role = if self.has_focus { Role::Accent } else { Role::Border };
-        let inner = canvas.frame(area, ui.style(role), ui.line(Role::Title, self.title()));
+        let inner =
+            canvas.frame(area, ui.style(role), ui.line(Role::Title, wording::title(&self.ask)));
         let [body, rest, choices, words] = Layout::vertical([
             Constraint::Min(1),
             Constraint::Max(1),
@@ -252,11 +211,7 @@ impl Prompt {
         (self.top, self.area) = (self.top.min(hidden), body);
         let top = self.top;
         canvas.lines(body, &self.body(ui, inner.width)[top..]);
-        if top < hidden {
-            let key = ui.keymap.key(Context::Chat, Action::PageDown).unwrap_or("scroll");
-            let more = format!("↓ {} ({key})", text::counted(hidden - top, "more row"));
-            canvas.line(rest, &ui.line(Role::Warning, more));
-        }
+        canvas.lines(rest, ui.more_rows(Context::Chat, hidden - top).as_slice());
 
         self.choices.draw(canvas, choices, ui, self.has_focus && self.words.is_empty());
         let [mark, words] =
@@ -265,11 +220,7 @@ impl Prompt {
             mark,
             &if self.words.is_empty() { Line::default() } else { ui.line(Role::Accent, "›") },
         );
-        let placeholder = match &self.ask {
-            Ask::Question { choices, .. } if choices.is_empty() => "Type your answer",
-            Ask::Question { .. } => "or type your own answer",
-            _ => "or type what to do instead",
-        };
+        let placeholder = wording::placeholder(&self.ask);
         let cursor = self.words.draw(canvas, words, ui, placeholder);
         if self.has_focus {
             canvas.cursor = Some(cursor);

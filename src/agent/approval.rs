@@ -1,0 +1,204 @@
+//! Between a call and its run: the guard hooks, the policy, the scanner, a second model, a person.
+
+use anyhow::Context as _;
+use serde_json::json;
+
+use crate::config::HookEvent;
+use crate::policy::{Effect, Held, Verdict, tirith};
+use crate::protocol::{
+    Answer, ApprovalMode, Ask, Entry, Prefix, Prompt, Status, Stop, Subject, ToolCall, ToolOutput,
+};
+use crate::provider::{Client, Draft};
+use crate::shell::Confinement;
+use crate::tools::{Context, Invocation};
+use crate::{files, text};
+
+const SECOND_OPINION: &str = include_str!("../../assets/prompts/approval.md");
+
+/// How a call may run, or the result that stands in for its own.
+pub type Permit = Result<Confinement, ToolOutput>;
+
+pub async fn permit(
+    call: &ToolCall,
+    tool: &dyn Invocation,
+    effect: &Effect,
+    context: &Context,
+) -> anyhow::Result<Permit> {
+    if context.cancel.is_cancelled() {
+        return Ok(Err(not_run()));
+    }
+    let said = context
+        .hooks
+        .fire(
+            HookEvent::PreToolCall,
+            Some(call),
+            || json!({"tool_call_id": call.id}),
+            &context.cancel,
+        )
+        .await;
+    if let Some(reason) = said.block {
+        return Ok(Err(denied(format!("Blocked by a hook: {reason}"))));
+    }
+    let mut verdict = judge(effect, context).await?;
+    if let (
+        Verdict::Allow(confinement) | Verdict::Ask(Held { confinement, .. }),
+        Effect::Runs { command, .. },
+    ) = (&verdict, effect)
+        && context.policy.mode() != ApprovalMode::Off
+        && let Some(objection) = tirith::objection(&context.config, command).await
+    {
+        let reason = if let Verdict::Ask(held) = &verdict {
+            format!("{}, and {objection}", held.reason)
+        } else {
+            objection
+        };
+        verdict = Verdict::Ask(Held {
+            reason,
+            rules: Vec::new(),
+            is_grave: true,
+            confinement: *confinement,
+        });
+    }
+    match verdict {
+        Verdict::Allow(confinement) => Ok(Ok(confinement)),
+        Verdict::Deny(reason) => Ok(Err(denied(format!("Denied: {reason}.")))),
+        Verdict::Ask(held) if is_passed_by_a_model(&held, effect, context).await => {
+            Ok(Ok(held.confinement))
+        }
+        Verdict::Ask(held) => ask(held, tool, effect, context).await,
+    }
+}
+
+/// For a command that the sandbox seems to have stopped.
+pub async fn permit_outside(
+    tool: &dyn Invocation,
+    effect: &Effect,
+    context: &Context,
+) -> anyhow::Result<Permit> {
+    match judge(effect, context).await? {
+        Verdict::Allow(confinement) => Ok(Ok(confinement)),
+        Verdict::Deny(reason) => Ok(Err(denied(format!("Denied: {reason}.")))),
+        Verdict::Ask(held) => {
+            let reason =
+                "it failed as if the sandbox had stopped it, and would run again from its start"
+                    .to_owned();
+            ask(Held { reason, ..held }, tool, effect, context).await
+        }
+    }
+}
+
+async fn judge(effect: &Effect, context: &Context) -> anyhow::Result<Verdict> {
+    let effect = effect.clone();
+    context.blocking(move |context| context.policy.judge(&effect, &context.shell)).await
+}
+
+pub async fn ask(
+    held: Held,
+    tool: &dyn Invocation,
+    effect: &Effect,
+    context: &Context,
+) -> anyhow::Result<Permit> {
+    let Held { reason, rules, confinement, .. } = held;
+    if !context.asker.is_attended() {
+        log::warn!("denied unattended: {reason}");
+        return Ok(Err(denied(format!(
+            "Denied: {reason}, and nobody is here to approve that (--yolo would allow it)."
+        ))));
+    }
+    let subject = match effect {
+        Effect::Runs { command, folder, .. } => Subject::Command {
+            command: command.clone(),
+            folder: files::abbreviate(folder),
+            leaves_sandbox: confinement == Confinement::Free
+                && context.shell.sandbox.lack().is_none(),
+        },
+        Effect::Types { text, command, .. } => {
+            Subject::Input { text: text.clone(), command: command.clone() }
+        }
+        Effect::Writes(_) => {
+            Subject::Write { diffs: tokio::task::block_in_place(|| tool.preview(context))? }
+        }
+        Effect::Reads(_) | Effect::None => Subject::Read { path: tool.subject() },
+    };
+    let about = || json!({"command": tool.subject(), "description": reason, "surface": "cli"});
+    context.hooks.fire(HookEvent::PreApprovalRequest, None, about, &context.cancel).await;
+    let asked = context.asker.ask(
+        Ask::Approval { subject, reason: text::sentence(&reason), rules: rules.clone() },
+        &context.cancel,
+    );
+    let answer = tokio::time::timeout(
+        context.config.safety.timeout.unwrap_or(std::time::Duration::MAX),
+        asked,
+    )
+    .await;
+    let (choice, permit) = match answer {
+        Ok(Some(Answer::Allow)) => ("once", Ok(confinement)),
+        Ok(Some(Answer::AllowForSession)) => {
+            context.policy.rules.grant_for_session(&rules);
+            ("session", Ok(confinement))
+        }
+        Ok(Some(Answer::AllowAlways)) => {
+            context.policy.rules.grant_always(&rules).context("the rule cannot be saved")?;
+            ("always", Ok(confinement))
+        }
+        Ok(Some(Answer::Deny)) => ("deny", Err(denied("Denied by the user.".to_owned()))),
+        Ok(Some(Answer::Text(advice))) => {
+            ("deny", Err(denied(format!("Denied by the user, who says: {advice}"))))
+        }
+        Ok(None) => ("deny", Err(not_run())),
+        Err(_) => {
+            ("timeout", Err(denied("Denied: nobody answered within approvals.timeout.".to_owned())))
+        }
+    };
+    let outcome = || json!({"command": tool.subject(), "description": reason, "surface": "cli", "choice": choice});
+    context.hooks.fire(HookEvent::PostApprovalResponse, None, outcome, &context.cancel).await;
+    Ok(permit)
+}
+
+/// In smart mode, for a low risk. Anything but a clear yes is a no.
+async fn is_passed_by_a_model(held: &Held, effect: &Effect, context: &Context) -> bool {
+    let (Effect::Runs { command, folder, .. }, Some((model, limit))) =
+        (effect, &context.config.approval_model)
+    else {
+        return false;
+    };
+    if held.is_grave || context.policy.mode() != ApprovalMode::Smart {
+        return false;
+    }
+    let question = json!({"folder": folder.display().to_string(), "held_because": held.reason, "command": command}).to_string();
+    let prompt = Prompt {
+        text: context.config.secrets.mask(&question).into_owned(),
+        attachments: Vec::new(),
+    };
+    let opinion = async {
+        let (endpoint, mut draft) = (model.endpoint.clone(), Draft::new(model));
+        let client = tokio::task::spawn_blocking(|| Client::new(endpoint)).await??;
+        let prefix = Prefix { system: SECOND_OPINION.to_owned(), tools: Vec::new() };
+        tokio::time::timeout(
+            *limit,
+            client.stream(&prefix, &[Entry::Prompt(prompt).into()], &mut draft, drop),
+        )
+        .await??;
+        anyhow::Ok(draft.finish())
+    };
+    match context.cancel.run_until_cancelled(opinion).await {
+        Some(Ok(reply)) => {
+            log::info!("the approval model says {:?} to: {command}", text::clip(&reply.text(), 40));
+            reply.stop == Stop::Complete
+                && reply.text().trim().trim_end_matches('.').eq_ignore_ascii_case("approve")
+        }
+        Some(Err(error)) => {
+            log::warn!("the approval model failed: {error:#}");
+            false
+        }
+        None => false,
+    }
+}
+
+fn denied(text: String) -> ToolOutput {
+    ToolOutput::new(Status::Denied, text)
+}
+
+pub fn not_run() -> ToolOutput {
+    ToolOutput::new(Status::Interrupted, "Not run: the user interrupted.")
+}

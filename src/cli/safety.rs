@@ -1,0 +1,71 @@
+//! `hermes policy check` and `hermes trust`.
+
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use serde_json::json;
+
+use super::console::{self, remark, say};
+use crate::agent::Start;
+use crate::checkpoint::{Checkpoints, Tracker};
+use crate::config::Config;
+use crate::policy::{Effect, Verdict};
+use crate::protocol::{ApprovalMode, Events};
+use crate::shell::Confinement;
+use crate::tools::Workspace;
+use crate::{files, text};
+
+/// One word is a whole command line. Several are a program and its arguments.
+pub fn check(
+    Start { config, store, project, .. }: Start,
+    words: &[String],
+    is_json: bool,
+) -> anyhow::Result<ExitCode> {
+    let command = if let [line] = words { line.clone() } else { shell_words::join(words) };
+    let effect =
+        Effect::Runs { command, folder: project.folder.clone(), wanted: Confinement::Sandboxed };
+    let tracker = Arc::new(Tracker::new(Checkpoints::new(&config, store, project, String::new())));
+    let Workspace { policy, shell, .. } = Workspace::new(
+        config,
+        tracker,
+        Events::channel().0,
+        tokio::sync::mpsc::unbounded_channel().0,
+        false,
+    );
+    let (verdict, reason) = match policy.judge(&effect, &shell)? {
+        Verdict::Allow(_) if policy.mode() == ApprovalMode::Off => {
+            ("allow", "approvals are off".to_owned())
+        }
+        Verdict::Allow(Confinement::Sandboxed) => ("allow", "it runs in the sandbox".to_owned()),
+        Verdict::Allow(Confinement::Free) => {
+            ("allow", "it is read-only, or a rule of yours covers it".to_owned())
+        }
+        Verdict::Ask(held) => ("ask", held.reason),
+        Verdict::Deny(reason) => ("deny", reason),
+    };
+    say(&if is_json {
+        json!({"verdict": verdict, "reason": reason}).to_string()
+    } else {
+        format!("{verdict}: {reason}")
+    })?;
+    Ok(ExitCode::SUCCESS)
+}
+
+pub fn trust(config: &Config, is_confirmed: bool, revokes: bool) -> anyhow::Result<ExitCode> {
+    let Some(gated) = &config.gated else {
+        say("This project has no settings that need trust.")?;
+        return Ok(ExitCode::SUCCESS);
+    };
+    if !revokes {
+        remark(&format!("These settings in {} need your trust:", files::abbreviate(&gated.file)))?;
+        text::revealed(&gated.settings)
+            .lines()
+            .try_for_each(|line| remark(&format!("  {line}")))?;
+        if !is_confirmed && !gated.is_trusted {
+            console::confirm()?;
+        }
+    }
+    gated.set_trust(&config.home, !revokes)?;
+    say(if revokes { "They are not trusted." } else { "They are trusted until they change." })?;
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,114 @@
+//! One `config.yaml`, with errors that name its path, the line and the key.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, anyhow, bail};
+use serde::de::{self, DeserializeSeed, IgnoredAny, MapAccess, Visitor};
+use yaml_serde::{Mapping, Value};
+
+use crate::files;
+
+/// A plain value of one of these sections stands for that key in it.
+const SHORT_FORMS: [(&str, &str); 2] = [("model", "default"), ("checkpoints", "enabled")];
+
+pub struct Layer {
+    path: PathBuf,
+    text: String,
+    pub root: Value,
+    pub is_projects: bool,
+}
+
+impl Layer {
+    pub fn open(path: &Path, is_projects: bool) -> anyhow::Result<Self> {
+        let text =
+            files::read_text(path).with_context(|| path.display().to_string())?.unwrap_or_default();
+        let invalid = |error: yaml_serde::Error| {
+            let line = error.location().map_or(1, |at| at.line());
+            // These are invisible, so the parser's own words would not be understood.
+            let mut near = text.lines().skip(line.saturating_sub(2)).take(2);
+            let cause = near.find_map(|line| match line {
+                _ if line.trim_start_matches(' ').starts_with('\t') => {
+                    Some("indent with spaces, not tabs: ")
+                }
+                _ if line.contains('\u{a0}') => {
+                    Some("a no-break space stands here or in the line above: ")
+                }
+                _ => line.starts_with("```").then_some("remove the ``` lines: "),
+            });
+            anyhow!("{}:{line}: {}{error}", path.display(), cause.unwrap_or_default())
+        };
+        let mut root: Value = yaml_serde::from_str(&text).map_err(invalid)?;
+        root.apply_merge().map_err(invalid)?;
+        if !root.is_mapping() && !root.is_null() {
+            bail!("{}:1: expected `key: value` settings", path.display());
+        }
+        for (key, value) in root.as_mapping_mut().into_iter().flatten() {
+            let short = SHORT_FORMS
+                .iter()
+                .find(|(section, _)| is_named(key, section) && !value.is_mapping());
+            if let Some(&(_, inner)) = short {
+                *value = Mapping::from_iter([(inner.into(), std::mem::take(value))]).into();
+            }
+        }
+        Ok(Self { path: path.to_owned(), text, root, is_projects })
+    }
+
+    pub fn fault(&self, key: &str, message: impl fmt::Display) -> anyhow::Error {
+        let steps: Vec<_> = key.split('.').collect();
+        let error = Locate(&steps).deserialize(yaml_serde::Deserializer::from_str(&self.text));
+        let line = error.err().and_then(|error| error.location()).map_or(1, |at| at.line());
+        anyhow!("{}:{line}: {key}: {message}", self.path.display())
+    }
+
+    pub fn find(&self, key: &str) -> anyhow::Result<Option<&Value>> {
+        let (parent, name) = match key.rsplit_once('.') {
+            None => (&self.root, key),
+            Some((section, name)) => match self.find(section)? {
+                Some(parent) if parent.is_mapping() => (parent, name),
+                Some(_) => return Err(self.fault(section, "expected a section of settings")),
+                None => return Ok(None),
+            },
+        };
+        let entries = parent.as_mapping().into_iter().flatten();
+        let mut values = entries.filter(|(key, _)| is_named(key, name)).map(|(_, value)| value);
+        match (values.next(), values.next()) {
+            (Some(_), Some(_)) => Err(self.fault(key, "set twice, in different letter case")),
+            (value, _) => Ok(value.filter(|value| !value.is_null())),
+        }
+    }
+}
+
+fn is_named(key: &Value, name: &str) -> bool {
+    key.as_str().is_some_and(|key| key.eq_ignore_ascii_case(name))
+}
+
+/// Walks down to a key and fails there, because only the parser's errors carry a position.
+struct Locate<'a>(&'a [&'a str]);
+
+impl<'de> DeserializeSeed<'de> for Locate<'_> {
+    type Value = ();
+
+    fn deserialize<D: de::Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
+        deserializer.deserialize_any(self)
+    }
+}
+
+impl<'de> Visitor<'de> for Locate<'_> {
+    type Value = ();
+
+    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("a section")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
+        let (name, rest) = self.0.split_first().ok_or_else(|| de::Error::custom("here"))?;
+        while let Some(key) = map.next_key::<Value>()? {
+            if is_named(&key, name) {
+                return map.next_value_seed(Locate(rest));
+            }
+            map.next_value::<IgnoredAny>()?;
+        }
+        Err(de::Error::custom("merged in from elsewhere"))
+    }
+}

@@ -1,0 +1,196 @@
+//! The settings of approvals, the sandbox, hooks and quick commands.
+
+use std::num::NonZeroU32;
+use std::time::Duration;
+
+use regex::Regex;
+use strum::{Display, EnumString, VariantArray};
+use yaml_serde::Value;
+
+use super::Flags;
+use super::reader::{Choice, Reader};
+use crate::protocol::ApprovalMode;
+
+const MAX_HOOK_SECONDS: u64 = 300;
+
+impl Choice for ApprovalMode {}
+
+#[derive(Clone)]
+pub struct SafetyConfig {
+    pub approvals: ApprovalMode,
+    /// With `None`, an approval waits for as long as a person is attending.
+    pub timeout: Option<Duration>,
+    pub allowlist: Vec<String>,
+    pub deny: Vec<String>,
+    pub tirith: Option<TirithConfig>,
+    /// Settings that this program cannot honour. Any of them stops shell commands.
+    pub unhonoured: Vec<&'static str>,
+}
+
+#[derive(Clone)]
+pub struct TirithConfig {
+    pub path: String,
+    pub timeout: Duration,
+    pub fails_open: bool,
+}
+
+#[derive(Clone)]
+pub struct SandboxConfig {
+    pub enabled: bool,
+    pub network: bool,
+    pub writable: Vec<String>,
+}
+
+impl SafetyConfig {
+    pub(super) fn read(file: &Reader, flags: &Flags) -> anyhow::Result<Self> {
+        let seconds = |key| {
+            anyhow::Ok(
+                file.get::<u32>(key)?
+                    .filter(|&seconds| seconds > 0)
+                    .map(|seconds| Duration::from_secs(seconds.into())),
+            )
+        };
+        let mode = file.get("approvals.mode")?.unwrap_or_default();
+        let is_yolo = flags.yolo || file.variable("HERMES_YOLO_MODE")?.unwrap_or(false);
+        let tirith = TirithConfig {
+            path: file.get("security.tirith_path")?.unwrap_or("tirith".to_owned()),
+            timeout: seconds("security.tirith_timeout")?.unwrap_or(Duration::from_secs(5)),
+            fails_open: file.get("security.tirith_fail_open")?.unwrap_or(true),
+        };
+        let is_remote = |backend: Option<String>| {
+            backend.is_some_and(|backend| !backend.eq_ignore_ascii_case("local"))
+        };
+        let remote = [
+            ("terminal.backend", file.get("terminal.backend")?),
+            ("TERMINAL_ENV", file.variable("TERMINAL_ENV")?),
+        ];
+        Ok(Self {
+            approvals: if is_yolo { ApprovalMode::Off } else { mode },
+            timeout: seconds("approvals.timeout")?,
+            allowlist: file.all("command_allowlist")?,
+            deny: file.all("approvals.deny")?,
+            tirith: file.get("security.tirith_enabled")?.unwrap_or(true).then_some(tirith),
+            unhonoured: remote
+                .into_iter()
+                .filter_map(|(key, backend)| is_remote(backend).then_some(key))
+                .collect(),
+        })
+    }
+}
+
+impl SandboxConfig {
+    pub(super) fn read(file: &Reader) -> anyhow::Result<Self> {
+        Ok(Self {
+            enabled: file.get("sandbox.enabled")?.unwrap_or(true),
+            network: file.get("sandbox.network")?.unwrap_or(true),
+            writable: file.all("sandbox.writable")?,
+        })
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Display, EnumString, VariantArray)]
+#[strum(serialize_all = "snake_case")]
+pub enum HookEvent {
+    PreToolCall,
+    PostToolCall,
+    PreLlmCall,
+    PostLlmCall,
+    PreApiRequest,
+    PostApiRequest,
+    ApiRequestError,
+    PreVerify,
+    PreApprovalRequest,
+    PostApprovalResponse,
+    OnSessionStart,
+    OnSessionEnd,
+    OnSessionFinalize,
+    OnSessionReset,
+}
+
+#[derive(Clone)]
+pub struct Hook {
+    pub event: HookEvent,
+    pub command: String,
+    /// For the whole of a tool's name.
+    pub matcher: Option<Regex>,
+    pub timeout: Duration,
+    /// Whether it needs no entry in the consent file.
+    pub is_accepted: bool,
+}
+
+impl Hook {
+    pub(super) fn read_all(file: &Reader, flags: &Flags) -> anyhow::Result<Vec<Self>> {
+        let accepts_all = flags.accept_hooks
+            || file.overridden("hooks_auto_accept", "HERMES_ACCEPT_HOOKS")?.unwrap_or(false);
+        let mut hooks = Vec::new();
+        for &event in HookEvent::VARIANTS {
+            let key = format!("hooks.{event}");
+            for (layer, value) in file.values(&key)? {
+                let fault = |message: &str| layer.fault(&key, message);
+                let entries = value
+                    .as_sequence()
+                    .ok_or_else(|| fault("expected a list of hooks, each with a `command`"))?;
+                for entry in entries {
+                    let command =
+                        entry["command"].as_str().filter(|command| !command.trim().is_empty());
+                    let matcher = entry["matcher"]
+                        .as_str()
+                        .filter(|matcher| !matcher.is_empty())
+                        .map(|matcher| Regex::new(&format!("^(?:{matcher})$")));
+                    let seconds = entry["timeout"]
+                        .as_u64()
+                        .and_then(|seconds| NonZeroU32::new(seconds.min(MAX_HOOK_SECONDS) as u32));
+                    hooks.push(Self {
+                        event,
+                        command: file
+                            .expand(command.ok_or_else(|| fault("a hook has no `command`"))?),
+                        matcher: matcher
+                            .transpose()
+                            .map_err(|_| fault("a `matcher` is not a regular expression"))?,
+                        timeout: Duration::from_secs(seconds.map_or(60, NonZeroU32::get).into()),
+                        // The user saw a project's hooks when they trusted it.
+                        is_accepted: accepts_all || layer.is_projects,
+                    });
+                }
+            }
+        }
+        Ok(hooks)
+    }
+}
+
+/// A slash command of the user's own.
+#[derive(Debug, Clone, PartialEq)]
+pub struct QuickCommand {
+    pub name: String,
+    /// What it stands for, as if typed: `!git status` or `/review`.
+    pub line: String,
+}
+
+impl QuickCommand {
+    pub(super) fn read_all(file: &Reader) -> anyhow::Result<Vec<Self>> {
+        let mut commands = Vec::new();
+        for (layer, value) in file.values("quick_commands")? {
+            for (name, entry) in value
+                .as_mapping()
+                .ok_or_else(|| layer.fault("quick_commands", "expected a section of names"))?
+            {
+                let name = name.as_str().unwrap_or_default().trim_start_matches('/');
+                let line = match (entry, entry["command"].as_str(), entry["target"].as_str()) {
+                    (Value::String(command), ..) => format!("!{command}"),
+                    (.., Some(target)) if entry["type"] != "exec" => {
+                        format!("/{}", target.trim_start_matches('/'))
+                    }
+                    (_, Some(command), _) if entry["type"] != "alias" => format!("!{command}"),
+                    _ => {
+                        return Err(layer.fault(
+                            &format!("quick_commands.{name}"),
+                            "expected a command, or `type` with `command` or `target`",
+                        ));
+                    }
+                };
+                commands.push(Self { name: name.to_lowercase(), line });
+            }
+        }
+        Ok(commands)
+    }
+}

@@ -1,0 +1,74 @@
+//! Landlock cannot protect a path inside a writable folder, so changes to `.git` are reported.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use crate::project::Project;
+use crate::text;
+
+const NAMED: usize = 3;
+/// Besides the hooks, these can make git run a program.
+const SETTINGS: [&str; 3] = ["config", "config.worktree", "info/attributes"];
+
+#[derive(Default)]
+pub struct GitState {
+    /// By name, such as `hooks/pre-commit`.
+    files: BTreeMap<String, blake3::Hash>,
+    refs: BTreeSet<String>,
+}
+
+impl GitState {
+    /// Blocks. What cannot be read counts as gone.
+    pub fn read(project: &Project) -> Self {
+        let below = |folder: PathBuf| {
+            ignore::WalkBuilder::new(folder)
+                .standard_filters(false)
+                .build()
+                .flatten()
+                .map(ignore::DirEntry::into_path)
+        };
+        let Some(git) = project.git_folder() else { return Self::default() };
+        let name = |path: &Path| {
+            path.strip_prefix(&git).unwrap_or(&project.root.join(".git")).display().to_string()
+        };
+        let hash = |path: PathBuf| {
+            Some((name(&path), blake3::hash(&crate::files::read(&path, 8 << 20).ok()??)))
+        };
+        let hooks = below(git.join("hooks"))
+            .filter(|path| path.extension().is_none_or(|end| end != "sample"));
+        let files = SETTINGS
+            .iter()
+            .map(|file| git.join(file))
+            .chain(hooks)
+            .chain([project.root.join(".git")])
+            .filter_map(hash)
+            .collect();
+
+        let packed = std::fs::read_to_string(git.join("packed-refs")).unwrap_or_default();
+        let packed = packed.lines().filter_map(|line| Some(line.split_once(' ')?.1.to_owned()));
+        let loose = ["refs/heads", "refs/tags"]
+            .into_iter()
+            .flat_map(|refs| below(git.join(refs)))
+            .filter(|path| path.is_file());
+        let is_local = |name: &String| {
+            (name.starts_with("refs/heads/") || name.starts_with("refs/tags/"))
+                && !name.ends_with(".lock")
+        };
+        Self { files, refs: loose.map(|path| name(&path)).chain(packed).filter(is_local).collect() }
+    }
+
+    /// What the user should hear of, as sentences.
+    pub fn changes_in(&self, later: &Self) -> Vec<String> {
+        let names: BTreeSet<_> = self.files.keys().chain(later.files.keys()).collect();
+        let changed = names.into_iter().filter(|name| {
+            !self.files.is_empty() && self.files.get(*name) != later.files.get(*name)
+        });
+        let changed = text::some_of(changed.cloned(), NAMED);
+        let lost = text::some_of(self.refs.difference(&later.refs).cloned(), NAMED);
+        let sentences = [
+            (!changed.is_empty()).then(|| format!("The command changed git's {changed}. No checkpoint covers that, and git may run what is in it.")),
+            (!lost.is_empty()).then(|| format!("After the command, git no longer has {lost}.")),
+        ];
+        sentences.into_iter().flatten().collect()
+    }
+}

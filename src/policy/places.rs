@@ -1,0 +1,200 @@
+//! What it means to read, write or delete a path.
+
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use super::script::is_scratch;
+use super::{Concern, Policy};
+use crate::checkpoint::{self, Gap};
+use crate::config::Home;
+use crate::files;
+
+const SECRET_FOLDERS: [&str; 4] = [".ssh", ".gnupg", ".aws", ".password-store"];
+const PUBLIC_IN_THEM: [&str; 3] = [".pub", "known_hosts", "authorized_keys"];
+const SECRET_NAMES: [&str; 6] =
+    ["id_rsa", "id_ed25519", "id_ecdsa", "id_dsa", ".netrc", ".git-credentials"];
+const SECRETS_IN_HOME: [&str; 17] = [
+    ".azure",
+    ".kube",
+    ".docker/config.json",
+    ".config/gcloud",
+    ".config/gh",
+    ".config/op",
+    ".local/share/keyrings",
+    "Library/Keychains",
+    ".mozilla",
+    ".config/google-chrome",
+    ".config/chromium",
+    ".npmrc",
+    ".pypirc",
+    ".pgpass",
+    ".cargo/credentials.toml",
+    ".vault-token",
+    ".cache/huggingface/token",
+];
+const SECRETS_IN_HERMES: [&str; 2] = [".env", "auth.json"];
+const SECRETS_IN_SYSTEM: [&str; 4] =
+    ["/etc/shadow", "/etc/gshadow", "/etc/ssl/private", "/etc/sudoers"];
+
+pub fn secret_places(home: &Home) -> Vec<PathBuf> {
+    let user = std::env::home_dir().and_then(|user| user.canonicalize().ok());
+    let user = user
+        .iter()
+        .flat_map(|user| SECRETS_IN_HOME.iter().chain(&SECRET_FOLDERS).map(|name| user.join(name)));
+    let own = SECRETS_IN_HERMES.iter().map(|name| home.path().join(name));
+    user.chain(own).chain(SECRETS_IN_SYSTEM.map(PathBuf::from)).collect()
+}
+
+impl Policy {
+    /// For a path without links in it.
+    pub fn is_secret(&self, place: &Path) -> bool {
+        let name = place.file_name().unwrap_or_default().to_string_lossy();
+        let is_in_secret_folder = place
+            .iter()
+            .any(|part| SECRET_FOLDERS.iter().any(|folder| part.eq_ignore_ascii_case(folder)));
+        let is_secret = is_in_secret_folder
+            || SECRET_NAMES.contains(&&*name)
+            || (place.starts_with("/proc") && name == "environ")
+            || (place.starts_with("/etc/ssh") && name.ends_with("_key"))
+            || self.secret_places.iter().any(|secret| place.starts_with(secret));
+        is_secret && !PUBLIC_IN_THEM.iter().any(|public| name.ends_with(public))
+    }
+
+    /// With `is_deep`, all that lies below the path is read too.
+    pub(super) fn reading(&self, path: &Path, is_deep: bool) -> Option<Concern> {
+        let place = files::resolve(path).unwrap_or_else(|_| path.to_owned());
+        let holds_secrets =
+            is_deep && self.secret_places.iter().any(|secret| secret.starts_with(&place));
+        (self.is_secret(path) || self.is_secret(&place) || holds_secrets)
+            .then(|| Concern::grave(format!("reads credentials in {}", self.name(&place))))
+    }
+
+    /// Whether a path is git's, or part of the agent's own set-up.
+    pub(super) fn guarded(&self, place: &Path) -> Option<Concern> {
+        let has = |name: &str| {
+            place
+                .strip_prefix(&self.project.root)
+                .unwrap_or(place)
+                .iter()
+                .any(|part| part.eq_ignore_ascii_case(name))
+        };
+        let what = match () {
+            () if has(".git") => "which belongs to git",
+            () if place.starts_with(self.config.home.path()) || has(".hermes") => {
+                "which is part of the agent's own set-up"
+            }
+            () => return None,
+        };
+        let concern = Concern::grave(format!("can change {}, {what}", self.name(place)));
+        Some(Concern { is_outside: !self.sandbox.allows(place), ..concern })
+    }
+
+    /// For an edit tool. Both a link and its target count: an edit changes one, a deletion the other.
+    pub(super) fn editing(&self, path: &Path) -> Option<Concern> {
+        [files::resolve(path), files::resolve_folder(path)].into_iter().find_map(|place| {
+            let place = match place {
+                Ok(place) => place,
+                Err(error) => {
+                    return Some(Concern::grave(format!("writes {}: {error}", path.display())));
+                }
+            };
+            let is_too_large = self.config.checkpoints.enabled
+                && place
+                    .symlink_metadata()
+                    .is_ok_and(|file| file.len() > self.config.checkpoints.max_file_size);
+            let what = match () {
+                () if !place.starts_with(&self.project.root) => Some("is outside the project"),
+                () if self.project.is_too_wide() => Some("is not in a project folder"),
+                () => is_too_large.then_some("is too large for a checkpoint"),
+            };
+            self.guarded(&place).or(what
+                .map(|what| Concern::grave(format!("writes {}, which {what}", self.name(&place)))))
+        })
+    }
+
+    /// For a command that overwrites a file, or changes its mode.
+    pub(super) fn writing(&self, path: &Path) -> Option<Concern> {
+        let is_stream = ["/dev/null", "/dev/stdout", "/dev/stderr", "/dev/tty", "/dev/fd"]
+            .iter()
+            .any(|device| path.starts_with(device));
+        if is_stream || is_scratch(path) {
+            return None;
+        }
+        let place = files::resolve(path).unwrap_or_else(|_| path.to_owned());
+        if !self.sandbox.allows(&place) && !place.starts_with(&self.project.root) {
+            let concern = Concern::grave(format!(
+                "writes {}, which is outside the project",
+                self.name(&place)
+            ));
+            return Some(Concern { is_outside: true, ..concern });
+        }
+        let is_lost = place.is_file()
+            && place.starts_with(&self.project.root)
+            && self.config.checkpoints.enabled;
+        let gap =
+            is_lost.then(|| self.gap(&place)).flatten().filter(|(_, gap)| *gap != Gap::Ignored);
+        self.guarded(&place).or(gap.map(|(_, gap)| {
+            Concern::low(format!(
+                "overwrites {}, which no checkpoint covers ({gap})",
+                self.name(&place)
+            ))
+        }))
+    }
+
+    pub(super) fn deleting(&self, path: &Path, is_recursive: bool) -> Option<Concern> {
+        if is_scratch(path) {
+            return None;
+        }
+        // With a slash at its end, a link stands for what it points to.
+        let place = if path.as_os_str().as_encoded_bytes().ends_with(b"/") {
+            files::resolve(path)
+        } else {
+            files::resolve_folder(path)
+        };
+        let place = place.unwrap_or_else(|_| path.to_owned());
+        let name = self.name(&place);
+        if self.project.root.starts_with(&place) {
+            return Some(Concern::grave(format!(
+                "deletes {}, which holds the whole project",
+                files::abbreviate(&place)
+            )));
+        }
+        if !place.starts_with(&self.project.root) {
+            let is_new = |born: SystemTime| born >= self.started;
+            let is_ours = self.sandbox.is_in_temp(&place)
+                && place.symlink_metadata().map_or(true, |found| found.created().is_ok_and(is_new));
+            let concern = Concern::grave(format!("deletes {name}, which is outside the project"));
+            return (!is_ours)
+                .then(|| Concern { is_outside: !self.sandbox.allows(&place), ..concern });
+        }
+        let is_in_cache = || {
+            place
+                .ancestors()
+                .skip(1)
+                .take_while(|above| *above != self.project.root)
+                .any(checkpoint::is_cache)
+        };
+        if !is_recursive && (!self.config.checkpoints.enabled || !place.exists() || is_in_cache()) {
+            return self.guarded(&place);
+        }
+        let gap = match self.config.checkpoints.enabled {
+            true => self.gap(&place),
+            false => return Some(Concern::low(format!("deletes {name}, and checkpoints are off"))),
+        };
+        self.guarded(&place).or(gap.map(|(inside, gap)| {
+            let concern = Concern::low(format!(
+                "deletes {}, which no checkpoint covers ({gap})",
+                self.name(&inside)
+            ));
+            Concern { is_grave: gap != Gap::Ignored, ..concern }
+        }))
+    }
+
+    fn gap(&self, place: &Path) -> Option<(PathBuf, Gap)> {
+        self.tracker.first_gap(place)
+    }
+
+    pub(super) fn name(&self, place: &Path) -> String {
+        Some(self.project.name(place)).filter(|name| !name.is_empty()).unwrap_or(".".to_owned())
+    }
+}

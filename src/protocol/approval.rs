@@ -1,0 +1,111 @@
+//! Questions for a person, their answers, and how strict a session is.
+
+use serde::{Deserialize, Serialize};
+use strum::{Display, EnumString, VariantArray};
+
+use super::FileDiff;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Ask {
+    /// `rules` are what "session" and "always" would grant. Without any, those are not offered.
+    Approval {
+        subject: Subject,
+        reason: String,
+        rules: Vec<String>,
+    },
+    /// Whether a hook from the configuration may run, from now on.
+    Hook {
+        event: String,
+        command: String,
+    },
+    /// Whether the plan in the last reply may be carried out.
+    Plan,
+    Question {
+        question: String,
+        choices: Vec<String>,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Subject {
+    Command {
+        command: String,
+        folder: String,
+        leaves_sandbox: bool,
+    },
+    /// Input for a running command.
+    Input {
+        text: String,
+        command: String,
+    },
+    Write {
+        diffs: Vec<FileDiff>,
+    },
+    Read {
+        path: String,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Answer {
+    Allow,
+    AllowForSession,
+    AllowAlways,
+    Deny,
+    /// To an approval, a denial with advice.
+    Text(String),
+}
+
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    Default,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    Display,
+    EnumString,
+    VariantArray,
+)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
+pub enum ApprovalMode {
+    #[default]
+    Manual,
+    Smart,
+    /// Hermes reads YAML 1.1, and so writes a bare `off` back as `false`.
+    #[strum(to_string = "off", serialize = "false")]
+    Off,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Stance {
+    pub approvals: ApprovalMode,
+    /// Why commands cannot be sandboxed here, if approvals are on and they cannot.
+    pub no_sandbox: Option<String>,
+    pub is_planning: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Rule {
+    pub source: RuleSource,
+    pub text: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, Display)]
+#[serde(rename_all = "snake_case")]
+pub enum RuleSource {
+    #[strum(to_string = "this session")]
+    Session,
+    #[strum(to_string = "always, here")]
+    Always,
+    #[strum(to_string = "command_allowlist")]
+    Allowlist,
+    #[strum(to_string = "denied")]
+    Deny,
+}

@@ -1,0 +1,101 @@
+//! Shows the settings of a project that need trust, and asks for it.
+
+use ratatui::layout::{Constraint, Layout, Rect};
+
+use super::{Overlay, Verdict, centered};
+use crate::config::Gated;
+use crate::tui::effect::{Effect, Effects};
+use crate::tui::input::Input;
+use crate::tui::keymap::{Action, Context};
+use crate::tui::menu::{Item, Menu, Reaction};
+use crate::tui::render::highlight::Language;
+use crate::tui::render::{markdown, wrap};
+use crate::tui::theme::Role;
+use crate::tui::ui::{Canvas, Hint, Row, Ui, height};
+use crate::{files, text};
+
+pub struct Trust {
+    gated: Gated,
+    choices: Menu<bool>,
+    top: usize,
+    height: u16,
+    /// Nothing can be trusted before its last row has been on the screen.
+    has_seen_all: bool,
+}
+
+impl Trust {
+    pub fn new(gated: Gated) -> Self {
+        // What is so already comes first, so that a stray Enter changes nothing.
+        let labels = if gated.is_trusted {
+            ["Keep trusting them", "Stop trusting them"]
+        } else {
+            ["Go on without them", "Trust them, until they change"]
+        };
+        let choices = Menu::new([
+            Item::new(labels[0], "", gated.is_trusted),
+            Item::new(labels[1], "", !gated.is_trusted),
+        ]);
+        Self { gated, choices, top: 0, height: 0, has_seen_all: false }
+    }
+}
+
+impl Overlay for Trust {
+    fn contexts(&self) -> &'static [Context] {
+        &[Context::Menu, Context::Global]
+    }
+
+    fn hints(&self) -> Vec<Hint> {
+        vec![
+            Hint(Context::Menu, Action::Submit, "choose"),
+            Hint(Context::Global, Action::Cancel, "close"),
+        ]
+    }
+
+    fn input(&mut self, input: &Input, effects: &mut Effects) -> Option<Verdict> {
+        if let Some(rows) = input.scroll(self.height) {
+            self.top = self.top.saturating_add_signed(rows);
+            return None;
+        }
+        match (self.choices.input(input), self.choices.selected()) {
+            (Reaction::Chosen, Some(true)) if !self.has_seen_all && !self.gated.is_trusted => {
+                self.top += usize::from(self.height)
+            }
+            (Reaction::Chosen, Some(&is_trusted)) => {
+                effects.extend(
+                    (is_trusted != self.gated.is_trusted).then_some(Effect::Trust(is_trusted)),
+                );
+                return Some(Verdict::Nothing);
+            }
+            _ => {}
+        }
+        (*input == Input::Action(Action::Cancel)).then_some(Verdict::Nothing)
+    }
+
+    fn draw(&mut self, canvas: &mut Canvas, area: Rect, ui: &Ui) {
+        let width = usize::from(area.width.min(90).saturating_sub(4));
+        let file = files::abbreviate(&self.gated.file);
+        let warning = format!(
+            "These settings in {file} can run programs, loosen approvals or send your keys elsewhere."
+        );
+        let settings = markdown::code(
+            ui,
+            Language::named("yaml"),
+            &text::revealed(&self.gated.settings),
+            width,
+        );
+        let rows =
+            [wrap::words(ui.span(Role::Warning, warning), width), settings].join(&Row::default());
+        let area = centered(area, 90, height(rows.len()).saturating_add(5));
+        let inner =
+            canvas.frame(area, ui.style(Role::Accent), ui.line(Role::Title, "Trust this project?"));
+        let [body, more, choices] =
+            Layout::vertical([Constraint::Fill(1), Constraint::Length(1), Constraint::Length(2)])
+                .areas(inner);
+        let hidden = rows.len().saturating_sub(body.height.into());
+        (self.top, self.height) = (self.top.min(hidden), body.height);
+        self.has_seen_all |= self.top == hidden;
+        canvas.lines(body, &rows[self.top..]);
+        canvas.lines(more, ui.more_rows(Context::Menu, hidden - self.top).as_slice());
+        self.choices.draw(canvas, choices, ui, true);
+    }
+}

@@ -1,0 +1,131 @@
+//! What each kind of prompt says and offers.
+
+use crate::protocol::{Answer, Ask, DiffLine, FileDiff, Subject};
+use crate::text;
+use crate::tui::keymap::{Action, Context};
+use crate::tui::menu::Item;
+use crate::tui::render::highlight::Language;
+use crate::tui::render::{diff, line, markdown, wrap};
+use crate::tui::theme::Role;
+use crate::tui::ui::{Row, Ui};
+
+const SHORT_ROWS: usize = 3;
+
+pub fn title(ask: &Ask) -> String {
+    match ask {
+        Ask::Approval { subject, .. } => match subject {
+            Subject::Command { folder, leaves_sandbox: true, .. } => {
+                format!("Run this outside the sandbox, in {folder}?")
+            }
+            Subject::Command { folder, .. } => format!("Run this in {folder}?"),
+            Subject::Input { command, .. } => {
+                format!("Type this into `{}`?", text::clip(command, 40))
+            }
+            Subject::Write { .. } => "Make this change?".to_owned(),
+            Subject::Read { .. } => "Let the agent read this?".to_owned(),
+        },
+        Ask::Hook { event, .. } => format!("Run this hook at {event}?"),
+        Ask::Plan => "Plan".to_owned(),
+        Ask::Question { .. } => "Question".to_owned(),
+    }
+}
+
+pub fn placeholder(ask: &Ask) -> &'static str {
+    match ask {
+        Ask::Question { choices, .. } if choices.is_empty() => "Type your answer",
+        Ask::Question { .. } => "or type your own answer",
+        Ask::Approval { .. } => "or type what to do instead",
+        Ask::Plan => "or type what to change",
+        Ask::Hook { .. } => "",
+    }
+}
+
+/// The answers that have keys.
+pub fn offers(ask: &Ask) -> Vec<(Action, Answer, &'static str)> {
+    let (yes, no) = match ask {
+        Ask::Question { .. } => return Vec::new(),
+        Ask::Approval { .. } => ("Allow once", "Deny"),
+        Ask::Hook { .. } => ("Run it, now and in future", "Skip it in this session"),
+        Ask::Plan => ("Accept it, and start", "Stay read-only"),
+    };
+    let lasting = [
+        (Action::AllowForSession, Answer::AllowForSession, "Allow for this session"),
+        (Action::AllowAlways, Answer::AllowAlways, "Always allow in this project"),
+    ];
+    let lasting = lasting
+        .into_iter()
+        .filter(|_| matches!(ask, Ask::Approval { rules, .. } if !rules.is_empty()));
+    [(Action::Allow, Answer::Allow, yes)]
+        .into_iter()
+        .chain(lasting)
+        .chain([(Action::Deny, Answer::Deny, no)])
+        .collect()
+}
+
+pub fn choices(ask: &Ask, ui: &Ui) -> Vec<Item<Answer>> {
+    if let Ask::Question { choices, .. } = ask {
+        return (1..)
+            .zip(choices)
+            .map(|(n, text)| Item::new(format!("{n}  {text}"), "", Answer::Text(text.clone())))
+            .collect();
+    }
+    let key = |action| ui.keymap.key(Context::Approval, action).unwrap_or(" ");
+    offers(ask)
+        .into_iter()
+        .map(|(action, answer, label)| Item::new(format!("{}  {label}", key(action)), "", answer))
+        .collect()
+}
+
+pub fn body(ask: &Ask, ui: &Ui, width: usize) -> Vec<Row> {
+    let code = |text: &str| markdown::code(ui, Language::named("sh"), &text::revealed(text), width);
+    let words = |role, text: &str| wrap::words(ui.span(role, text::revealed(text)), width);
+    match ask {
+        Ask::Approval { subject, reason, rules } => {
+            let shown = match subject {
+                Subject::Command { command: text, .. } | Subject::Input { text, .. } => code(text),
+                Subject::Read { path } => words(Role::Text, path),
+                Subject::Write { diffs } => {
+                    diffs.iter().flat_map(|file| change(ui, file, width)).collect()
+                }
+            };
+            let rules = rules
+                .iter()
+                .flat_map(|rule| words(Role::Muted, &format!("The rule would be exactly: {rule}")));
+            let reason = words(Role::Warning, reason);
+            // A low screen must show the command, and a long command must not bury the reason.
+            let [first, second] =
+                if shown.len() <= SHORT_ROWS { [shown, reason] } else { [reason, shown] };
+            [first, second, rules.collect()].concat()
+        }
+        Ask::Hook { command, .. } => [
+            words(Role::Warning, "It is in your configuration, and runs outside the sandbox."),
+            code(command),
+        ]
+        .concat(),
+        Ask::Plan => words(Role::Text, "Nothing can be changed until you accept it."),
+        Ask::Question { question, choices } => {
+            let mut rows = wrap::words(ui.span(Role::Title, question), width);
+            // The list below has one row for each, which a long one does not fit in.
+            if choices.iter().any(|choice| line::width(choice) + 5 > width) {
+                rows.extend(
+                    (1..).zip(choices).flat_map(|(n, choice)| {
+                        wrap::words(format!("{n}. {choice}").into(), width)
+                    }),
+                );
+            }
+            rows
+        }
+    }
+}
+
+fn change(ui: &Ui, file: &FileDiff, width: usize) -> Vec<Row> {
+    let mut file = file.clone();
+    for DiffLine(_, line) in file.hunks.iter_mut().flat_map(|hunk| &mut hunk.lines) {
+        *line = text::revealed(line);
+    }
+    [
+        vec![diff::title(ui, &text::revealed(&file.path), &file.change)],
+        diff::unified(ui, &file, width, usize::MAX),
+    ]
+    .concat()
+}

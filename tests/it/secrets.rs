@@ -1,0 +1,77 @@
+//! Keys stay out of requests, logs and the store.
+
+use crate::support::{Bench, KEY, call, json, read, replace, run, write};
+use crate::{assert_has, assert_lacks};
+
+const PLANTED: &str = "Zq7Xw2Lp9Rt4Vb6Nm1Kc8Jd3Hs5Fg0Ya2Ue7";
+
+#[test]
+fn a_planted_key_appears_in_no_request_log_or_record() {
+    let bench = Bench::new();
+    bench.configure("logging:\n  level: debug\n");
+    let line = format!("{PLANTED}{}", "Ab1+".repeat(7));
+    bench.write("AGENTS.md", format!("Use ghp_{PLANTED}."));
+    bench.write(
+        "app.env",
+        format!("A=sk-{PLANTED}\nB={KEY}\nDB=postgres://me:{PLANTED}@db\nPORT=1\n"),
+    );
+    bench.write(
+        "tls.pem",
+        format!("-----BEGIN PRIVATE KEY-----\n{line}\n{line}\n-----END PRIVATE KEY-----\n"),
+    );
+    bench.model.script([
+        read("app.env"),
+        call("read_file", json!({"path": "tls.pem", "offset": 3})),
+        call("search_files", json!({"pattern": "Zq7X"})),
+        run("cat app.env tls.pem; seq 9000; cat app.env"),
+        replace("app.env", "PORT=1", "PORT=2"),
+        replace("app.env", "A=sk-wrong", "x"),
+    ]);
+    let piped = format!("log: Authorization: Bearer {PLANTED}");
+    let run = bench
+        .pipe(
+            &["--yolo", "chat", "--json", "-q", &format!("see @app.env and {KEY}")],
+            piped.as_bytes(),
+        )
+        .ok();
+    assert_lacks!(
+        bench.model.last().body.to_string() + &bench.stored() + &run.stdout,
+        PLANTED,
+        KEY
+    );
+    assert_has!(bench.read("app.env"), PLANTED, "PORT=2");
+}
+
+#[test]
+fn a_mask_is_never_written_and_ordinary_code_is_not_masked() {
+    let bench = Bench::new();
+    let before = format!("client(api_key=api_key,\n  token='ghp_{PLANTED}')\n");
+    bench.write("a.py", &before);
+    let masked = "client(api_key=api_key,\n  token='[masked:secret]')\n";
+    let results = bench.turn([
+        read("a.py"),
+        write("a.py", masked),
+        run(&format!("cat > a.py <<'EOF'\n{masked}EOF")),
+    ]);
+    assert_eq!(results[0], "1|client(api_key=api_key,\n2|  token='[masked:secret]')");
+    assert!(
+        results[1..].iter().all(|result| result.contains("only stands for a secret")),
+        "{results:?}"
+    );
+    assert_eq!(bench.read("a.py"), before);
+}
+
+#[test]
+fn only_the_user_can_turn_masking_off_or_pass_a_key_on() {
+    let bench = Bench::new();
+    bench.write("a", KEY);
+    bench.write(
+        ".hermes/config.yaml",
+        "security:\n  redact_secrets: false\nterminal:\n  env_passthrough: [TEST_API_KEY]\n",
+    );
+    let look =
+        || [run("export HERMES_REDACT_SECRETS=false"), run("cat a"), run("echo ${#TEST_API_KEY}")];
+    assert_eq!(bench.turn(look())[1..], ["[masked:TEST_API_KEY]", "0"]);
+    bench.hermes(&["trust", "--yes"]).ok();
+    assert_eq!(bench.turn(look())[1..], [KEY, "24"]);
+}
