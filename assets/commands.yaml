@@ -29,7 +29,7 @@ risks:
       - yarn npm publish
       - npm|pnpm|yarn|bun run deploy*|publish*|release*
       - pnpm|yarn deploy|release
-      - make|just|task|rake deploy*|publish*
+      - make|just|task|rake deploy*|publish*|release
       - cargo publish|yank|owner|login|release !--dry-run
       - twine upload|register
       - poetry|uv|hatch|flit|pdm|maturin|deno|jsr|vsce|ovsx|lerna|changeset publish !--dry-run
@@ -40,7 +40,7 @@ risks:
       - dart|flutter pub publish
       - semantic-release|goreleaser|release-it|np|gh-pages|fastlane
       - mkdocs gh-deploy
-      - gh|glab|hub|tea
+      - gh|glab|hub|tea !search|status !~^(clone|watch|checkout|download)$
 
   - reason: discards or rewrites git state
     commands:
@@ -49,7 +49,7 @@ risks:
       - git reset --soft
       - git clean !-n|--dry-run
       - git checkout|switch -f|--force|--discard-changes|-B|-C|--force-create|--ours|--theirs
-      - git checkout ~^(--|\.|\./.*|.*\.[a-z]{1,4})$
+      - git checkout !-b|--orphan ~^(--|\.|\./.*|.*\.[a-z]{2,4})$
       - git restore !--staged|-S
       - git restore --worktree|-W
       - git rm -f|--force !--cached
@@ -89,8 +89,9 @@ risks:
     is_outside: true
     commands:
       - systemctl|service|launchctl|rc-service|initctl|supervisorctl|loginctl|pm2|pg_ctlcluster|apachectl
+      - pg_ctl stop|restart|kill
       - shutdown|reboot|halt|poweroff|init|telinit
-      - pkill|killall|killall5|skill|xkill|renice
+      - pkill|killall|killall5|skill|xkill|renice|kill-port|fkill
       - fuser -k
       - nginx -s
       - redis-cli|valkey-cli ~(?i)^shutdown$
@@ -155,7 +156,7 @@ risks:
     commands:
       - curl -T|--upload-file|-K|--config
       - curl -d|-F|--data*|--form*|--json ~(^|=|^-[a-zA-Z]+)[@<]
-      - curl ~\x{fffc} -d|-F|--data*|--form*|--json
+      - curl ~\x{fffc} -d|-F|--data*|--form*|--json !~^(https?://)?(localhost|127\.0\.0\.1|\[::1\])(:\d+)?(/|$)
       - wget --post-file|--body-file
       - http|https|xh ~@
       - scp|sftp|ftp|lftp|tftp|rclone|s3cmd|croc|wormhole|socat|ngrok|cloudflared|sendmail|mail|mutt|pastebinit
@@ -178,7 +179,7 @@ risks:
 
   - reason: deletes or runs commands in a way that cannot be checked
     commands:
-      - python*|node|deno|bun|perl|ruby|php ~rmtree|remove_tree|rm_rf?\b|rmSync|rimraf|os\.system|\bsystem\s*\(|execSync|\.git/(hooks|config)|\brm\s+-[a-z]*r|\.ssh/
+      - python*|node|deno|bun|perl|ruby|php ~rmtree|remove_tree|rm_rf?\b|rmSync|rimraf|os\.system|\bsystem\s*\([^)]|execSync|\.git/(hooks|config)|\brm\s+-[a-z]*r|\.ssh/
       - awk|gawk|mawk ~\bsystem\s*\(
       - rsync --delete*|--del|--remove-source-files
       - parallel|alias|script|expect|shred|srm
@@ -199,14 +200,17 @@ read_only:
   - rg !--pre|--hostname-bin
   - fd|fdfind !-x|-X|--exec|--exec-batch
   - find !~^-(delete|exec|execdir|ok|okdir|fprint|fprint0|fprintf|fls)$
-  - "sed -n ~^[0-9$]+(,[0-9$]+)?p$ !-i|--in-place|-e|--expression|-f|--file !~[;{]|^[0-9$,/]*[wWe](\\s|$)|^[s/].*/[a-z]*[wWe](\\s|$)"
+  - "sed -n ~^([0-9$]+|/[^/]*/)(,([0-9$]+|/[^/]*/))?p$ !-i|--in-place|-e|--expression|-f|--file !~[;{]|^[0-9$,/]*[wWe](\\s|$)|^[s/].*/[a-z]*[wWe](\\s|$)"
   - git status|diff|log|show|blame|shortlog|describe|rev-parse|rev-list|ls-files|ls-tree|cat-file|merge-base|name-rev|check-ignore|count-objects|for-each-ref|show-ref|grep !--output|-O|--open-files-in-pager|--ext-diff
   - git branch|tag|remote !+ !-d|-D|-m|-M|-c|-C|-f|-u|--delete|--move|--copy|--force|--set-upstream-to|--unset-upstream|--edit-description
   - git stash|worktree list
+  - git remote get-url
+  - git branch|tag -l|--list !-d|-D|--delete
   - git config --get|--get-all|--get-regexp|--list|-l
   - docker|podman ps|images|version|info|logs
   - systemctl status|is-active|is-enabled|list-units
   - gh pr|issue|run|release|repo view|list|status|diff|checks !-w|--web
+  - gh auth status !-t|--show-token
 
 # Programs that run another: their flags that take a value, and how many operands come first.
 wrappers:

@@ -12,10 +12,9 @@ use super::repeats::Repeats;
 use super::tracking::Tracking;
 use super::{Agent, approval};
 use crate::config::HookEvent;
-use crate::policy::{Effect, GitState, Held};
+use crate::policy::{Effect, Held};
 use crate::protocol::{
-    ApprovalMode, Entry, Event, Events, Level, Status, Stop, ToolCall, ToolOutput, ToolResult,
-    ToolSpec,
+    ApprovalMode, Entry, Event, Events, Status, Stop, ToolCall, ToolOutput, ToolResult, ToolSpec,
 };
 use crate::session::EntryId;
 use crate::shell::Confinement;
@@ -23,6 +22,7 @@ use crate::text;
 use crate::tools::{Context, Definition, Invocation, Label};
 
 const MAX_PARALLEL: usize = 16;
+const SANDBOX_HINT: &str = "\n[If the sandbox caused a refusal above, use `outside_sandbox`.]";
 
 type Parsed = anyhow::Result<Box<dyn Invocation>>;
 
@@ -111,11 +111,15 @@ async fn travel<'a>(
             Ok(confinement) => road.run(call, &*tool, &effect, confinement).await?,
             Err(refusal) => return Ok(refusal),
         };
-        let is_stopped = output.status == Status::Failed && permit == Ok(Confinement::Sandboxed);
         if let Effect::Runs { command, folder: place, .. } = &effect
-            && is_stopped
+            && permit == Ok(Confinement::Sandboxed)
             && context.shell.sandbox.may_have_stopped(&output.text)
         {
+            if output.status != Status::Failed {
+                // A pipe such as `2>&1 | tail` hides the failure's status.
+                output.text.extend(command.contains("2>&1").then_some(SANDBOX_HINT));
+                return Ok(output);
+            }
             let after = context.shell.folder();
             let outside = Effect::Runs {
                 command: command.clone(),
@@ -173,8 +177,9 @@ impl Road<'_> {
                     return Ok(refusal);
                 }
             }
-            let git = matches!(effect, Effect::Runs { .. } | Effect::Types { .. })
-                .then(|| block_in_place(|| GitState::read(&context.project)));
+            if matches!(effect, Effect::Runs { .. }) {
+                block_in_place(|| tracking.git.start(&context.project));
+            }
             let own = Definition::named(&call.name)
                 .context("the tool is gone")?
                 .parse(&call.arguments)?;
@@ -182,12 +187,7 @@ impl Road<'_> {
             let output = tokio::spawn(own.run(Context { confinement, ..context.clone() }))
                 .await
                 .context("the tool crashed")?;
-            for news in git.iter().flat_map(|git| {
-                git.changes_in(&block_in_place(|| GitState::read(&context.project)))
-            }) {
-                log::warn!("{news}");
-                events.notice(Level::Warning, news);
-            }
+            tracking.report_git(context);
             output
         };
         Ok(match tracking.around(turn, label, effect, context, run).await {

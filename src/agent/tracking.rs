@@ -8,7 +8,7 @@ use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
 
 use crate::checkpoint::{Change, Checkpoints, Origin, Reach, Shortfall, Step, Tracker};
-use crate::policy::Effect;
+use crate::policy::{Effect, GitWatch};
 use crate::protocol::{Event, Events, Level, Touched};
 use crate::session::EntryId;
 use crate::tools::Context;
@@ -19,6 +19,7 @@ const GAPS_NAMED: usize = 3;
 const BACKGROUND: &str = "background commands";
 
 pub struct Tracking {
+    pub git: GitWatch,
     tracker: Arc<Tracker>,
     events: Events,
     /// Cancelled once the first snapshot is over, however it went.
@@ -34,6 +35,7 @@ impl Tracking {
     /// Takes the first snapshot in the background, if commands may come that need one.
     pub fn start(tracker: Arc<Tracker>, events: Events, expects_commands: bool) -> Self {
         let tracking = Self {
+            git: GitWatch::default(),
             tracker,
             events,
             is_warm: CancellationToken::new(),
@@ -109,6 +111,7 @@ impl Tracking {
 
     /// What changes from now until the next turn is more likely the user's own work.
     pub async fn end_turn(&self, turn: Option<EntryId>, context: &Context) {
+        self.report_git(context);
         let is_busy = context.shell.has_processes();
         if self.stop_watching().await && is_busy {
             self.watch(turn, Reach::Onwards, Origin::Unsure).await;
@@ -119,7 +122,16 @@ impl Tracking {
         }
     }
 
+    pub fn report_git(&self, context: &Context) {
+        let has_processes = context.shell.has_processes();
+        for news in tokio::task::block_in_place(|| self.git.news(&context.project, has_processes)) {
+            log::warn!("{news}");
+            self.events.notice(Level::Warning, news);
+        }
+    }
+
     pub async fn begin_turn(&self, turn: Option<EntryId>, context: &Context) {
+        self.report_git(context);
         let is_busy = context.shell.has_processes();
         if self.stop_watching().await && is_busy {
             self.watch(turn, Reach::Onwards, Origin::Inferred).await;

@@ -7,6 +7,7 @@ use super::pattern::TABLE;
 use super::script::{Feed, Run};
 use super::word::{UNKNOWN, Word};
 use super::{Concern, Policy};
+use crate::files;
 use crate::shell::Shell;
 
 const DOWNLOADERS: [&str; 5] = ["curl", "wget", "fetch", "http", "xh"];
@@ -37,9 +38,11 @@ impl Policy {
         let mut concerns = Vec::new();
         let is_deep = DEEP_READERS.contains(&run.program())
             && (!run.program().ends_with("grep") || run.has_flag(&["-r", "-R", "--recursive"]));
+        let pattern = search_pattern(run);
         let opened = run
             .arguments()
             .iter()
+            .filter(|&word| pattern.is_none_or(|pattern| !std::ptr::eq(pattern, word)))
             .filter(|_| !NAME_ONLY.contains(&run.program()))
             .chain(&run.reads);
         concerns.extend(
@@ -66,14 +69,25 @@ impl Policy {
         }));
         concerns
             .extend(runs_download(run, earlier).then(|| Concern::grave("runs what it downloads")));
-        let (written, deleted) = targets(run);
+        concerns
+            .extend(moves_git_state(run).then(|| Concern::low("discards or rewrites git state")));
+        let (written, mut deleted) = targets(run);
+        if let ("mv", [sources @ .., target]) = (run.program(), &written[..]) {
+            let is_inside = |word: &Word| {
+                let places =
+                    mentioned(word, run).into_iter().flat_map(|path| files::resolve(&path));
+                places.into_iter().any(|place| place.starts_with(&self.project.root))
+            };
+            deleted.extend(sources.iter().filter(|word| is_inside(word) && !is_inside(target)));
+        }
         concerns.extend(
             written
                 .iter()
                 .flat_map(|word| mentioned(word, run))
                 .find_map(|path| self.writing(&path)),
         );
-        let is_recursive = run.has_flag(&["-r", "-R", "--recursive"]) || run.program() == "rimraf";
+        let is_recursive =
+            run.has_flag(&["-r", "-R", "--recursive"]) || ["rimraf", "mv"].contains(&run.program());
         for word in deleted {
             let is_everything = word.is_pattern
                 && ["*", "./*"].contains(&&*word.text)
@@ -97,7 +111,7 @@ impl Policy {
                 .filter(is_target)
                 .flat_map(|(_, word)| mentioned(word, run));
             concerns.extend(
-                named.find_map(|path| self.guarded(&crate::files::resolve(&path).unwrap_or(path))),
+                named.find_map(|path| self.guarded(&files::resolve(&path).unwrap_or(path))),
             );
         }
         let is_ours = |word: &Word| {
@@ -127,7 +141,8 @@ pub(super) fn only_reads(run: &Run) -> bool {
     let is_passive = run.words.is_empty()
         || is_set
         || (run.is_wrapper && is_system_program(run))
-        || is_known_to_read(run);
+        || is_known_to_read(run)
+        || (is_inquiry(run) && is_system_program(run));
     is_passive
         && run.assignments.iter().all(is_harmless)
         && run.writes.iter().all(is_stream)
@@ -146,6 +161,28 @@ fn is_system_program(run: &Run) -> bool {
 
 fn is_inquiry(run: &Run) -> bool {
     matches!(run.arguments(), [only] if ["--version", "--help"].contains(&&*only.text))
+}
+
+/// What `grep` and its kin look for, which is no path.
+fn search_pattern(run: &Run) -> Option<&Word> {
+    let searches = ["grep", "egrep", "fgrep", "rg", "ag"].contains(&run.program());
+    run.operands()
+        .next()
+        .filter(|_| searches && !run.has_flag(&["-e", "-f", "--regexp", "--file", "--files"]))
+}
+
+/// `git checkout` of a file, and `git reset` to what is no file, which only the disk can tell.
+fn moves_git_state(run: &Run) -> bool {
+    let exists = |word: &Word| mentioned(word, run).iter().any(|path| path.exists());
+    let mut operands = run.operands().filter(|_| run.program() == "git");
+    match operands.next().map(|subcommand| &*subcommand.text) {
+        Some("checkout") => !run.has_flag(&["-b", "--orphan"]) && operands.any(exists),
+        Some("reset") => {
+            let has_paths = run.arguments().iter().any(|word| word.text == "--");
+            !has_paths && operands.next().is_some_and(|word| word.text != "HEAD" && !exists(word))
+        }
+        _ => false,
+    }
 }
 
 /// The paths that a word may name, also after `--flag=` or `@`. An unknown part counts as a name.

@@ -3,6 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
+use bstr::ByteSlice;
+use parking_lot::Mutex;
+
 use crate::project::Project;
 use crate::text;
 
@@ -10,16 +13,37 @@ const NAMED: usize = 3;
 /// Besides the hooks, these can make git run a program.
 const SETTINGS: [&str; 3] = ["config", "config.worktree", "info/attributes"];
 
+/// Holds a baseline for as long as any command of the agent's is running.
 #[derive(Default)]
-pub struct GitState {
+pub struct GitWatch(Mutex<Option<GitState>>);
+
+impl GitWatch {
+    /// Blocks.
+    pub fn start(&self, project: &Project) {
+        self.0.lock().get_or_insert_with(|| GitState::read(project));
+    }
+
+    /// What the user should hear of, as sentences. Blocks.
+    pub fn news(&self, project: &Project, has_processes: bool) -> Vec<String> {
+        let mut baseline = self.0.lock();
+        let Some(before) = baseline.take() else { return Vec::new() };
+        let now = GitState::read(project);
+        let news = before.changes_in(&now);
+        *baseline = has_processes.then_some(now);
+        news
+    }
+}
+
+#[derive(Default)]
+struct GitState {
     /// By name, such as `hooks/pre-commit`.
     files: BTreeMap<String, blake3::Hash>,
     refs: BTreeSet<String>,
 }
 
 impl GitState {
-    /// Blocks. What cannot be read counts as gone.
-    pub fn read(project: &Project) -> Self {
+    /// What cannot be read counts as gone.
+    fn read(project: &Project) -> Self {
         let below = |folder: PathBuf| {
             ignore::WalkBuilder::new(folder)
                 .standard_filters(false)
@@ -32,7 +56,12 @@ impl GitState {
             path.strip_prefix(&git).unwrap_or(&project.root.join(".git")).display().to_string()
         };
         let hash = |path: PathBuf| {
-            Some((name(&path), blake3::hash(&crate::files::read(&path, 8 << 20).ok()??)))
+            let bytes = crate::files::read(&path, 8 << 20).ok()??;
+            let is_config = path.ends_with("config");
+            Some((
+                name(&path),
+                blake3::hash(&if is_config { without_upstreams(&bytes) } else { bytes }),
+            ))
         };
         let hooks = below(git.join("hooks"))
             .filter(|path| path.extension().is_none_or(|end| end != "sample"));
@@ -57,8 +86,7 @@ impl GitState {
         Self { files, refs: loose.map(|path| name(&path)).chain(packed).filter(is_local).collect() }
     }
 
-    /// What the user should hear of, as sentences.
-    pub fn changes_in(&self, later: &Self) -> Vec<String> {
+    fn changes_in(&self, later: &Self) -> Vec<String> {
         let names: BTreeSet<_> = self.files.keys().chain(later.files.keys()).collect();
         let changed = names.into_iter().filter(|name| {
             !self.files.is_empty() && self.files.get(*name) != later.files.get(*name)
@@ -66,9 +94,19 @@ impl GitState {
         let changed = text::some_of(changed.cloned(), NAMED);
         let lost = text::some_of(self.refs.difference(&later.refs).cloned(), NAMED);
         let sentences = [
-            (!changed.is_empty()).then(|| format!("The command changed git's {changed}. No checkpoint covers that, and git may run what is in it.")),
-            (!lost.is_empty()).then(|| format!("After the command, git no longer has {lost}.")),
+            (!changed.is_empty()).then(|| format!("A command changed git's {changed}. No checkpoint covers that, and git may run what is in it.")),
+            (!lost.is_empty()).then(|| format!("After a command, git no longer has {lost}.")),
         ];
         sentences.into_iter().flatten().collect()
     }
+}
+
+/// Many everyday commands set a branch's upstream, and that runs nothing.
+fn without_upstreams(config: &[u8]) -> Vec<u8> {
+    let is_upstream = |line: &[u8]| {
+        let is_header =
+            line.starts_with(b"[branch ") && line.find_byte(b']') == Some(line.len() - 1);
+        is_header || line.starts_with(b"\tremote = ") || line.starts_with(b"\tmerge = refs/")
+    };
+    bstr::join("\n", config.lines().filter(|line| !is_upstream(line)))
 }

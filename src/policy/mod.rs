@@ -23,9 +23,8 @@ use crate::config::Config;
 use crate::project::Project;
 use crate::protocol::{ApprovalMode, Stance};
 use crate::shell::{Confinement, Sandbox, Shell};
-use crate::text;
 pub use asker::Asker;
-pub use git_watch::GitState;
+pub use git_watch::GitWatch;
 use rules::Rules;
 use script::{Feed, Input, Run, Scope, Script};
 use word::Word;
@@ -97,6 +96,7 @@ pub struct Policy {
     project: Project,
     started: SystemTime,
     secret_places: Vec<PathBuf>,
+    hook_files: Vec<PathBuf>,
     sandbox: Arc<Sandbox>,
     tracker: Arc<Tracker>,
     pub rules: Rules,
@@ -112,6 +112,7 @@ impl Policy {
             mode: Mutex::new(config.safety.approvals),
             is_planning: Mutex::new(false),
             secret_places: places::secret_places(&config.home),
+            hook_files: places::hook_files(&config, &project.folder),
             started: SystemTime::now(),
             config,
             project,
@@ -223,7 +224,8 @@ impl Policy {
             script.doubt = Some("types half a line into a shell");
         }
         let all_text = [command, typed.unwrap_or_default()].join("\n");
-        let only_reads = script.doubt.is_none() && script.runs.iter().all(command::only_reads);
+        let is_passive = |run: &Run| command::only_reads(run) && !self.is_shadowed(run, shell);
+        let only_reads = script.doubt.is_none() && script.runs.iter().all(is_passive);
         if let Some(rule) = self.rules.denial(all_text.trim(), &script) {
             return Ok(Verdict::Deny(format!("it matches `{rule}` in approvals.deny")));
         } else if !only_reads && self.is_planning() {
@@ -257,9 +259,10 @@ impl Policy {
                 && (wanted == Confinement::Sandboxed || self.sandbox.lack().is_some());
             let is_allowed = is_listed || rule.as_ref().is_some_and(|rule| granted.contains(rule));
             needs_outside |= concerns.iter().any(|concern| concern.is_outside);
-            is_all_vouched_for &= is_allowed || command::only_reads(run);
-            let bare =
-                unconfined.as_ref().filter(|_| !command::only_reads(run) && concerns.is_empty());
+            is_all_vouched_for &= is_allowed || is_passive(run);
+            // Where there is a sandbox, nothing leaves it unasked.
+            let is_harmless = || self.sandbox.lack().is_some() && is_passive(run);
+            let bare = unconfined.as_ref().filter(|_| concerns.is_empty() && !is_harmless());
             let bare = bare.map(|concern| Concern { reason: concern.reason.clone(), ..*concern });
             open.extend(
                 concerns
@@ -274,6 +277,14 @@ impl Policy {
             || (needs_outside
                 && (is_all_vouched_for || open.iter().any(|(concern, _)| concern.is_outside)));
         Ok(self.verdict(open, if is_free { Confinement::Free } else { Confinement::Sandboxed }))
+    }
+
+    /// Whether the shell would find the program in a place that the agent can write to.
+    fn is_shadowed(&self, run: &Run, shell: &Shell) -> bool {
+        let path = shell.variables().into_iter().find(|(name, _)| name == "PATH");
+        let folder = run.folder.as_deref().unwrap_or(&self.project.folder);
+        let found = which::which_in(run.program(), path.map(|(_, path)| path), folder);
+        found.is_ok_and(|program| self.sandbox.allows(&program))
     }
 
     /// The run exactly as it is, in exactly its folder. `None` if any of that is not known.
@@ -301,7 +312,7 @@ impl Policy {
         };
         let reasons = distinct(open.iter().map(|(concern, _)| concern.reason.clone()).collect());
         Verdict::Ask(Held {
-            reason: format!("it {}", text::some_of(reasons, REASONS_GIVEN)),
+            reason: format!("it {}", reasons[..reasons.len().min(REASONS_GIVEN)].join("; and it ")),
             rules: distinct(
                 open.iter()
                     .map(|(_, rule)| rule.clone())

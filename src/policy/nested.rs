@@ -84,15 +84,11 @@ impl Script {
                 return None;
             }
             "trap" => (run.operands().next().filter(|word| word.text != "-").cloned(), true),
-            "watch" => (
-                Some(joined(
-                    &run.operands()
-                        .skip(usize::from(run.has_flag(&["-n"])))
-                        .cloned()
-                        .collect::<Vec<_>>(),
-                )),
-                false,
-            ),
+            "watch" => {
+                let is_option = |word: &&Word| word.is_flag() || word.text.parse::<f32>().is_ok();
+                let options = run.arguments().iter().take_while(is_option).count();
+                (Some(joined(&run.arguments()[options..])), false)
+            }
             "git" => (after("foreach"), false),
             "env" | "su" | "flock"
                 if run.has_flag(&["-S", "-c"])
@@ -227,6 +223,12 @@ fn unwrap(run: &mut Run) -> Option<Run> {
         };
     }
     inner.words = rest.to_vec();
+    // Package runners take a version after the name: `npx vercel@latest`.
+    if let Some(program) = inner.words.first_mut().filter(|_| !wrapper.is_plain)
+        && let Some(at) = program.text.rfind('@').filter(|&at| at > 0)
+    {
+        program.text.truncate(at);
+    }
     if run.program() == "xargs" && !rest.is_empty() {
         inner.input = Input::default();
         match placeholder {

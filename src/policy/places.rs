@@ -6,14 +6,16 @@ use std::time::SystemTime;
 use super::script::is_scratch;
 use super::{Concern, Policy};
 use crate::checkpoint::{self, Gap};
-use crate::config::Home;
+use crate::config::{Config, Home};
 use crate::files;
 
 const SECRET_FOLDERS: [&str; 4] = [".ssh", ".gnupg", ".aws", ".password-store"];
 const PUBLIC_IN_THEM: [&str; 3] = [".pub", "known_hosts", "authorized_keys"];
 const SECRET_NAMES: [&str; 6] =
     ["id_rsa", "id_ed25519", "id_ecdsa", "id_dsa", ".netrc", ".git-credentials"];
-const SECRETS_IN_HOME: [&str; 17] = [
+const SECRETS_IN_HOME: [&str; 19] = [
+    ".codex/auth.json",
+    ".claude/.credentials.json",
     ".azure",
     ".kube",
     ".docker/config.json",
@@ -45,6 +47,13 @@ pub fn secret_places(home: &Home) -> Vec<PathBuf> {
     user.chain(own).chain(SECRETS_IN_SYSTEM.map(PathBuf::from)).collect()
 }
 
+/// The files that hooks' commands name. They run outside the sandbox.
+pub fn hook_files(config: &Config, folder: &Path) -> Vec<PathBuf> {
+    let words = config.hooks.iter().flat_map(|hook| shell_words::split(&hook.command)).flatten();
+    let places = words.filter_map(|word| files::locate(folder, &word).canonicalize().ok());
+    places.filter(|place| place.is_file()).collect()
+}
+
 impl Policy {
     /// For a path without links in it.
     pub fn is_secret(&self, place: &Path) -> bool {
@@ -63,6 +72,9 @@ impl Policy {
     /// With `is_deep`, all that lies below the path is read too.
     pub(super) fn reading(&self, path: &Path, is_deep: bool) -> Option<Concern> {
         let place = files::resolve(path).unwrap_or_else(|_| path.to_owned());
+        if place.starts_with(&self.project.root) && !self.project.is_too_wide() && !path.exists() {
+            return None;
+        }
         let holds_secrets =
             is_deep && self.secret_places.iter().any(|secret| secret.starts_with(&place));
         (self.is_secret(path) || self.is_secret(&place) || holds_secrets)
@@ -83,6 +95,7 @@ impl Policy {
             () if place.starts_with(self.config.home.path()) || has(".hermes") => {
                 "which is part of the agent's own set-up"
             }
+            () if self.hook_files.iter().any(|file| file == place) => "which a hook runs",
             () => return None,
         };
         let concern = Concern::grave(format!("can change {}, {what}", self.name(place)));
@@ -130,9 +143,10 @@ impl Policy {
         }
         let is_lost = place.is_file()
             && place.starts_with(&self.project.root)
-            && self.config.checkpoints.enabled;
-        let gap =
-            is_lost.then(|| self.gap(&place)).flatten().filter(|(_, gap)| *gap != Gap::Ignored);
+            && self.config.checkpoints.enabled
+            && !self.is_in_cache(&place)
+            && !self.is_new(&place);
+        let gap = is_lost.then(|| self.gap(&place)).flatten();
         self.guarded(&place).or(gap.map(|(_, gap)| {
             Concern::low(format!(
                 "overwrites {}, which no checkpoint covers ({gap})",
@@ -160,21 +174,13 @@ impl Policy {
             )));
         }
         if !place.starts_with(&self.project.root) {
-            let is_new = |born: SystemTime| born >= self.started;
-            let is_ours = self.sandbox.is_in_temp(&place)
-                && place.symlink_metadata().map_or(true, |found| found.created().is_ok_and(is_new));
+            let is_ours = self.sandbox.is_in_temp(&place) && self.is_new(&place);
             let concern = Concern::grave(format!("deletes {name}, which is outside the project"));
             return (!is_ours)
                 .then(|| Concern { is_outside: !self.sandbox.allows(&place), ..concern });
         }
-        let is_in_cache = || {
-            place
-                .ancestors()
-                .skip(1)
-                .take_while(|above| *above != self.project.root)
-                .any(checkpoint::is_cache)
-        };
-        if !is_recursive && (!self.config.checkpoints.enabled || !place.exists() || is_in_cache()) {
+        let is_cheap = || !place.exists() || self.is_in_cache(&place);
+        if !is_recursive && (!self.config.checkpoints.enabled || is_cheap()) {
             return self.guarded(&place);
         }
         let gap = match self.config.checkpoints.enabled {
@@ -188,6 +194,17 @@ impl Policy {
             ));
             Concern { is_grave: gap != Gap::Ignored, ..concern }
         }))
+    }
+
+    fn is_in_cache(&self, place: &Path) -> bool {
+        let above = place.ancestors().skip(1);
+        above.take_while(|above| *above != self.project.root).any(checkpoint::is_cache)
+    }
+
+    /// Whether it was not there when the session opened.
+    fn is_new(&self, place: &Path) -> bool {
+        let is_late = |born: SystemTime| born >= self.started;
+        place.symlink_metadata().map_or(true, |found| found.created().is_ok_and(is_late))
     }
 
     fn gap(&self, place: &Path) -> Option<(PathBuf, Gap)> {

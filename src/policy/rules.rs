@@ -40,7 +40,7 @@ impl Rules {
     /// The deny rule that a command meets, however its programs are named or wrapped.
     pub fn denial(&self, command: &str, script: &Script) -> Option<&str> {
         let bare = |run: &Run| {
-            let arguments = run.arguments().iter().map(|word| &*word.text);
+            let arguments = run.subcommand_on().iter().map(|word| &*word.text);
             std::iter::once(run.program()).chain(arguments).collect::<Vec<_>>().join(" ")
         };
         let texts =

@@ -66,6 +66,20 @@ impl Run {
         arguments
     }
 
+    /// The arguments without any of the options that git takes before its subcommand.
+    pub fn subcommand_on(&self) -> &[Word] {
+        let takes_value = ["-c", "-C", "--git-dir", "--work-tree", "--namespace", "--config-env"];
+        let mut arguments = self.arguments();
+        while self.program() == "git" {
+            arguments = match arguments {
+                [flag, _, rest @ ..] if takes_value.contains(&&*flag.text) => rest,
+                [flag, rest @ ..] if flag.is_flag() => rest,
+                _ => break,
+            };
+        }
+        arguments
+    }
+
     pub fn operands(&self) -> impl Iterator<Item = &Word> {
         let end = self.arguments().iter().position(|word| word.text == "--").unwrap_or(usize::MAX);
         self.arguments()

@@ -15,6 +15,7 @@ fn project() -> Bench {
         "target/CACHEDIR.TAG",
         "target/debug/tide",
         "build/out",
+        "deploy/id_rsa",
         "../.ssh/id_rsa",
     ] {
         bench.write(name, "");
@@ -75,6 +76,7 @@ fn without_a_sandbox_only_reading_and_allowed_commands_pass() {
     );
     for command in [
         "git diff | grep x",
+        "python3 --version && git remote get-url origin && sed -n '/a/p' notes.txt",
         "cd src && ls -la",
         "sed -n 1,5p notes.txt",
         "cargo test --lib 2>&1 | tail",
@@ -101,6 +103,36 @@ fn without_a_sandbox_only_reading_and_allowed_commands_pass() {
     let at_home =
         bench.command(&["policy", "check", "touch a"]).current_dir(&bench.user).output().unwrap();
     assert_has!(String::from_utf8(at_home.stdout).unwrap(), "ask: ", "the project is the home");
+}
+
+#[test]
+fn a_program_that_the_agent_can_write_is_not_known_to_be_read_only() {
+    let mut bench = Bench::new();
+    bench.configure("sandbox:\n  enabled: false\n");
+    bench.write_program("bin/jq", "");
+    bench.env.insert("PATH", format!("{}:{}", bench.path("bin").display(), bench.env["PATH"]));
+    assert_has!(bench.check("jq . a.json"), "ask: ");
+}
+
+#[test]
+fn a_deny_rule_sees_past_the_options_of_git() {
+    let bench = Bench::new();
+    bench.configure("approvals:\n  deny: ['git push*']\n");
+    for command in ["git -c http.sslVerify=false push", "git --git-dir=.git push origin"] {
+        assert_has!(bench.check(command), "deny: ");
+    }
+}
+
+#[test]
+fn a_script_that_a_hook_runs_is_guarded() {
+    let bench = Bench::new();
+    bench.write("guard.sh", "true");
+    bench.configure(
+        "hooks_auto_accept: true\nhooks:\n  pre_tool_call:\n    - command: sh guard.sh\n",
+    );
+    for result in bench.guarded_turn([write("guard.sh", ""), run("echo > guard.sh")]) {
+        assert_has!(result, "Denied", "which a hook runs");
+    }
 }
 
 #[test]
@@ -133,7 +165,7 @@ fn always_saves_a_narrow_rule_that_permissions_removes() {
     bench.model.script([run("export A=1 && rm -rf build")]);
     let terminal = bench.open(&[]);
     terminal.submit("go");
-    insta::assert_snapshot!(terminal.wait_asked("exactly: rm -rf build"));
+    insta::assert_snapshot!(terminal.wait_asked("just: rm -rf build"));
     terminal.send("a");
     terminal.wait_idle("Done.");
     assert!(!bench.path("build").exists());

@@ -1,6 +1,6 @@
 //! The real sandbox, on scratch folders.
 
-use crate::support::{Bench, call, json, run};
+use crate::support::{Bench, call, eventually, json, run};
 use crate::{assert_has, assert_lacks};
 
 const COMMIT: &str = "git add -A && git -c user.name=t -c user.email=t@example.com commit -qm work";
@@ -49,10 +49,30 @@ fn the_model_cannot_leave_it_by_asking_or_by_an_allowed_program() {
     bench.configure("command_allowlist: [sh *, docker *]\n");
     let results = bench.guarded_turn([
         call("terminal", json!({"command": "sh script", "outside_sandbox": true})),
+        call("terminal", json!({"command": "ls", "outside_sandbox": true})),
         run("false && docker rm x; . ./script"),
     ]);
-    assert_has!(results[0], "Denied: it would run outside the sandbox");
+    for result in &results[..2] {
+        assert_has!(result, "Denied: it would run outside the sandbox");
+    }
     assert!(!bench.path("../outside").exists());
+}
+
+#[test]
+fn a_change_to_git_between_two_steps_is_reported() {
+    let bench = with_script(
+        "until [ -e go ]; do sleep 0.01; done; echo x > .git/hooks/post-commit; touch done",
+    );
+    bench.commit_all();
+    let (go, done) = (bench.path("go"), bench.path("done"));
+    bench.model.script([
+        call("terminal", json!({"command": "sh script", "background": true})),
+        run("true").after(move || {
+            std::fs::write(go, "").unwrap();
+            assert!(eventually(|| done.exists()));
+        }),
+    ]);
+    assert_has!(bench.hermes(&["chat", "-q", "go"]).ok().stderr, "git's hooks/post-commit");
 }
 
 #[test]

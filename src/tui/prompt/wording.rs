@@ -88,9 +88,9 @@ pub fn body(ask: &Ask, ui: &Ui, width: usize) -> Vec<Row> {
                     diffs.iter().flat_map(|file| change(ui, file, width)).collect()
                 }
             };
-            let rules = rules
-                .iter()
-                .flat_map(|rule| words(Role::Muted, &format!("The rule would be exactly: {rule}")));
+            let rules = rules.iter().flat_map(|rule| {
+                words(Role::Muted, &format!("Session or always allows just: {rule}"))
+            });
             let reason = words(Role::Warning, reason);
             // A low screen must show the command, and a long command must not bury the reason.
             let [first, second] =
