@@ -3,6 +3,7 @@ global:
   f1: help
   f2: chat
   f3: review
+  f4: sessions
   ctrl+p: palette
   esc: cancel
   ctrl+c: interrupt
@@ -19,6 +20,7 @@ chat:
   ctrl+o: unfold
   ctrl+s: side_pane
   ctrl+t: attach
+  ctrl+f: find
 
 composer:
   enter: submit
@@ -116,6 +118,27 @@ review:
   shift+g: bottom
   "?": help
   q: cancel
+
+sessions:
+  enter: submit
+  up: up
+  down: down
+  ctrl+n: down
+  pageup: page_up
+  pagedown: page_down
+  shift+up: scroll_up
+  shift+down: scroll_down
+  tab: all_projects
+  ctrl+f: fork
+  ctrl+r: rename
+  ctrl+s: export
+  ctrl+d: remove
+
+find:
+  enter: previous_match
+  up: previous_match
+  ctrl+f: previous_match
+  down: next_match
 
 rollback:
   enter: submit

@@ -86,6 +86,38 @@ pub fn size(bytes: u64) -> String {
     }
 }
 
+/// "950", "12k", "1.2M".
+pub fn short(count: u64) -> String {
+    match count {
+        0..1000 => count.to_string(),
+        1000..10_000 => format!("{}k", (count / 100) as f64 / 10.0),
+        10_000..1_000_000 => format!("{}k", count / 1000),
+        _ => format!("{}M", (count / 100_000) as f64 / 10.0),
+    }
+}
+
+/// "now", "5m", "3h", "40d", "2y".
+pub fn age(time: Duration) -> String {
+    match time.as_secs() / 60 {
+        0 => "now".to_owned(),
+        minutes @ 1..60 => format!("{minutes}m"),
+        minutes @ 60..1440 => format!("{}h", minutes / 60),
+        minutes @ 1440..525_600 => format!("{}d", minutes / 1440),
+        minutes => format!("{}y", minutes / 525_600),
+    }
+}
+
+/// The start and the end of a text, within about `max` bytes, and a word on what is left out.
+pub fn abridge(text: &str, max: usize) -> Cow<'_, str> {
+    const MARK_BYTES: usize = 32;
+    if text.len() <= max + MARK_BYTES {
+        return Cow::Borrowed(text);
+    }
+    let (head, tail) =
+        (text.floor_char_boundary(max / 2), text.ceil_char_boundary(text.len() - max / 2));
+    format!("{}\n[… {} bytes trimmed …]\n{}", &text[..head], tail - head, &text[tail..]).into()
+}
+
 /// The last `count` lines, without the final line feed.
 pub fn last_lines(text: &str, count: usize) -> &str {
     let text = text.trim_end_matches('\n');

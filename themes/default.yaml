@@ -9,6 +9,7 @@ styles:
   accent: "#c08422"
   title: "bold"
   selected: "#f5efe4 on #5c4216 bold"
+  match: "#c08422 bold underlined"
   ok: "#3f9f5a"
   warning: "#c08422"
   error: "#e0565b"

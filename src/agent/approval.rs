@@ -3,12 +3,10 @@
 use anyhow::Context as _;
 use serde_json::json;
 
+use super::aside::Aside;
 use crate::config::HookEvent;
 use crate::policy::{Effect, Held, Verdict, tirith};
-use crate::protocol::{
-    Answer, ApprovalMode, Ask, Entry, Prefix, Prompt, Status, Stop, Subject, ToolCall, ToolOutput,
-};
-use crate::provider::{Client, Draft};
+use crate::protocol::{Answer, ApprovalMode, Ask, Status, Subject, ToolCall, ToolOutput};
 use crate::shell::Confinement;
 use crate::tools::{Context, Invocation};
 use crate::{files, text};
@@ -22,6 +20,7 @@ pub async fn permit(
     call: &ToolCall,
     tool: &dyn Invocation,
     effect: &Effect,
+    aside: &Aside,
     context: &Context,
 ) -> anyhow::Result<Permit> {
     if context.cancel.is_cancelled() {
@@ -62,7 +61,7 @@ pub async fn permit(
     match verdict {
         Verdict::Allow(confinement) => Ok(Ok(confinement)),
         Verdict::Deny(reason) => Ok(Err(denied(format!("Denied: {reason}.")))),
-        Verdict::Ask(held) if is_passed_by_a_model(&held, effect, context).await => {
+        Verdict::Ask(held) if is_passed_by_a_model(&held, effect, aside, context).await => {
             Ok(Ok(held.confinement))
         }
         Verdict::Ask(held) => ask(held, tool, effect, context).await,
@@ -156,8 +155,13 @@ pub async fn ask(
 }
 
 /// In smart mode, for a low risk. Anything but a clear yes is a no.
-async fn is_passed_by_a_model(held: &Held, effect: &Effect, context: &Context) -> bool {
-    let (Effect::Runs { command, folder, .. }, Some((model, limit))) =
+async fn is_passed_by_a_model(
+    held: &Held,
+    effect: &Effect,
+    aside: &Aside,
+    context: &Context,
+) -> bool {
+    let (Effect::Runs { command, folder, .. }, Some(model)) =
         (effect, &context.config.approval_model)
     else {
         return false;
@@ -166,26 +170,11 @@ async fn is_passed_by_a_model(held: &Held, effect: &Effect, context: &Context) -
         return false;
     }
     let question = json!({"folder": folder.display().to_string(), "held_because": held.reason, "command": command}).to_string();
-    let prompt = Prompt {
-        text: context.config.secrets.mask(&question).into_owned(),
-        attachments: Vec::new(),
-    };
-    let opinion = async {
-        let (endpoint, mut draft) = (model.endpoint.clone(), Draft::new(model));
-        let client = tokio::task::spawn_blocking(|| Client::new(endpoint)).await??;
-        let prefix = Prefix { system: SECOND_OPINION.to_owned(), tools: Vec::new() };
-        tokio::time::timeout(
-            *limit,
-            client.stream(&prefix, &[Entry::Prompt(prompt).into()], &mut draft, drop),
-        )
-        .await??;
-        anyhow::Ok(draft.finish())
-    };
-    match context.cancel.run_until_cancelled(opinion).await {
-        Some(Ok(reply)) => {
-            log::info!("the approval model says {:?} to: {command}", text::clip(&reply.text(), 40));
-            reply.stop == Stop::Complete
-                && reply.text().trim().trim_end_matches('.').eq_ignore_ascii_case("approve")
+    let question = context.config.secrets.mask(&question);
+    match context.cancel.run_until_cancelled(aside.ask(model, SECOND_OPINION, &question)).await {
+        Some(Ok(answer)) => {
+            log::info!("the approval model says {:?} to: {command}", text::clip(&answer, 40));
+            answer.trim_end_matches('.').eq_ignore_ascii_case("approve")
         }
         Some(Err(error)) => {
             log::warn!("the approval model failed: {error:#}");

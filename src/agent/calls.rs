@@ -8,13 +8,14 @@ use futures_util::stream::FuturesOrdered;
 use serde_json::json;
 use tokio::task::block_in_place;
 
+use super::aside::Aside;
 use super::repeats::Repeats;
 use super::tracking::Tracking;
 use super::{Agent, approval};
 use crate::config::HookEvent;
 use crate::policy::{Effect, Held};
 use crate::protocol::{
-    ApprovalMode, Entry, Event, Events, Status, Stop, ToolCall, ToolOutput, ToolResult, ToolSpec,
+    ApprovalMode, Entry, Event, Status, Stop, ToolCall, ToolOutput, ToolResult, ToolSpec,
 };
 use crate::session::EntryId;
 use crate::shell::Confinement;
@@ -29,7 +30,7 @@ type Parsed = anyhow::Result<Box<dyn Invocation>>;
 /// What every call of a step passes on its way.
 struct Road<'a> {
     context: &'a Context,
-    events: &'a Events,
+    aside: &'a Aside,
     tracking: &'a Tracking,
     turn: Option<EntryId>,
 }
@@ -48,9 +49,8 @@ impl Agent {
         let only_reads = |(_, parsed): &(_, Parsed)| {
             parsed.as_ref().is_ok_and(|tool| matches!(tool.effect(context), Effect::Reads(_)))
         };
-        let (events, tracking) = (self.events.clone(), self.tracking.clone());
-        let road =
-            Road { context, events: &events, tracking: &tracking, turn: self.session.turn() };
+        let (aside, tracking) = (self.aside.clone(), self.tracking.clone());
+        let road = Road { context, aside: &aside, tracking: &tracking, turn: self.session.turn() };
         let mut visited = Vec::new();
         let mut waiting = parsed.into_iter().peekable();
         while let Some(first) = waiting.next() {
@@ -104,7 +104,7 @@ async fn travel<'a>(
     let mut started = Instant::now();
     let output = async {
         let (tool, folder) = (parsed?, context.shell.folder());
-        let permit = approval::permit(call, &*tool, &effect, context).await?;
+        let permit = approval::permit(call, &*tool, &effect, road.aside, context).await?;
         // Time spent waiting for a person is not the tool's.
         started = Instant::now();
         let mut output = match permit {
@@ -160,8 +160,8 @@ impl Road<'_> {
         effect: &Effect,
         confinement: Confinement,
     ) -> anyhow::Result<ToolOutput> {
-        let &Self { context, events, tracking, turn } = self;
-        events.send(Event::ToolStarted { call_id: call.id.clone() });
+        let &Self { context, aside, tracking, turn } = self;
+        aside.events.send(Event::ToolStarted { call_id: call.id.clone() });
         let Label { verb, subject } = Label::of(call);
         let label =
             format!("{verb} {}", text::headline(&context.config.secrets.mask(&subject), 200));

@@ -1,11 +1,12 @@
-//! What comes between the model's last word and the end of a turn: hooks, and a plan's acceptance.
+//! What comes between the model's last word and the end of a turn: a plan, hooks, a goal.
 
 use std::sync::Arc;
 
 use serde_json::json;
 
+use super::Agent;
+use super::route::announce_stance;
 use super::turn::Due;
-use super::{Agent, announce_stance};
 use crate::config::HookEvent;
 use crate::protocol::{Answer, Ask, Entry, Note, Reply, Topic};
 use crate::tools::Context;
@@ -49,6 +50,13 @@ impl Agent {
         if context.policy.is_planning() {
             return self.offer_plan(context).await;
         }
+        match self.verify(attempts, context).await? {
+            Due::Nothing => self.pursue_goal(context).await,
+            due => Ok(due),
+        }
+    }
+
+    async fn verify(&mut self, attempts: &mut usize, context: &Context) -> anyhow::Result<Due> {
         let turn = self
             .session
             .entries()

@@ -1,36 +1,50 @@
 //! The core: one task for each live session, which takes [`Op`]s and sends [`Event`]s.
 
 mod approval;
+mod aside;
 mod calls;
+mod compaction;
 mod conclusion;
+mod goal;
+mod inbox;
 mod instructions;
 mod mentions;
 mod news;
 mod prompt;
 mod repeats;
 mod request;
+mod resume;
 mod rollbacks;
+mod route;
+mod title;
 mod tracking;
 mod turn;
+mod watch;
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Context as _;
 use tokio::sync::mpsc;
-use tokio::task::JoinHandle;
-use tokio_util::sync::CancellationToken;
+use tokio::task::{JoinHandle, JoinSet};
 
 use crate::checkpoint::{Checkpoints, Tracker};
 use crate::config::{Config, HookEvent, Model};
 use crate::project::Project;
 use crate::protocol::{Entry, Event, Events, Level, Op, SessionInfo};
-use crate::session::Session;
-use crate::shell::{Alert, Input};
+use crate::session::{Claim, Library, Session, Window};
 use crate::store::Store;
 use crate::tools::Workspace;
 use crate::{files, provider, text, tools};
+use aside::Aside;
+use inbox::{Inbox, Work};
+pub use resume::{Manner, Place, Readiness, Resume};
+use route::{Router, announce_stance};
 use tracking::Tracking;
+
+/// A title that is still being made holds up a session's end for no longer.
+const TITLE_PATIENCE: Duration = Duration::from_secs(1);
 
 /// Everything that a live session starts from.
 #[derive(Clone)]
@@ -45,14 +59,22 @@ pub struct Start {
     pub is_attended: bool,
 }
 
+impl Start {
+    /// It shares the sessions' connection, so it is for when no turn runs.
+    pub fn library(&self) -> Library {
+        Library::over(&self.config.home, self.store.clone())
+    }
+}
+
 #[derive(Debug, Clone, PartialEq)]
 pub enum Open {
     New,
     /// A new one, in place of one that the user has left.
     Reset,
-    Latest,
     /// A new session stands in for one that never stored anything.
     Id(String),
+    /// Read-only, since another process has it open.
+    Watch(String),
 }
 
 /// A front end's hold on a live session.
@@ -69,7 +91,9 @@ impl Handle {
         let (outbox, events) = Events::channel();
         let task = tokio::spawn(async move {
             if let Some(previous) = replaces {
-                previous.close().await?;
+                let last = previous.close().await?.into_iter();
+                last.filter(|event| matches!(event, Event::Unsent { .. }))
+                    .for_each(|event| outbox.send(event));
             }
             serve(start, inbox, outbox).await
         });
@@ -100,17 +124,6 @@ impl Handle {
     }
 }
 
-/// What a turn can start from, or take in between two steps.
-enum Work {
-    Prompt { text: String, material: String },
-    Shell(String),
-    Alert(Alert),
-    CatchUp,
-}
-
-/// Work, with the token that the next interrupt after its arrival cancels.
-type Queued = (Work, CancellationToken);
-
 struct Agent {
     session: Session,
     workspace: Arc<Workspace>,
@@ -120,9 +133,12 @@ struct Agent {
     model: Model,
     /// Built at the first request, since that may load the system's certificates.
     client: Option<provider::Client>,
+    aside: Aside,
     events: Events,
-    queue: mpsc::UnboundedReceiver<Queued>,
+    inbox: Arc<Inbox>,
     instructions: instructions::Instructions,
+    pressure: compaction::Pressure,
+    titling: JoinSet<()>,
     /// Whether the model has yet to hear that the shell it knew is gone.
     has_lost_shell: bool,
 }
@@ -134,8 +150,9 @@ async fn serve(
 ) -> anyhow::Result<()> {
     let config = start.config.clone();
     let model = config.model.clone().context("no model is set up: run `hermes` to choose one")?;
-    let session = open(&start, &events).await?;
-    let _claim = session.claim(&config.home)?;
+    let (session, claim) = open(&start, &model, &events).await?;
+    let Some(_claim) = claim else { return watch::watch(session, ops, events).await };
+
     let project = session.project().clone();
     let checkpoints =
         Checkpoints::new(&config, start.store.clone(), project.clone(), session.id().to_owned());
@@ -153,16 +170,6 @@ async fn serve(
     workspace.policy.set_planning(conclusion::was_planning(session.entries()));
     workspace.remember_only(session.entries());
 
-    log::info!("session {} is open in {}", session.id(), project.folder.display());
-    let info = SessionInfo {
-        id: session.id().to_owned(),
-        folder: files::abbreviate(&project.folder),
-        branch: project.branch(),
-        model: model.name.clone(),
-        context_length: model.context_length,
-    };
-    events.send(Event::Opened { session: info, history: session.entries().to_vec() });
-
     let tracking = Arc::new(Tracking::start(tracker, events.clone(), expects_commands));
     if start.is_attended {
         announce_stance(&workspace, &events);
@@ -173,23 +180,30 @@ async fn serve(
             format!("Some settings in {file} do nothing until you have run `hermes trust`."),
         );
     }
-    let (enqueue, queue) = mpsc::unbounded_channel();
+    let (inbox, header) = (Arc::new(Inbox::new(events.clone())), session.header.clone());
+    let has_moved = session
+        .prefix()
+        .is_some_and(|prefix| prefix.folder != project.folder.display().to_string());
     let agent = Agent {
-        instructions: instructions::Instructions::new(&project, session.entries()),
-        has_lost_shell: news::has_used_shell(session.entries()),
+        instructions: instructions::Instructions::new(
+            &project,
+            &Window::of(session.entries()).visible(),
+        ),
+        has_lost_shell: has_moved || news::has_used_shell(session.entries()),
         session,
         workspace: workspace.clone(),
         tracking: tracking.clone(),
         here: start.project.folder,
         model,
         client: None,
+        aside: Aside { config, header: header.clone(), events: events.clone() },
         events: events.clone(),
-        queue,
+        inbox: inbox.clone(),
+        pressure: compaction::Pressure::default(),
+        titling: JoinSet::new(),
     };
-    tokio::join!(
-        route(ops, alerts, enqueue, &workspace, &events),
-        agent.work(start.open == Open::Reset)
-    );
+    let router = Router { inbox, workspace: workspace.clone(), header, events: events.clone() };
+    tokio::join!(router.run(ops, alerts), agent.work(start.open == Open::Reset));
 
     let running =
         workspace.shell.background_jobs().iter().filter(|job| job.exit().is_none()).count();
@@ -204,84 +218,47 @@ async fn serve(
     Ok(())
 }
 
-async fn open(start: &Start, events: &Events) -> anyhow::Result<Session> {
-    let Start { store, project, source, .. } = start.clone();
-    let find = |id| Session::find(store.clone(), project.clone(), source.clone(), id);
-    let found = match &start.open {
-        Open::New | Open::Reset => None,
-        Open::Latest => find(None).await?,
-        Open::Id(id) => find(Some(id.clone())).await?,
-    };
-    if found.is_none() && start.open == Open::Latest {
-        events.notice(Level::Info, "This project has no earlier session, so this is a new one.");
-    }
-    Ok(found.unwrap_or_else(|| Session::new(store, project, source)))
-}
-
-/// Acts at once on what cannot wait for the turn, and queues the rest for it.
-async fn route(
-    mut ops: mpsc::UnboundedReceiver<Op>,
-    mut alerts: mpsc::UnboundedReceiver<Alert>,
-    queue: mpsc::UnboundedSender<Queued>,
-    workspace: &Arc<Workspace>,
+/// Tells the front end too. A session that is only watched has no claim.
+async fn open(
+    start: &Start,
+    model: &Model,
     events: &Events,
-) {
-    let mut cancel = CancellationToken::new();
-    loop {
-        let work = tokio::select! {
-            Some(alert) = alerts.recv() => Work::Alert(alert),
-            op = ops.recv() => match op {
-                None => return cancel.cancel(),
-                Some(Op::Submit { text, material }) => Work::Prompt { text, material },
-                Some(Op::Shell { command }) => Work::Shell(command),
-                Some(Op::CatchUp) => Work::CatchUp,
-                Some(Op::Interrupt) => {
-                    std::mem::take(&mut cancel).cancel();
-                    continue;
-                }
-                Some(op @ (Op::ToggleApprovals | Op::SetPlanning { .. } | Op::ListRules | Op::RemoveRule { .. })) => {
-                    if let Err(error) = adjust_policy(op, workspace, events) {
-                        events.notice(Level::Warning, format!("{error:#}"));
-                    }
-                    continue;
-                }
-                Some(Op::Answer { id, answer }) => {
-                    workspace.asker.answer(id, answer);
-                    continue;
-                }
-                Some(Op::Type { job, text }) => {
-                    workspace.shell.job(job).map(|job| job.send(Input::Text(text)));
-                    continue;
-                }
-            },
-        };
-        if queue.send((work, cancel.clone())).is_err() {
-            return;
-        }
+) -> anyhow::Result<(Session, Option<Claim>)> {
+    let Start { config, store, project, source, open, .. } = start.clone();
+    let found = match open {
+        Open::New | Open::Reset => None,
+        Open::Id(id) | Open::Watch(id) => Session::find(store.clone(), id).await?,
+    };
+    let is_stored = found.is_some();
+    let mut session = found.unwrap_or_else(|| Session::new(store, project, source));
+    let claim = match start.open {
+        Open::Watch(_) => None,
+        _ => Some(Claim::on(&config.home, session.id())?.with_context(|| {
+            format!(
+                "session {} is open in another workbench; close that, or pass --fork",
+                session.id()
+            )
+        })?),
+    };
+    let (mut title, mut spent) = Default::default();
+    if is_stored {
+        session.follow_leaf().await?;
+        (title, spent) = session.header.facts().await?;
     }
-}
-
-fn adjust_policy(op: Op, workspace: &Arc<Workspace>, events: &Events) -> anyhow::Result<()> {
-    let policy = &workspace.policy;
-    match op {
-        Op::ToggleApprovals => policy.toggle_approvals(),
-        Op::SetPlanning { is_on } => policy.set_planning(is_on),
-        Op::RemoveRule { rule } => {
-            policy.rules.remove(&rule)?;
-            events.notice(Level::Info, format!("Removed the rule `{}`.", rule.text));
-        }
-        _ => events.send(Event::Rules { rules: policy.rules.all()? }),
-    }
-    announce_stance(workspace, events);
-    Ok(())
-}
-
-/// The sandbox may have to be tested first, which nothing else need wait for.
-fn announce_stance(workspace: &Arc<Workspace>, events: &Events) {
-    let (workspace, events) = (workspace.clone(), events.clone());
-    tokio::task::spawn_blocking(move || {
-        workspace.policy.with_stance(|stance| events.send(Event::Stance { stance }))
-    });
+    let project = session.project();
+    log::info!("session {} is open in {}", session.id(), project.folder.display());
+    let info = SessionInfo {
+        id: session.id().to_owned(),
+        title,
+        is_read_only: claim.is_none(),
+        spent,
+        folder: files::abbreviate(&project.folder),
+        branch: project.branch(),
+        model: model.name.clone(),
+        context_length: model.context_length,
+    };
+    events.send(Event::Opened { session: info, history: session.entries().to_vec() });
+    Ok((session, claim))
 }
 
 impl Agent {
@@ -290,7 +267,7 @@ impl Agent {
         if is_reset {
             self.workspace.hooks.notify(HookEvent::OnSessionReset).await;
         }
-        while let Some((work, cancel)) = self.queue.recv().await {
+        while let Some((work, cancel)) = self.inbox.next().await {
             if let Err(error) = self.catch_up().await {
                 self.events.notice(Level::Error, format!("{error:#}"));
             }
@@ -300,6 +277,9 @@ impl Agent {
         }
         if !self.session.entries().is_empty() {
             self.workspace.hooks.notify(HookEvent::OnSessionFinalize).await;
+        }
+        if tokio::time::timeout(TITLE_PATIENCE, self.titling.join_next()).await.is_err() {
+            log::info!("the session has ended before its title was made");
         }
     }
 

@@ -23,6 +23,14 @@ pub fn of_job(alert: Alert) -> Option<Note> {
     Some(Note { topic: Topic::Job { headline }, text })
 }
 
+pub fn of_stop(count: usize) -> Note {
+    let headline = format!("Stopped {}.", text::counted(count, "background command"));
+    Note {
+        topic: Topic::Job { headline },
+        text: "The user stopped all background commands.".to_owned(),
+    }
+}
+
 pub fn has_used_shell(entries: &[Arc<Entry>]) -> bool {
     let since_last_told = entries
         .iter()

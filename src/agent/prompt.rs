@@ -25,7 +25,15 @@ impl Agent {
             Some(prefix) => prefix.system.clone(),
             None => {
                 let instructions = self.instructions.at_start(config, &self.events);
-                format!("{SYSTEM}\n{}{instructions}", surroundings(&self.workspace).await?)
+                let id = config
+                    .flags
+                    .pass_session_id
+                    .then(|| format!("Session ID: {}\n", self.session.id()));
+                format!(
+                    "{SYSTEM}\n{}{}{instructions}",
+                    surroundings(&self.workspace).await?,
+                    id.unwrap_or_default()
+                )
             }
         };
         if tools.is_empty() && !config.toolsets.is_empty() && config.flags.toolsets.is_none() {
@@ -35,7 +43,9 @@ impl Agent {
             );
             self.events.notice(Level::Warning, text);
         }
-        self.record(Entry::Prefix(Prefix { system, tools })).await.map(drop)
+        let here = || self.workspace.project.folder.display().to_string();
+        let folder = self.session.prefix().map_or_else(here, |prefix| prefix.folder.clone());
+        self.record(Entry::Prefix(Prefix { system, tools, folder })).await.map(drop)
     }
 }
 

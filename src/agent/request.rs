@@ -9,7 +9,8 @@ use tokio_util::sync::CancellationToken;
 use super::Agent;
 use crate::config::HookEvent;
 use crate::protocol::{Block, Entry, Event, Reply, Stop};
-use crate::provider::{self, Backoff, Client, Delta, Draft};
+use crate::provider::{self, Backoff, Client, Delta, Draft, Kind};
+use crate::session::Window;
 use crate::text;
 
 /// The reply, `None` after an interrupt, or why there is none and what the user can do.
@@ -18,7 +19,8 @@ type Response = Result<Option<Reply>, String>;
 impl Agent {
     /// What arrived of a reply that was not finished is stored as such.
     pub(super) async fn request(&mut self, cancel: &CancellationToken) -> anyhow::Result<Response> {
-        let mut backoff = Backoff::new(self.workspace.config.max_retries);
+        self.make_room(cancel).await?;
+        let (mut backoff, mut overflows) = (Backoff::new(self.workspace.config.max_retries), 0);
         let mut draft = Draft::new(&self.model);
         let (workspace, model) = (self.workspace.clone(), self.model.name.clone());
         let fire = async |event, extra: Value| {
@@ -30,11 +32,9 @@ impl Agent {
                 match cancel.run_until_cancelled(self.attempt(&mut draft)).await.transpose()? {
                     Some(Ok(())) => {
                         let reply = self.with_unique_ids(draft.finish());
-                        fire(
-                        HookEvent::PostApiRequest,
-                        json!({"model": model, "usage": reply.usage, "finish_reason": reply.stop}),
-                    )
-                    .await;
+                        let (usage, stop) = (reply.usage, reply.stop);
+                        let extra = json!({"model": model, "usage": usage, "finish_reason": stop});
+                        fire(HookEvent::PostApiRequest, extra).await;
                         return Ok(Ok(Some(reply)));
                     }
                     Some(Err(error)) => error,
@@ -44,6 +44,12 @@ impl Agent {
             let reason = format!("{}: {reason}", self.model.endpoint.host());
             log::warn!("{reason}");
             fire(HookEvent::ApiRequestError, json!({"model": model, "error": reason})).await;
+            if error.kind == Kind::Overflow {
+                (overflows, draft) = (overflows + 1, Draft::new(&self.model));
+                if self.recover_from_overflow(overflows, cancel).await? || cancel.is_cancelled() {
+                    continue;
+                }
+            }
             let Some(wait) = backoff.after(&error) else {
                 break (Stop::Cut, Err(explain(&reason, &error)));
             };
@@ -74,14 +80,15 @@ impl Agent {
             }
         };
         let prefix = self.session.prefix().context("the session has no system prompt")?;
-        log::debug!("asking {} with {} entries", self.model.name, self.session.entries().len());
+        let entries = Window::of(self.session.entries()).visible();
+        log::debug!("asking {} with {} entries", self.model.name, entries.len());
         let on_delta = |delta| {
             self.events.send(match delta {
                 Delta::Text(delta) => Event::Text { delta },
                 Delta::Reasoning(delta) => Event::Reasoning { delta },
             });
         };
-        Ok(client.stream(prefix, self.session.entries(), draft, on_delta).await)
+        Ok(client.stream(prefix, &entries, draft, on_delta).await)
     }
 
     /// Some servers give a call no id, or the same one in every step.

@@ -6,38 +6,55 @@ use std::time::{Duration, Instant};
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
+use super::inbox::Work;
 use super::repeats::Repeats;
-use super::{Agent, Work, calls, mentions, news};
+use super::{Agent, calls, mentions, news};
 use crate::config::HookEvent;
-use crate::protocol::{Entry, Event, Level, Note, Notice, Outcome, Prompt, ShellRun, Stop, Topic};
+use crate::protocol::{
+    Entry, Event, GoalOrder, Level, Note, Notice, Outcome, Prompt, ShellRun, Stop, Topic,
+};
 use crate::shell::{Confinement, Launch};
 use crate::tools::{Context, terminal};
 
 /// Whether the model has something to respond to.
-#[derive(PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Due {
     Nothing,
     Reply,
+    /// A goal's next turn, which has all its steps again.
+    Round,
 }
 
 impl Agent {
     pub(super) async fn turn(&mut self, work: Work, cancel: CancellationToken) {
-        if cancel.is_cancelled() && !matches!(work, Work::Alert(_)) {
-            return self.hand_back(work);
-        }
         self.events.send(Event::TurnStarted);
         let context = Context {
             workspace: self.workspace.clone(),
             cancel,
             confinement: Confinement::Sandboxed,
         };
-        let is_users_command = matches!(work, Work::Shell(_));
-        let outcome = self.steps(work, &context).await.unwrap_or_else(|error| {
+        let is_for_the_model = matches!(
+            work,
+            Work::Prompt { .. }
+                | Work::Alert(_)
+                | Work::Goal(GoalOrder::Set(_) | GoalOrder::Resume)
+        );
+        let steps = async {
+            let outcome = self.steps(work, &context).await?;
+            if outcome != Outcome::Done {
+                self.pause_goal().await?;
+            }
+            anyhow::Ok(outcome)
+        };
+        let outcome = steps.await.unwrap_or_else(|error| {
             log::error!("{error:#}");
             self.events.notice(Level::Error, format!("{error:#}"));
             Outcome::Failed
         });
-        if !is_users_command {
+        if outcome == Outcome::Failed {
+            self.inbox.hand_back();
+        }
+        if is_for_the_model {
             let [is_done, is_interrupted] =
                 [Outcome::Done, Outcome::Interrupted].map(|it| outcome == it);
             if is_done {
@@ -54,16 +71,18 @@ impl Agent {
     async fn steps(&mut self, work: Work, context: &Context) -> anyhow::Result<Outcome> {
         let max_steps = context.config.max_turns;
         let mut due = self.admit(work, context).await?;
-        if due == Due::Reply {
+        if due != Due::Nothing {
             self.tracking.begin_turn(self.session.turn(), context).await;
         }
-        let (mut repeats, mut verifications) = (Repeats::default(), 0);
-        for step in 0.. {
+        let (mut repeats, mut verifications, mut step) = (Repeats::default(), 0, 0);
+        loop {
             if context.cancel.is_cancelled() {
                 return self.end(Outcome::Interrupted, Level::Info, "Interrupted.").await;
             }
-            if due == Due::Nothing {
-                break;
+            match due {
+                Due::Nothing => return Ok(Outcome::Done),
+                Due::Reply => {}
+                Due::Round => (verifications, step) = (0, 0),
             }
             if step == max_steps {
                 let text = format!(
@@ -71,22 +90,18 @@ impl Agent {
                 );
                 return self.end(Outcome::Failed, Level::Warning, text).await;
             }
+            step += 1;
             due = match self.step(context, &mut repeats).await? {
                 Continue(due) => due,
                 Break(outcome) => return Ok(outcome),
             };
-            while !context.cancel.is_cancelled()
-                && let Ok((work, _)) = self.queue.try_recv()
-            {
-                if self.admit(work, context).await? == Due::Reply {
-                    due = Due::Reply;
-                }
+            while let Some(work) = self.inbox.next_for(&context.cancel) {
+                due = due.max(self.admit(work, context).await?);
             }
             if due == Due::Nothing && !context.cancel.is_cancelled() {
                 due = self.conclude(&mut verifications, context).await?;
             }
         }
-        Ok(Outcome::Done)
     }
 
     async fn step(
@@ -132,9 +147,9 @@ impl Agent {
     /// Makes a piece of work part of the session.
     async fn admit(&mut self, work: Work, context: &Context) -> anyhow::Result<Due> {
         match work {
-            Work::Prompt { ref text, ref material } => {
-                if let Err(error) = self.admit_prompt(text, material, context).await {
-                    self.hand_back(work);
+            Work::Prompt { text, material } => {
+                if let Err(error) = self.admit_prompt(&text, &material, context).await {
+                    self.events.send(Event::Unsent { text: format!("{text}{material}") });
                     return Err(error);
                 }
                 Ok(Due::Reply)
@@ -155,6 +170,12 @@ impl Agent {
                 self.record(Entry::Shell(ShellRun { command, millis, output })).await?;
                 Ok(Due::Nothing)
             }
+            Work::Compact(focus) => {
+                self.compact_now(&focus, &context.cancel).await.map(|()| Due::Nothing)
+            }
+            Work::Restore => self.restore().await.map(|()| Due::Nothing),
+            Work::Goal(order) => self.order_goal(order, context).await,
+            Work::Note(note) => self.record(Entry::Note(note)).await.map(|_| Due::Nothing),
             Work::CatchUp => self.tell_rollbacks().await.map(|()| Due::Nothing),
             Work::Alert(alert) => {
                 let Some(note) = news::of_job(alert) else { return Ok(Due::Nothing) };
@@ -182,6 +203,10 @@ impl Agent {
         let secrets = &context.config.secrets;
         let text = [secrets.mask_known(text), secrets.mask(material)].concat();
         self.record(Entry::Prompt(Prompt { text: text.clone(), attachments })).await?;
+        self.pressure.new_prompt();
+        if is_first_turn {
+            self.entitle(&text).await?;
+        }
         let extra = || json!({"user_message": text, "is_first_turn": is_first_turn, "model": self.model.name, "platform": "cli"});
         if is_first_turn {
             context
@@ -200,14 +225,5 @@ impl Agent {
             self.events.notice(Level::Warning, format!("Not attached: {fault:#}"));
         }
         Ok(())
-    }
-
-    fn hand_back(&self, work: Work) {
-        let text = match work {
-            Work::Prompt { text, material } => text + &material,
-            Work::Shell(command) => format!("!{command}"),
-            Work::Alert(_) | Work::CatchUp => return,
-        };
-        self.events.send(Event::Unsent { text });
     }
 }

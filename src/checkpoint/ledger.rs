@@ -151,6 +151,7 @@ pub fn records(
 }
 
 /// The agent's changes in a session that have not been taken back.
-pub fn standing(db: &Connection, session: &str) -> anyhow::Result<Vec<Record>> {
-    records(db, "session = ?1 AND kind = 'agent' AND changes.undone_by IS NULL", [session])
+pub fn standing(db: &Connection, session: &str, root: &Path) -> anyhow::Result<Vec<Record>> {
+    let condition = "session = ?1 AND root = ?2 AND kind = 'agent' AND changes.undone_by IS NULL";
+    records(db, condition, params![session, StoredPath(root)])
 }

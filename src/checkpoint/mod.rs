@@ -66,7 +66,7 @@ impl Checkpoints {
 
     /// The agent's changes that have not been taken back, oldest first.
     pub fn standing(&self) -> anyhow::Result<Vec<Record>> {
-        self.ledger.with(|db| ledger::standing(db, &self.session))
+        self.ledger.with(|db| ledger::standing(db, &self.session, &self.project.root))
     }
 
     /// A recorded path as people know it.

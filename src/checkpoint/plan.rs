@@ -13,6 +13,7 @@ use super::objects::Contents;
 use super::state::State;
 use super::{Checkpoints, restore};
 use crate::session::{self, EntryId, Exchange};
+use crate::store::StoredPath;
 use crate::{files, text};
 
 /// The model is told of no more files than this by name.
@@ -131,10 +132,17 @@ impl Checkpoints {
 
     /// What the ledger cannot know about this turn and those after it.
     pub fn blind_spots(&self, turn: EntryId) -> anyhow::Result<Vec<String>> {
-        let query = "SELECT 1 FROM steps WHERE session = ?1 AND turn >= ?2 AND is_pruned";
+        let holds = |query| {
+            self.ledger.with(|db| Ok(db.prepare(query)?.exists(params![self.session, turn])?))
+        };
         let is_pruned =
-            self.ledger.with(|db| Ok(db.prepare(query)?.exists(params![self.session, turn])?))?;
+            holds("SELECT 1 FROM steps WHERE session = ?1 AND turn >= ?2 AND is_pruned")?;
+        let is_inherited =
+            holds("SELECT 1 FROM sessions WHERE id = ?1 AND inherited >= max(?2, 1)")?;
         let spots = [
+            is_inherited.then_some(
+                "Earlier turns ran in another session or folder, so their changes are not covered here.",
+            ),
             is_pruned.then_some(
                 "The checkpoints of earlier turns were pruned, so their changes are not covered.",
             ),
@@ -197,11 +205,15 @@ impl Checkpoints {
 
     fn plan_redo(&self, skips_tried: bool) -> anyhow::Result<Plan> {
         let query = "SELECT id, label, left_leaf FROM steps
-             WHERE session = ?1 AND kind = 'rollback' AND undone_by IS NULL AND ended IS NOT NULL AND NOT is_pruned
+             WHERE session = ?1 AND root = ?3 AND kind = 'rollback' AND undone_by IS NULL AND ended IS NOT NULL AND NOT is_pruned
              ORDER BY is_tried AND ?2, id DESC LIMIT 1";
         let found = self.ledger.with(|db| {
             Ok(db
-                .query_row(query, params![self.session, skips_tried], |row| row.try_into())
+                .query_row(
+                    query,
+                    params![self.session, skips_tried, StoredPath(&self.project.root)],
+                    |row| row.try_into(),
+                )
                 .optional()?)
         })?;
         let (step, label, left): (StepId, String, Option<EntryId>) =
@@ -236,10 +248,11 @@ impl Checkpoints {
                 .push((Some(record.id), record.change));
         }
         // No merge can tell that a reverted hunk of a new file is not an edit of the user's.
-        let condition = "session = ?1 AND kind = 'rollback' AND changes.undone_by IS NULL";
-        for Record { change, .. } in
-            self.ledger.with(|db| ledger::records(db, condition, [&self.session]))?
-        {
+        let condition =
+            "session = ?1 AND root = ?2 AND kind = 'rollback' AND changes.undone_by IS NULL";
+        for Record { change, .. } in self.ledger.with(|db| {
+            ledger::records(db, condition, params![self.session, StoredPath(&self.project.root)])
+        })? {
             if let Some(changes) = by_path.get_mut(&change.path)
                 && let ([(_, first), ..], [.., (_, last)]) = (&changes[..], &changes[..])
                 && first.before == State::Absent

@@ -1,17 +1,20 @@
 //! The flags. All are global, so they work before or after the subcommand.
 
-use std::num::NonZeroUsize;
+use std::num::{NonZeroU32, NonZeroUsize};
+use std::path::PathBuf;
 
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use super::printer::Style;
+use super::sessions;
+use crate::agent::Place;
 use crate::config::Flags;
 use crate::tools;
 
 /// A terminal workbench around a coding agent. Without -q, it opens full-screen.
 #[derive(Parser)]
-#[command(name = "hermes", version, max_term_width = 100)]
+#[command(name = "hermes", version, max_term_width = 100, subcommand_precedence_over_arg = true)]
 pub struct Args {
     #[command(subcommand)]
     pub command: Option<Command>,
@@ -28,9 +31,25 @@ pub struct Args {
     #[arg(long, global = true)]
     pub json: bool,
 
-    /// Continue this project's latest session
-    #[arg(short = 'c', long = "continue", global = true)]
-    pub resume_latest: bool,
+    /// Continue this project's latest session, or its latest with that title
+    #[arg(short = 'c', long = "continue", global = true, value_name = "NAME")]
+    pub latest: Option<Option<String>>,
+
+    /// Resume a session of any project, by its id or title
+    #[arg(short, long, global = true, value_name = "SESSION", conflicts_with = "latest")]
+    pub resume: Option<String>,
+
+    /// With -c or -r, go on in a copy of the session
+    #[arg(long, global = true)]
+    pub fork: bool,
+
+    /// With -r, the folder to work in if the session is another project's
+    #[arg(long, global = true, value_name = "WHICH")]
+    pub folder: Option<Place>,
+
+    /// Tell the model the session's id
+    #[arg(long, global = true)]
+    pass_session_id: bool,
 
     /// Use this model
     #[arg(short, long, global = true)]
@@ -40,7 +59,7 @@ pub struct Args {
     #[arg(long, global = true)]
     provider: Option<String>,
 
-    /// Offer only these toolsets: terminal, file, todo, clarify
+    /// Offer only these toolsets: terminal, file, todo, clarify, session_search
     #[arg(short, long, global = true, value_name = "LIST", value_delimiter = ',', value_parser = toolset)]
     toolsets: Option<Vec<String>>,
 
@@ -57,22 +76,42 @@ pub struct Args {
     yolo: bool,
 
     /// Work in a fresh git worktree, on a branch of its own
-    #[arg(short, long, global = true, conflicts_with = "resume_latest")]
+    #[arg(short, long, global = true, conflicts_with_all = ["latest", "resume"])]
     pub worktree: bool,
 
     /// Take checkpoints even if the configuration turns them off
     #[arg(long, global = true)]
     checkpoints: bool,
 
-    /// Tag the session; -c continues only sessions with the same tag
-    #[arg(long, global = true, value_name = "TAG", default_value = "cli")]
-    pub source: String,
+    /// Tag the session; -c and the listings take only sessions with the same tag [default: cli]
+    #[arg(long, global = true, value_name = "TAG")]
+    pub source: Option<String>,
 }
 
 #[derive(Subcommand)]
 pub enum Command {
     /// Talk to the agent (the default)
     Chat,
+    /// List, search, read, export and delete sessions
+    Sessions {
+        #[command(subcommand)]
+        command: Option<sessions::Command>,
+    },
+    /// Chart the use by day, model, project and tool
+    Insights {
+        /// How far back, today included
+        #[arg(long, value_name = "N", default_value = "30")]
+        days: NonZeroU32,
+    },
+    /// Import the sessions of a Hermes Agent home, which is left as it is
+    Import {
+        /// The home, or its state.db [default: this home]
+        #[arg(value_name = "DIR")]
+        from: Option<PathBuf>,
+        /// Go ahead without asking
+        #[arg(short, long)]
+        yes: bool,
+    },
     /// Print the agent's changes as a patch
     Diff {
         /// Only the last N turns that changed files
@@ -173,6 +212,7 @@ impl Args {
             accept_hooks: self.accept_hooks,
             checkpoints: self.checkpoints,
             verbose: self.verbose,
+            pass_session_id: self.pass_session_id,
         }
     }
 

@@ -12,7 +12,7 @@ use crate::agent::Start;
 use crate::checkpoint::{Checkpoints, Item, Origin, Plan, Target, Turn};
 use crate::protocol::FileStat;
 use crate::review::{self, Scope};
-use crate::session::Header;
+use crate::session::Listed;
 use crate::shell::AGENT_MARK;
 use crate::text;
 
@@ -117,13 +117,13 @@ pub fn upkeep(start: &Start, upkeep: Upkeep, is_json: bool) -> anyhow::Result<Ex
 }
 
 fn open(start: &Start, choice: &Choice) -> anyhow::Result<Checkpoints> {
-    let found = start
-        .store
-        .with(|db| Header::find(db, &start.project, &start.source, choice.session.as_deref()))?;
-    let Header { id, project, .. } = found.with_context(|| match &choice.session {
-        Some(id) => format!("there is no session {id}"),
-        None => "this project has no session; --session ID names another's".to_owned(),
-    })?;
+    let library = start.library();
+    let Listed { id, project, .. } = match &choice.session {
+        Some(name) => library.follow_move(&start.project).and_then(|()| library.find(name))?,
+        None => library
+            .latest(&start.project, &start.source, None)?
+            .context("this project has no session; --session ID names another's")?,
+    };
     let checkpoints = Checkpoints::new(&start.config, start.store.clone(), project, id);
     checkpoints.recover()?.iter().flatten().try_for_each(|news| remark(news))?;
     Ok(checkpoints)

@@ -3,25 +3,65 @@
 use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 
-use anyhow::{bail, ensure};
+use anyhow::ensure;
 use serde::Serialize;
+use unicode_width::UnicodeWidthStr;
 
+use crate::commands::{Fact, Sheet};
 use crate::text;
 
 /// An error, unless a person says yes.
 pub fn confirm() -> anyhow::Result<()> {
     ensure!(io::stdin().is_terminal(), "nothing was changed; --yes goes ahead");
-    write!(io::stderr(), "Go ahead? [y/N] ")?;
-    let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
-    if !["y", "yes"].contains(&&*answer.trim().to_lowercase()) {
-        bail!("nothing was changed");
-    }
+    ensure!(["y", "yes"].contains(&&*ask("Go ahead? [y/N]")?), "nothing was changed");
     Ok(())
 }
 
-pub fn json(listing: &[impl Serialize]) -> anyhow::Result<ExitCode> {
-    writeln!(io::stdout(), "{}", serde_json::to_string(listing)?)?;
+/// The answer, in small letters.
+pub fn ask(question: &str) -> io::Result<String> {
+    write!(io::stderr(), "{question} ")?;
+    Ok(io::stdin().lines().next().transpose()?.unwrap_or_default().trim().to_lowercase())
+}
+
+pub fn object(value: &impl Serialize) -> anyhow::Result<ExitCode> {
+    writeln!(io::stdout(), "{}", serde_json::to_string(value)?)?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// Rows whose cells are padded to columns.
+pub fn table<const N: usize>(rows: &[[String; N]]) -> io::Result<()> {
+    let widths: [_; N] =
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].width()).max().unwrap_or(0));
+    rows.iter().try_for_each(|row| {
+        let cells = row.iter().zip(widths).filter(|&(_, width)| width > 0);
+        let cells =
+            cells.map(|(cell, width)| format!("{cell}{}", " ".repeat(width - cell.width() + 2)));
+        say(cells.collect::<String>().trim_end())
+    })
+}
+
+pub fn sheet(sheet: &Sheet) -> anyhow::Result<ExitCode> {
+    const BAR_COLUMNS: usize = 24;
+    say(&sheet.title)?;
+    for section in sheet.sections() {
+        ["", section.title]
+            .iter()
+            .take(1 + usize::from(!section.title.is_empty()))
+            .try_for_each(|line| say(line))?;
+        let row = |fact: &Fact| {
+            [
+                format!("  {}", fact.label),
+                fact.bar(BAR_COLUMNS).unwrap_or_default(),
+                fact.value.clone(),
+            ]
+        };
+        table(&Vec::from_iter(section.facts.iter().map(row)))?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+pub fn json(listing: &[impl Serialize]) -> anyhow::Result<ExitCode> {
+    object(&listing)
 }
 
 /// One line, even if a file's name has a line feed in it.

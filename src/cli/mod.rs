@@ -5,7 +5,9 @@ mod changes;
 mod console;
 mod one_shot;
 mod printer;
+mod resume;
 mod safety;
+mod sessions;
 mod worktree;
 
 use std::io::{self, IsTerminal, Write};
@@ -50,12 +52,20 @@ fn run(args: &Args) -> anyhow::Result<ExitCode> {
         store: Store::sessions(config.home.clone()),
         config: Arc::new(config),
         project,
-        source: args.source.clone(),
-        open: if args.resume_latest { Open::Latest } else { Open::New },
+        source: args.source.clone().unwrap_or("cli".to_owned()),
+        open: Open::New,
         is_attended: args.query.is_none(),
     };
     match &args.command {
-        None | Some(Command::Chat) => chat(args, start),
+        None
+        | Some(Command::Chat | Command::Sessions { command: Some(sessions::Command::Browse) }) => {
+            chat(args, start)
+        }
+        Some(Command::Sessions { command }) => sessions::run(&start, command.as_ref(), args),
+        Some(Command::Insights { days }) => sessions::insights(&start, *days, args.json),
+        Some(Command::Import { from, yes }) => {
+            sessions::import(&start, from.as_deref(), *yes, args.json)
+        }
         Some(Command::Diff { turns, stat, choice }) => {
             changes::diff(&start, choice, *turns, *stat, args.json)
         }
@@ -83,6 +93,7 @@ fn chat(args: &Args, mut start: Start) -> anyhow::Result<ExitCode> {
             Args::reject("the workbench needs a terminal; without one, use `hermes chat -q TEXT`")
         }
     };
+    let opening = resume::choose(args, &mut start)?;
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(WORKER_THREADS)
         .enable_all()
@@ -92,7 +103,7 @@ fn chat(args: &Args, mut start: Start) -> anyhow::Result<ExitCode> {
     worktree.iter().for_each(|worktree| start.project = worktree.project.clone());
     let code = match message {
         Some(message) => runtime.block_on(one_shot::run(start, message, args.style())),
-        None => runtime.block_on(tui::run(start)),
+        None => runtime.block_on(tui::run(start, opening)),
     };
     // The session has closed. What may still block, such as a walk for completions, can be left.
     runtime.shutdown_timeout(Duration::from_millis(100));

@@ -8,7 +8,7 @@ use anyhow::{Context, ensure};
 use super::args::Args;
 use super::printer::{Printer, Style};
 use crate::agent::{Handle, Start};
-use crate::protocol::{Event, MAX_PROMPT, Op, Outcome};
+use crate::protocol::{Event, MAX_PROMPT, Op, Outcome, Timing};
 use crate::signals::Endings;
 
 /// The query, with any piped input after it.
@@ -20,7 +20,7 @@ pub fn message(query: &str) -> anyhow::Result<Op> {
         ("", _) => (String::new(), piped),
         _ => (format!("{query}\n\n"), piped),
     };
-    Ok(Op::Submit { text, material })
+    Ok(Op::Submit { text, material, timing: Timing::NextStep })
 }
 
 pub async fn run(start: Start, message: Op, style: Style) -> anyhow::Result<ExitCode> {

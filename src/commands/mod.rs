@@ -1,13 +1,22 @@
-//! The table of slash commands. Completion, the palette, help and the docs derive from it.
+//! Slash commands. Completion, the palette and help derive from their table.
 
-use std::num::NonZeroUsize;
+mod sheet;
+mod table;
 
-use crate::config::{QuickCommand, ToolProgress};
+use std::num::NonZeroU32;
+
+use crate::config::{BusyMode, QuickCommand, ToolProgress};
+use crate::protocol::Op;
 use crate::review::Scope;
+pub use sheet::{Fact, Sheet};
+pub use table::COMMANDS;
 
 /// What a command asks of the front end that it was typed in.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Request {
+    /// It needs nothing of the front end but to pass it on.
+    Send(Op),
+    Sessions(SessionRequest),
     NewSession,
     /// A new session on an empty screen.
     Clear,
@@ -21,15 +30,50 @@ pub enum Request {
     Undo(usize),
     Retry,
     Redo,
-    Yolo,
     /// Turns planning on or off, or with a task turns it on and sends that.
     Plan(Option<String>),
-    Permissions,
     Trust,
     SidePane,
     Setup,
     Help,
     Quit,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum SessionRequest {
+    /// With a search to start from.
+    Browse(String),
+    /// By its id or title.
+    Resume(String),
+    /// Under that title from now, or with `None` from a place to be chosen.
+    Branch(Option<String>),
+    Background(String),
+    Agents,
+    /// Lists the messages that wait for the turn.
+    Waiting,
+    /// With `None`, says what it is.
+    Busy(Option<BusyMode>),
+    ShowTitle,
+    ShowGoal,
+    History,
+    /// To that file, or to one that is named after the session.
+    Save(Option<String>),
+    Status,
+    Usage,
+    Insights(NonZeroU32),
+    Import,
+}
+
+impl From<Op> for Request {
+    fn from(op: Op) -> Self {
+        Self::Send(op)
+    }
+}
+
+impl From<SessionRequest> for Request {
+    fn from(request: SessionRequest) -> Self {
+        Self::Sessions(request)
+    }
 }
 
 pub struct Command {
@@ -45,150 +89,6 @@ enum Handler {
     Plain(Request),
     /// What can follow the name, in words, and the reading of it.
     WithArgument(&'static str, fn(&str) -> Option<Request>),
-}
-
-pub static COMMANDS: &[Command] = &[
-    Command {
-        name: "new",
-        aliases: &["reset"],
-        help: "Start a new session",
-        completions: &[],
-        handler: Handler::Plain(Request::NewSession),
-    },
-    Command {
-        name: "clear",
-        aliases: &[],
-        help: "Clear the screen and start a new session",
-        completions: &[],
-        handler: Handler::Plain(Request::Clear),
-    },
-    Command {
-        name: "review",
-        aliases: &["diff"],
-        help: "Review the changes",
-        completions: &["session", "last", "git"],
-        handler: Handler::WithArgument("session, last or git", |scope| {
-            Some(Request::Review(match scope {
-                "" => None,
-                "session" => Some(Scope::Session),
-                "last" => Some(Scope::LastTurn),
-                "git" => Some(Scope::Uncommitted),
-                _ => return None,
-            }))
-        }),
-    },
-    Command {
-        name: "rollback",
-        aliases: &[],
-        help: "Go back to before a turn or a step",
-        completions: &["diff"],
-        handler: Handler::WithArgument("N, N FILE or diff N", |words| {
-            Some(match words.split_once(' ').map(|(first, rest)| (first, rest.trim())) {
-                _ if words.is_empty() => Request::Timeline,
-                Some(("diff", turns)) => Request::Review(Some(Scope::Since(count(turns)?))),
-                Some((turns, file)) => Request::Rollback(
-                    count(turns)?,
-                    Some(file.trim_start_matches('@').trim_matches('"').to_owned()),
-                ),
-                None => Request::Rollback(count(words)?, None),
-            })
-        }),
-    },
-    Command {
-        name: "undo",
-        aliases: &[],
-        help: "Take back the last exchange and its changes",
-        completions: &[],
-        handler: Handler::WithArgument("a number of exchanges", |word| {
-            Some(Request::Undo(if word.is_empty() { 1 } else { count(word)? }))
-        }),
-    },
-    Command {
-        name: "retry",
-        aliases: &[],
-        help: "Take back the last exchange, and send it again",
-        completions: &[],
-        handler: Handler::Plain(Request::Retry),
-    },
-    Command {
-        name: "redo",
-        aliases: &[],
-        help: "Reverse the last rollback, undo or revert",
-        completions: &[],
-        handler: Handler::Plain(Request::Redo),
-    },
-    Command {
-        name: "plan",
-        aliases: &[],
-        help: "Stay read-only until you accept a plan",
-        completions: &[],
-        handler: Handler::WithArgument("a task", |task| {
-            Some(Request::Plan((!task.is_empty()).then(|| task.to_owned())))
-        }),
-    },
-    Command {
-        name: "permissions",
-        aliases: &[],
-        help: "List and remove what you have allowed",
-        completions: &[],
-        handler: Handler::Plain(Request::Permissions),
-    },
-    Command {
-        name: "yolo",
-        aliases: &[],
-        help: "Turn approvals and the sandbox off, or on again",
-        completions: &[],
-        handler: Handler::Plain(Request::Yolo),
-    },
-    Command {
-        name: "trust",
-        aliases: &[],
-        help: "See this project's settings, and trust them or not",
-        completions: &[],
-        handler: Handler::Plain(Request::Trust),
-    },
-    Command {
-        name: "verbose",
-        aliases: &[],
-        help: "Show less or more of the tools' work",
-        completions: &["off", "new", "all", "verbose"],
-        handler: Handler::WithArgument("off, new, all or verbose", |level| match level {
-            "" => Some(Request::Verbose(None)),
-            level => Some(Request::Verbose(Some(level.parse().ok()?))),
-        }),
-    },
-    Command {
-        name: "activity",
-        aliases: &[],
-        help: "Show or hide the side pane: tools, plan, changes",
-        completions: &[],
-        handler: Handler::Plain(Request::SidePane),
-    },
-    Command {
-        name: "setup",
-        aliases: &[],
-        help: "Choose a provider, a key and a model",
-        completions: &[],
-        handler: Handler::Plain(Request::Setup),
-    },
-    Command {
-        name: "help",
-        aliases: &[],
-        help: "Show the commands and the keys",
-        completions: &[],
-        handler: Handler::Plain(Request::Help),
-    },
-    Command {
-        name: "quit",
-        aliases: &["exit", "q"],
-        help: "Leave the workbench",
-        completions: &[],
-        handler: Handler::Plain(Request::Quit),
-    },
-];
-
-fn count(word: &str) -> Option<usize> {
-    word.parse().ok().map(NonZeroUsize::get)
 }
 
 impl Command {

@@ -12,6 +12,7 @@ mod providers;
 mod reader;
 mod safety;
 mod secrets;
+mod sessions;
 mod shapes;
 mod trust;
 
@@ -25,11 +26,12 @@ use strum::{Display, EnumString, VariantArray};
 
 pub use env::Env;
 pub use home::Home;
-pub use model::{Endpoint, Model, parse_address};
+pub use model::{Auxiliary, Endpoint, Model, parse_address};
 pub use providers::{PROVIDERS, Provider};
 use reader::{Choice, Reader};
 pub use safety::{Hook, HookEvent, QuickCommand, SafetyConfig, SandboxConfig, TirithConfig};
 pub use secrets::Secrets;
+pub use sessions::{BusyMode, CompactionConfig, GoalConfig};
 pub use trust::Gated;
 
 /// The layer that the command line sets.
@@ -42,6 +44,7 @@ pub struct Flags {
     pub accept_hooks: bool,
     pub checkpoints: bool,
     pub verbose: bool,
+    pub pass_session_id: bool,
 }
 
 #[derive(Clone)]
@@ -57,8 +60,11 @@ pub struct Config {
     pub toolsets: Vec<String>,
     pub safety: SafetyConfig,
     pub sandbox: SandboxConfig,
-    /// For `approvals.mode: smart`, with its time limit.
-    pub approval_model: Option<(Model, Duration)>,
+    /// For `approvals.mode: smart`.
+    pub approval_model: Option<Auxiliary>,
+    pub title_model: Option<Auxiliary>,
+    pub compaction: CompactionConfig,
+    pub goals: GoalConfig,
     pub hooks: Vec<Hook>,
     pub quick_commands: Vec<QuickCommand>,
     /// The root of the project whose settings are layered in, and those of them that need trust.
@@ -96,6 +102,9 @@ pub struct DisplayConfig {
     pub show_reasoning: bool,
     pub inline_diffs: bool,
     pub show_cost: bool,
+    pub busy: BusyMode,
+    /// A turn that has taken this long rings when it ends or waits.
+    pub bell_after: Option<Duration>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -121,7 +130,16 @@ impl Config {
         let max_turns = file.overridden("agent.max_turns", "HERMES_MAX_ITERATIONS")?;
 
         Ok(Self {
-            approval_model: model::auxiliary(&file, &env, "approval", model.as_ref())?,
+            approval_model: model::auxiliary(
+                &file,
+                &env,
+                &["auxiliary.approval."],
+                model.as_ref(),
+                30,
+            )?,
+            title_model: sessions::title_model(&file, &env, model.as_ref())?,
+            compaction: CompactionConfig::read(&file, &env, model.as_ref())?,
+            goals: GoalConfig::read(&file, &env, model.as_ref())?,
             model,
             max_turns: max_turns.map_or(90, NonZeroU32::get),
             max_retries: file.get("agent.api_max_retries")?.unwrap_or(4),
@@ -144,6 +162,11 @@ impl Config {
                 show_reasoning: file.get("display.show_reasoning")?.unwrap_or(false),
                 inline_diffs: file.get("display.inline_diffs")?.unwrap_or(true),
                 show_cost: file.get("display.show_cost")?.unwrap_or(true),
+                busy: file.get("display.busy_input_mode")?.unwrap_or(BusyMode::Steer),
+                bell_after: match file.get::<bool>("display.bell_on_complete")? {
+                    Some(always) => always.then_some(Duration::ZERO),
+                    None => Some(LONG_TURN),
+                },
             },
             logging: LoggingConfig {
                 level: file.get("logging.level")?.unwrap_or(LogLevel::Info),
@@ -159,7 +182,11 @@ impl Config {
 
     /// Reads the files again, under the same environment and flags.
     pub fn reload(&self) -> anyhow::Result<Self> {
-        Self::load(self.home.clone(), self.env.clone(), self.flags.clone(), &self.root)
+        self.for_project(&self.root)
+    }
+
+    pub fn for_project(&self, root: &Path) -> anyhow::Result<Self> {
+        Self::load(self.home.clone(), self.env.clone(), self.flags.clone(), root)
     }
 }
 
@@ -179,6 +206,7 @@ impl CheckpointConfig {
     }
 }
 
+const LONG_TURN: Duration = Duration::from_secs(15);
 const DEFAULT_LOG_MB: NonZeroU32 = NonZeroU32::new(5).unwrap();
 
 /// How much of the tools' work the conversation shows.

@@ -158,20 +158,29 @@ impl Settings {
     }
 }
 
-/// The model for a side task, with its time limit. What `auxiliary.TASK` leaves out is as for `main`.
+/// A model for work on the side.
+#[derive(Clone)]
+pub struct Auxiliary {
+    pub model: Model,
+    pub timeout: Duration,
+}
+
+/// What the keys with these starts set, and for the rest what the main model has.
 pub(super) fn auxiliary(
     file: &Reader,
     env: &Env,
-    task: &str,
+    starts: &[&str],
     main: Option<&Model>,
-) -> anyhow::Result<Option<(Model, Duration)>> {
-    let key = |name: &str| format!("auxiliary.{task}.{name}");
-    let (name, api_key): (Option<String>, Option<String>) =
-        (file.get(&key("model"))?, file.get(&key("api_key"))?);
-    let provider: Option<String> = file.get(&key("provider"))?;
+    default_seconds: u32,
+) -> anyhow::Result<Option<Auxiliary>> {
+    fn get<T: Setting>(file: &Reader, starts: &[&str], name: &str) -> anyhow::Result<Option<T>> {
+        starts.iter().find_map(|start| file.get(&format!("{start}{name}")).transpose()).transpose()
+    }
+    let text = |name| get::<String>(file, starts, name);
+    let (name, api_key, provider) = (text("model")?, text("api_key")?, text("provider")?);
     let provider =
         provider.filter(|id| !["auto", "main", "custom"].contains(&&*id.to_ascii_lowercase()));
-    let endpoint = match (file.get::<Url>(&key("base_url"))?, provider) {
+    let endpoint = match (get::<Url>(file, starts, "base_url")?, provider) {
         (Some(base_url), _) => Provider::named("custom").map(|provider| {
             let same_host =
                 main.filter(|main| main.endpoint.base_url.origin() == base_url.origin());
@@ -186,10 +195,11 @@ pub(super) fn auxiliary(
         }
         (None, None) => main.map(|main| main.endpoint.clone()),
     };
-    let seconds = file.get(&key("timeout"))?.map_or(30, NonZeroU32::get);
+    let seconds = get(file, starts, "timeout")?.map_or(default_seconds, NonZeroU32::get);
     Ok(endpoint.zip(name.or(main.map(|main| main.name.clone()))).map(|(endpoint, name)| {
         let endpoint = Endpoint { key: api_key.or(endpoint.key.clone()), ..endpoint };
-        (Model { name, endpoint, context_length: None }, Duration::from_secs(seconds.into()))
+        let model = Model { name, endpoint, context_length: None };
+        Auxiliary { model, timeout: Duration::from_secs(seconds.into()) }
     }))
 }
 

@@ -5,7 +5,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{FileDiff, Touched};
+use super::{Compaction, FileDiff, Goal, Touched};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
@@ -17,13 +17,43 @@ pub enum Entry {
     Shell(ShellRun),
     Note(Note),
     Notice(Notice),
+    Compaction(Compaction),
+    /// Takes back the latest compaction that still stands.
+    Restoration,
+}
+
+impl Entry {
+    /// Whether a person would count it as one.
+    pub fn is_message(&self) -> bool {
+        matches!(self, Self::Prompt(_) | Self::Reply(_) | Self::ToolResult(_) | Self::Shell(_))
+    }
+
+    pub fn output(&self) -> Option<&ToolOutput> {
+        match self {
+            Self::ToolResult(ToolResult { output, .. }) | Self::Shell(ShellRun { output, .. }) => {
+                Some(output)
+            }
+            _ => None,
+        }
+    }
+
+    pub fn output_mut(&mut self) -> Option<&mut ToolOutput> {
+        match self {
+            Self::ToolResult(ToolResult { output, .. }) | Self::Shell(ShellRun { output, .. }) => {
+                Some(output)
+            }
+            _ => None,
+        }
+    }
 }
 
 /// The frozen start of every request, until a later prefix replaces it.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Prefix {
     pub system: String,
     pub tools: Vec<ToolSpec>,
+    /// The folder that the system prompt names. Lossy, since it is only compared.
+    pub folder: String,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -147,6 +177,15 @@ pub struct Usage {
     pub cost: Option<f64>,
 }
 
+impl std::ops::AddAssign for Usage {
+    fn add_assign(&mut self, more: Self) {
+        self.input = self.input.saturating_add(more.input);
+        self.cached = self.cached.saturating_add(more.cached);
+        self.output = self.output.saturating_add(more.output);
+        self.cost = more.cost.map(|cost| cost + self.cost.unwrap_or(0.0)).or(self.cost);
+    }
+}
+
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct ToolResult {
     pub call_id: String,
@@ -259,8 +298,11 @@ pub enum Topic {
     Planning {
         is_on: bool,
     },
+    Goal(Goal),
     /// What a hook had to add.
     Hook,
+    /// Stands for the entries that a compaction has summarised. It is never stored.
+    Summary,
     Resumed,
 }
 

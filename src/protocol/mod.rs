@@ -3,6 +3,7 @@
 mod approval;
 mod diff;
 mod entry;
+mod long;
 
 use std::sync::Arc;
 
@@ -12,6 +13,7 @@ use tokio::sync::mpsc;
 pub use approval::*;
 pub use diff::{Change, DiffLine, FileDiff, FileStat, Hunk, Sign, Touched};
 pub use entry::*;
+pub use long::*;
 
 /// The most that a front end takes in as one paste or pipe, in bytes. No model reads as much.
 pub const MAX_PROMPT: usize = 16 << 20;
@@ -20,13 +22,35 @@ pub const MAX_PROMPT: usize = 16 << 20;
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "op", rename_all = "snake_case")]
 pub enum Op {
-    /// Starts a turn, or steers the running one at its next step.
+    /// Starts a turn, or waits for the running one.
     Submit {
         text: String,
         /// Goes after the text. It is not the user's own words, so an `@path` in it attaches nothing.
         #[serde(default)]
         material: String,
+        #[serde(default)]
+        timing: Timing,
     },
+    /// Hands back a message that is still waiting.
+    Recall {
+        id: WaitingId,
+    },
+    Discard {
+        id: WaitingId,
+    },
+    Rename {
+        title: String,
+    },
+    Compact {
+        focus: String,
+    },
+    /// Takes back the latest compaction.
+    Restore,
+    Goal {
+        order: GoalOrder,
+    },
+    /// Ends what commands have left running.
+    StopJobs,
     /// Runs the user's own command and shows the model its output.
     Shell {
         command: String,
@@ -54,6 +78,12 @@ pub enum Op {
     },
 }
 
+impl Op {
+    pub fn say(text: impl Into<String>, timing: Timing) -> Self {
+        Self::Submit { text: text.into(), material: String::new(), timing }
+    }
+}
+
 /// Something that happened in a live session.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
@@ -75,7 +105,19 @@ pub enum Event {
     Rules {
         rules: Vec<Rule>,
     },
+    Titled {
+        title: String,
+    },
+    /// All the messages that wait for the turn.
+    Waiting {
+        messages: Vec<Waiting>,
+    },
+    /// By a request that no entry records, such as one for a summary.
+    Spent {
+        usage: Usage,
+    },
     TurnStarted,
+    Compacting,
     /// A model request began. Deltas that no entry has confirmed are void.
     Requested,
     Text {
@@ -154,6 +196,11 @@ impl Events {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct SessionInfo {
     pub id: String,
+    pub title: String,
+    /// Whether another process has it open, and this one only looks on.
+    pub is_read_only: bool,
+    /// Before it was opened.
+    pub spent: Usage,
     /// For display only, so a name that is not UTF-8 is approximated.
     pub folder: String,
     pub branch: Option<String>,

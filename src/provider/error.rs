@@ -54,12 +54,14 @@ impl Kind {
             Self::Unreachable => "Check that the server is running, and its address.",
             Self::Passing => "Send a message to try again.",
             Self::Empty => {
-                "The conversation may have overflowed the model's context: start again with /new."
+                "The conversation may have overflowed the model's context: try /compress."
             }
             Self::Key => "Check the key, or enter another with /setup.",
             Self::Billing => "Check the account's credit with the provider.",
             Self::NotFound => "Check the model's name and the address, which often ends in /v1.",
-            Self::Overflow => "The conversation no longer fits this model: start again with /new.",
+            Self::Overflow => {
+                "The conversation no longer fits this model: try /compress, or /undo a large message."
+            }
             Self::Refused => "The same request would fail again.",
         }
     }

@@ -6,6 +6,7 @@ use crate::protocol::{Entry, Prompt, Reply, ShellRun, Stop, ToolCall};
 
 const NO_RESULT: &str = "Interrupted: the workbench stopped before this call had a result. \
     It may have run in part, so check before you repeat it.";
+const GO_ON: &str = "<note>Go on.</note>";
 const WAS_CUT: &str = "<note>Your last reply was stopped before its end.</note>";
 
 #[derive(Debug)]
@@ -29,6 +30,9 @@ pub fn repair(entries: &[Arc<Entry>]) -> Vec<Message<'_>> {
                 if results.is_empty() && reply.text().trim().is_empty() {
                     continue;
                 }
+                if !is_reply_due(&messages) {
+                    say(&mut messages, GO_ON.to_owned());
+                }
                 messages.push(Message::Step(reply, results));
                 if matches!(reply.stop, Stop::Cut | Stop::Interrupted) {
                     say(&mut messages, WAS_CUT.to_owned());
@@ -44,10 +48,19 @@ pub fn repair(entries: &[Arc<Entry>]) -> Vec<Message<'_>> {
                     *text = &result.output.text;
                 }
             }
-            Entry::Prefix(_) | Entry::Notice(_) => {}
+            Entry::Prefix(_) | Entry::Notice(_) | Entry::Compaction(_) | Entry::Restoration => {}
         }
     }
     messages
+}
+
+/// An imported history can start with a reply, or have two in a row.
+fn is_reply_due(messages: &[Message]) -> bool {
+    match messages.last() {
+        Some(Message::User(_)) => true,
+        Some(Message::Step(_, results)) => !results.is_empty(),
+        None => false,
+    }
 }
 
 fn say(messages: &mut Vec<Message>, text: String) {

@@ -1,121 +1,93 @@
 //! A session: an append-only tree of entries, and a pointer to its current leaf.
 
+pub mod export;
+mod grams;
+pub mod import;
 pub mod inputs;
+pub mod insights;
+mod library;
+mod place;
+mod query;
+mod rows;
+mod search;
+mod window;
 
 use std::fs::{File, TryLockError};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Context, bail};
-use rusqlite::{Connection, OptionalExtension, TransactionBehavior, params};
+use anyhow::{Context, ensure};
+use parking_lot::Mutex;
+use rusqlite::{Connection, OptionalExtension, params};
 use tempfile::TempPath;
 
 use crate::config::Home;
 use crate::project::Project;
-use crate::protocol::{Entry, Prefix};
+use crate::protocol::{Entry, Prefix, Usage};
 use crate::store::{Store, StoredPath};
+pub use library::{Library, Listed, Scope, as_tree};
+pub use place::Whereabouts;
+pub use query::{Query, occurrences};
+pub use rows::{Exchange, Stored, exchanges, move_leaf};
+pub use search::{Hit, Reach, Search, text_of, text_of_call};
+pub use window::{Share, Window, tokens, tokens_in};
 
-/// Outputs longer than this are stored apart, so that scanning entries stays quick.
-const INLINE_OUTPUT: usize = 8 << 10;
-/// The ids from session `?1`'s leaf up to its root.
-const BRANCH: &str = "WITH RECURSIVE branch (id) AS (
-    SELECT leaf FROM sessions WHERE id = ?1 UNION SELECT parent FROM entries JOIN branch USING (id)
-)";
+const MAX_TITLE: usize = 100;
 
 /// Later entries have greater ids.
 pub type EntryId = i64;
 
 pub struct Session {
-    store: Store,
-    header: Arc<Header>,
+    pub header: Arc<Header>,
     /// The path from the tree's root to the leaf.
     entries: Vec<Arc<Entry>>,
     ids: Vec<EntryId>,
 }
 
+/// The part of a session that others can change while a turn runs.
 pub struct Header {
+    store: Store,
     pub id: String,
-    pub source: String,
+    source: String,
     pub project: Project,
-}
-
-impl Header {
-    /// The session with that id, or with `None` this project's latest from this source.
-    pub fn find(
-        db: &Connection,
-        here: &Project,
-        source: &str,
-        id: Option<&str>,
-    ) -> anyhow::Result<Option<Self>> {
-        let query = "SELECT id, source, root, folder FROM sessions
-             WHERE id = ?3 OR (?3 IS NULL AND root = ?1 AND source = ?2)
-             ORDER BY updated DESC, leaf DESC LIMIT 1";
-        let found = db
-            .query_row(query, params![StoredPath(&here.root), source, id], |row| row.try_into())
-            .optional()?;
-        Ok(found.map(|(id, source, StoredPath::<PathBuf>(root), StoredPath::<PathBuf>(folder))| {
-            // The frozen prompt names the folder that the session began in.
-            let folder = if folder.is_dir() { folder } else { root.clone() };
-            Self { id, source, project: Project { root, folder } }
-        }))
-    }
+    /// A title that the user gave, for a row that does not exist yet.
+    name: Mutex<Option<String>>,
 }
 
 impl Session {
     /// Nothing is stored until the first entry, so a session that was only opened leaves no trace.
     pub fn new(store: Store, project: Project, source: String) -> Self {
-        let time = jiff::ZonedDateTime::now().strftime("%Y%m%d_%H%M%S").to_string();
-        let id = format!("{time}_{:06x}", fastrand::u32(..1 << 24));
-        Self {
-            store,
-            header: Arc::new(Header { id, source, project }),
-            entries: vec![],
-            ids: vec![],
-        }
+        Self::empty(Header { store, id: new_id(), source, project, name: Mutex::default() })
     }
 
-    /// As [`Header::find`].
-    pub async fn find(
-        store: Store,
-        here: Project,
-        source: String,
-        id: Option<String>,
-    ) -> anyhow::Result<Option<Self>> {
-        let Some(header) =
-            store.call(move |db| Header::find(db, &here, &source, id.as_deref())).await?
-        else {
-            return Ok(None);
-        };
-        let mut session = Self { store, header: Arc::new(header), entries: vec![], ids: vec![] };
-        session.follow_leaf().await?;
-        Ok(Some(session))
+    fn empty(header: Header) -> Self {
+        Self { header: Arc::new(header), entries: Vec::new(), ids: Vec::new() }
+    }
+
+    /// It has no entries until [`Session::follow_leaf`].
+    pub async fn find(store: Store, id: String) -> anyhow::Result<Option<Self>> {
+        let query = "SELECT id, source, root, folder FROM sessions WHERE id = ?1";
+        let found =
+            store.call(move |db| Ok(db.query_row(query, [id], |row| row.try_into()).optional()?));
+        Ok(found.await?.map(
+            |(id, source, StoredPath::<PathBuf>(root), StoredPath::<PathBuf>(folder))| {
+                let folder = if folder.is_dir() { folder } else { root.clone() };
+                let project = Project { root, folder };
+                Self::empty(Header { store, id, source, project, name: Mutex::default() })
+            },
+        ))
     }
 
     /// Reads the branch again if the leaf has been moved, and says whether it had.
     pub async fn follow_leaf(&mut self) -> anyhow::Result<bool> {
         let (id, known) = (self.header.id.clone(), self.ids.last().copied());
         let load = move |db: &mut Connection| {
-            let leaf = db
-                .query_row("SELECT leaf FROM sessions WHERE id = ?1", [&id], |row| row.get(0))
-                .optional()?;
-            (leaf != known)
-                .then(|| branch(db, &id).with_context(|| format!("cannot read session {id}")))
-                .transpose()
+            let moved = rows::leaf(db, &id)?.filter(|&leaf| Some(leaf) != known);
+            moved.map(|leaf| rows::lineage(db, leaf, None)).transpose()
         };
-        Ok(self.store.call(load).await?.map(|branch| (self.ids, self.entries) = branch).is_some())
-    }
-
-    /// Keeps other processes out, whose entries would each push the other's off the branch.
-    pub fn claim(&self, home: &Home) -> anyhow::Result<(TempPath, File)> {
-        let (file, path) = home.lock_file(&format!("session-{}", self.id()))?;
-        match file.try_lock() {
-            Err(TryLockError::WouldBlock) => bail!(
-                "session {} is open in another workbench; close that, or start without -c",
-                self.id()
-            ),
-            locked => locked?,
-        }
-        Ok((TempPath::try_from_path(path)?, file))
+        let Some(branch) = self.header.store.call(load).await? else { return Ok(false) };
+        (self.ids, self.entries) = branch.into_iter().map(|it| (it.id, it.entry)).unzip();
+        Ok(true)
     }
 
     pub fn id(&self) -> &str {
@@ -131,10 +103,7 @@ impl Session {
     }
 
     pub fn prefix(&self) -> Option<&Prefix> {
-        self.entries.iter().rev().find_map(|entry| match &**entry {
-            Entry::Prefix(prefix) => Some(prefix),
-            _ => None,
-        })
+        Window::of(&self.entries).prefix()
     }
 
     /// The latest prompt.
@@ -147,105 +116,111 @@ impl Session {
 
     /// Returns once the entry is on disk.
     pub async fn append(&mut self, entry: Entry) -> anyhow::Result<Arc<Entry>> {
-        let (header, parent, stored) =
-            (self.header.clone(), self.ids.last().copied(), entry.clone());
-        let commit = move |db: &mut Connection| {
-            let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
-            let id = insert(&transaction, &header, parent, stored)?;
-            transaction.commit()?;
-            Ok(id)
+        let (header, parent, entry) =
+            (self.header.clone(), self.ids.last().copied(), Arc::new(entry));
+        let (stored, now) = (entry.clone(), now());
+        let commit = move || {
+            header.store.transaction(|db| {
+                let Header { id, source, project, name, .. } = &*header;
+                if parent.is_none() {
+                    rows::create(db, id, source, project, now)?;
+                    name.lock().iter().try_for_each(|title| rename(db, id, title))?;
+                }
+                if let Entry::Reply(reply) = &*stored {
+                    rows::spend_on(db, id, now, reply)?;
+                }
+                let leaf = rows::insert(db, id, parent, now, None, &stored)?;
+                rows::set_leaf(db, id, leaf).map(|()| leaf)
+            })
         };
-        self.ids.push(self.store.call(commit).await.context("cannot save the session")?);
-        Ok(self.entries.push_mut(Arc::new(entry)).clone())
+        let id = tokio::task::spawn_blocking(commit).await?.context("cannot save the session")?;
+        self.ids.push(id);
+        self.entries.push(entry.clone());
+        Ok(entry)
     }
 }
 
-/// A prompt, and all that follows it until the next.
-pub struct Exchange {
-    pub id: EntryId,
-    pub parent: EntryId,
-    pub prompt: String,
-}
-
-/// A session's leaf, and the exchanges that lead to it. One that has stored nothing has leaf 0.
-pub fn exchanges(db: &Connection, session: &str) -> anyhow::Result<(EntryId, Vec<Exchange>)> {
-    let leaf = db
-        .query_row("SELECT leaf FROM sessions WHERE id = ?1", [session], |row| row.get(0))
-        .optional()?;
-    let mut query = db.prepare(&format!(
-        "{BRANCH} SELECT id, parent, body ->> 'text' FROM entries
-         WHERE id IN branch AND body ->> 'type' = 'prompt' ORDER BY id"
-    ))?;
-    let exchanges = query.query_map([session], |row| {
-        row.try_into().map(|(id, parent, prompt)| Exchange { id, parent, prompt })
-    })?;
-    Ok((leaf.unwrap_or(0), exchanges.collect::<Result<_, _>>()?))
-}
-
-/// Says whether the leaf was still where the caller saw it.
-pub fn move_leaf(
-    db: &Connection,
-    session: &str,
-    from: EntryId,
-    to: EntryId,
-) -> anyhow::Result<bool> {
-    Ok(db.execute(
-        "UPDATE sessions SET leaf = ?3 WHERE id = ?1 AND leaf = ?2",
-        params![session, from, to],
-    )? == 1)
-}
-
-fn insert(
-    db: &Connection,
-    header: &Header,
-    parent: Option<EntryId>,
-    mut entry: Entry,
-) -> anyhow::Result<EntryId> {
-    let Header { id: session, source, project } = header;
-    let now = jiff::Timestamp::now().as_millisecond();
-    if parent.is_none() {
-        db.execute(
-            "INSERT INTO sessions (id, source, root, folder, created, updated)
-             VALUES (?1, ?2, ?3, ?4, ?5, ?5)",
-            params![session, source, StoredPath(&project.root), StoredPath(&project.folder), now],
-        )?;
+impl Header {
+    /// Its title, and what its requests have used.
+    pub async fn facts(self: &Arc<Self>) -> anyhow::Result<(String, Usage)> {
+        self.with(|db, Self { id, .. }| {
+            let query = "SELECT title FROM sessions WHERE id = ?1";
+            let title = db.query_row(query, [id], |row| row.get(0)).optional()?;
+            Ok((title.unwrap_or_default(), rows::spent(db, id)?))
+        })
+        .await
     }
-    let mut hash = None;
-    if let Some(output) = output_of(&mut entry).filter(|output| output.len() > INLINE_OUTPUT) {
-        let data = std::mem::take(output).into_bytes();
-        hash = Some(*blake3::hash(&data).as_bytes());
-        db.execute("INSERT OR IGNORE INTO blobs VALUES (?1, ?2)", params![hash, data])?;
+
+    pub async fn rename(self: &Arc<Self>, title: String) -> anyhow::Result<()> {
+        self.with(move |db, header| {
+            rename(db, &header.id, &title)?;
+            *header.name.lock() = Some(title);
+            Ok(())
+        })
+        .await
     }
-    let id = db
-        .prepare_cached(
-            "INSERT INTO entries (session, parent, at, body, output) VALUES (?1, ?2, ?3, ?4, ?5)",
-        )?
-        .insert(params![session, parent, now, serde_json::to_string(&entry)?, hash])?;
-    db.prepare_cached("UPDATE sessions SET leaf = ?2, updated = ?3 WHERE id = ?1")?
-        .execute(params![session, id, now])?;
-    Ok(id)
+
+    /// Says whether it was taken, which it is not if the user has given one.
+    pub async fn suggest_title(self: &Arc<Self>, title: String) -> anyhow::Result<bool> {
+        let update = "UPDATE sessions SET title = ?2 WHERE id = ?1 AND NOT is_named";
+        self.with(move |db, header| Ok(db.execute(update, [&header.id, &title])? == 1)).await
+    }
+
+    /// For a request whose reply is no entry.
+    pub async fn spend(self: &Arc<Self>, model: String, usage: Usage) -> anyhow::Result<()> {
+        self.with(move |db, header| rows::spend(db, &header.id, now(), &model, usage, &[])).await
+    }
+
+    async fn with<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Connection, &Self) -> anyhow::Result<T> + Send + 'static,
+    ) -> anyhow::Result<T> {
+        let header = self.clone();
+        self.store.call(move |db| work(db, &header)).await
+    }
 }
 
-/// The entries from the root down to the leaf.
-fn branch(db: &Connection, session: &str) -> anyhow::Result<(Vec<EntryId>, Vec<Arc<Entry>>)> {
-    let mut query = db.prepare(&format!(
-        "{BRANCH} SELECT id, body, data FROM entries LEFT JOIN blobs ON hash = output
-         WHERE id IN branch ORDER BY id"
-    ))?;
-    let entries = query.query_and_then([session], |row| {
-        let mut entry = serde_json::from_str(row.get_ref(1)?.as_str()?)?;
-        if let (Some(output), Some(data)) = (output_of(&mut entry), row.get(2)?) {
-            *output = String::from_utf8(data)?;
+/// Keeps other processes out of a session, whose entries would each push the other's off the branch.
+pub struct Claim {
+    _path: TempPath,
+    _lock: File,
+}
+
+impl Claim {
+    /// `None` if the session is open elsewhere.
+    pub fn on(home: &Home, id: &str) -> anyhow::Result<Option<Self>> {
+        use std::os::unix::fs::MetadataExt;
+        // An imported id could hold any character.
+        let name = format!("session-{}", &blake3::hash(id.as_bytes()).to_hex()[..32]);
+        loop {
+            let (lock, path) = home.lock_file(&name)?;
+            match lock.try_lock() {
+                Err(TryLockError::WouldBlock) => return Ok(None),
+                locked => locked?,
+            }
+            // Its last holder may have removed the file since it was opened.
+            if lock.metadata()?.nlink() > 0 {
+                return Ok(Some(Self { _path: TempPath::try_from_path(path)?, _lock: lock }));
+            }
         }
-        Ok((row.get::<_, EntryId>(0)?, Arc::new(entry)))
-    })?;
-    entries.collect()
+    }
 }
 
-fn output_of(entry: &mut Entry) -> Option<&mut String> {
-    match entry {
-        Entry::ToolResult(result) => Some(&mut result.output.text),
-        Entry::Shell(run) => Some(&mut run.output.text),
-        _ => None,
-    }
+fn new_id() -> String {
+    let time = jiff::ZonedDateTime::now().strftime("%Y%m%d_%H%M%S").to_string();
+    format!("{time}_{:06x}", fastrand::u32(..1 << 24))
+}
+
+fn now() -> i64 {
+    jiff::Timestamp::now().as_millisecond()
+}
+
+fn rename(db: &Connection, id: &str, title: &str) -> anyhow::Result<()> {
+    let title = title.split_whitespace().collect::<Vec<_>>().join(" ");
+    ensure!(
+        (1..=MAX_TITLE).contains(&title.chars().count()),
+        "a title has 1 to {MAX_TITLE} characters"
+    );
+    db.execute("UPDATE sessions SET title = ?2, is_named = 1 WHERE id = ?1", params![id, title])?;
+    Ok(())
 }

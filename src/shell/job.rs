@@ -25,6 +25,7 @@ const MAX_FINAL_READS: usize = 64;
 pub struct Job {
     pub info: JobInfo,
     pub started: Instant,
+    pub(super) leader: rustix::process::Pid,
     capture: Mutex<Capture>,
     input: Option<mpsc::UnboundedSender<Input>>,
     stop: CancellationToken,
@@ -79,6 +80,7 @@ impl Job {
         let job = Arc::new(Self {
             info,
             started: Instant::now(),
+            leader: process.pid,
             capture: Mutex::new(capture),
             input,
             stop,
@@ -213,7 +215,7 @@ async fn keep_leftovers(process: Process, stop: CancellationToken) {
     }
 }
 
-async fn end_tree(leader: Pid) {
+pub(super) async fn end_tree(leader: Pid) {
     if let Err(error) = tokio::task::spawn_blocking(move || tree::end(leader)).await {
         log::error!("cannot end process {leader}: {error}");
     }

@@ -171,6 +171,21 @@ impl Shell {
         !groups.is_empty()
     }
 
+    /// Ends the background commands and what others have left running. Returns how many there were.
+    pub async fn stop_background(&self) -> usize {
+        let jobs = self.jobs.lock().clone();
+        let (background, foreground): (Vec<_>, Vec<_>) =
+            jobs.iter().filter(|job| job.exit().is_none()).partition(|job| job.info.background);
+        let mut groups = self.groups.lock().clone();
+        groups.retain(|&group| {
+            tree::has_members(group) && foreground.iter().all(|job| job.leader != group)
+        });
+        let count = groups.len();
+        futures_util::future::join_all(background.iter().map(|job| job.stop())).await;
+        futures_util::future::join_all(groups.into_iter().map(job::end_tree)).await;
+        count
+    }
+
     /// Ends every process that is left, and waits until they are gone.
     pub async fn close(&self) {
         self.closing.cancel();

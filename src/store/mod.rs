@@ -1,12 +1,14 @@
 //! The SQLite databases in `workbench/db`, and their forward migrations.
 
+mod mount;
+
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use parking_lot::Mutex;
 use rusqlite::types::{Assign, FromSql, FromSqlResult, ValueRef};
 use rusqlite::{Connection, ToSql, TransactionBehavior};
@@ -27,6 +29,9 @@ const SESSIONS: Format =
 const OBJECTS: Format =
     Format { file: "checkpoints.db", migrations: &[include_str!("objects-v1.sql")] };
 
+/// Apart too, so that indexing never does.
+const SEARCH: Format = Format { file: "search.db", migrations: &[include_str!("search-v1.sql")] };
+
 /// A handle that is cheap to clone. The database opens on first use.
 #[derive(Clone)]
 pub struct Store {
@@ -42,6 +47,10 @@ impl Store {
 
     pub fn objects(home: Home) -> Self {
         Self { home, format: &OBJECTS, connection: Arc::default() }
+    }
+
+    pub fn search(home: Home) -> Self {
+        Self { home, format: &SEARCH, connection: Arc::default() }
     }
 
     /// The folder that nothing in this process but SQLite may open files in: on POSIX, closing
@@ -61,15 +70,13 @@ impl Store {
             Some(connection) => connection,
             None => {
                 self.home.state_folder("db")?;
-                slot.insert(
-                    open(&path(), self.format.migrations)
-                        .with_context(|| path().display().to_string())?,
-                )
+                let opened = open(&path(), self.format.migrations);
+                slot.insert(opened.map_err(|error| explain(&path(), &error))?)
             }
         };
-        work(connection).map_err(|error| match error.downcast::<rusqlite::Error>() {
-            Ok(error) => anyhow::anyhow!("{}: {error}", path().display()),
-            Err(error) => error,
+        work(connection).map_err(|error| match error.is::<rusqlite::Error>() {
+            true => explain(&path(), &error),
+            false => error,
         })
     }
 
@@ -105,6 +112,18 @@ impl Store {
     }
 }
 
+/// SQLite reports a full disk in several ways, of which only one says so.
+fn explain(path: &Path, error: &anyhow::Error) -> anyhow::Error {
+    let disk = path.parent().and_then(|folder| rustix::fs::statvfs(folder).ok());
+    let cause = match disk
+        .is_some_and(|disk| disk.f_blocks > 0 && disk.f_bavail * disk.f_frsize < 64 << 10)
+    {
+        true => "the disk is full; what was stored before is safe".to_owned(),
+        false => error.to_string(),
+    };
+    anyhow::anyhow!("{}: {cause}", path.display())
+}
+
 fn open(path: &Path, migrations: &[&str]) -> anyhow::Result<Connection> {
     // SQLite does not wait for a rival's switch to WAL, so processes set up one at a time.
     let turnstile = std::fs::File::create(path.with_extension("lock"))?;
@@ -122,8 +141,11 @@ fn open(path: &Path, migrations: &[&str]) -> anyhow::Result<Connection> {
     if version == 0 {
         connection.execute_batch("PRAGMA auto_vacuum = INCREMENTAL")?;
     }
+    let is_shared = mount::is_shared(path)?;
+    connection
+        .pragma(None, "journal_mode", if is_shared { "TRUNCATE" } else { "WAL" }, |_| Ok(()))?;
     connection.execute_batch(
-        "PRAGMA journal_mode = WAL; PRAGMA journal_size_limit = 8000000;
+        "PRAGMA journal_size_limit = 8000000;
          PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON;",
     )?;
     for (next, migration) in (1..).zip(migrations).skip(version) {

@@ -24,6 +24,7 @@ use crate::store::Store;
 pub struct Workspace {
     pub config: Arc<Config>,
     pub project: Project,
+    pub session: String,
     pub shell: Shell,
     pub policy: Policy,
     pub hooks: Hooks,
@@ -55,7 +56,7 @@ impl Workspace {
             policy: Policy::new(config.clone(), sandbox, tracker),
             hooks: Hooks::new(
                 config.clone(),
-                session,
+                session.clone(),
                 project.folder.clone(),
                 asker.clone(),
                 events,
@@ -63,6 +64,7 @@ impl Workspace {
             asker,
             config,
             project,
+            session,
             plan: Mutex::default(),
             stamps: Mutex::default(),
         }

@@ -8,6 +8,7 @@ mod patch;
 pub mod process;
 pub mod read_file;
 mod search_files;
+mod session_search;
 pub mod terminal;
 mod todo;
 mod write_file;
@@ -23,7 +24,7 @@ use crate::policy::Effect;
 use crate::protocol::{FileDiff, ToolCall, ToolOutput, ToolSpec};
 pub use context::{Context, Workspace};
 
-pub static TOOLS: LazyLock<[Definition; 8]> = LazyLock::new(|| {
+pub static TOOLS: LazyLock<[Definition; 9]> = LazyLock::new(|| {
     [
         Definition::of::<terminal::Terminal>(),
         Definition::of::<process::Process>(),
@@ -33,6 +34,7 @@ pub static TOOLS: LazyLock<[Definition; 8]> = LazyLock::new(|| {
         Definition::of::<search_files::SearchFiles>(),
         Definition::of::<todo::UpdatePlan>(),
         Definition::of::<clarify::Clarify>(),
+        Definition::of::<session_search::SessionSearch>(),
     ]
 });
 

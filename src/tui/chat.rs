@@ -4,13 +4,17 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use ratatui::text::Span;
+
 use super::prompt::Prompt;
+use super::theme::Role;
 use super::transcript::Transcript;
 use super::ui::Ui;
-use crate::config::Secrets;
 use crate::protocol::{
-    Entry, Event, FileStat, JobInfo, Level, Notice, Op, SessionInfo, Stance, Todo,
+    Entry, Event, FileStat, Goal, JobInfo, Level, Note, Notice, Reply, SessionInfo, Stance, Todo,
+    Topic, Usage, Waiting,
 };
+use crate::session::Window;
 
 #[derive(Default)]
 pub struct Chat {
@@ -19,17 +23,21 @@ pub struct Chat {
     pub stance: Option<Stance>,
     pub transcript: Transcript,
     pub turn: Option<Turn>,
-    /// What was sent during the turn, and waits for its next step.
-    pub queued: Vec<String>,
+    /// The conversation as it stands. The session's task holds the same entries.
+    pub entries: Vec<Arc<Entry>>,
+    pub waiting: Vec<Waiting>,
+    pub goal: Option<Goal>,
     pub prompts: VecDeque<Prompt>,
     pub jobs: Vec<Job>,
     pub plan: Vec<Todo>,
     pub changes: Vec<FileStat>,
     /// The size of the conversation at the last reply.
     pub tokens: Option<u64>,
-    pub cost: Option<f64>,
+    pub spent: Usage,
     /// Text that belongs in the composer again.
     pub unsent: Vec<String>,
+    /// Whether a turn has ended since the user last looked.
+    pub is_unseen: bool,
 }
 
 pub struct Turn {
@@ -41,8 +49,36 @@ pub enum Phase {
     Thinking,
     Writing,
     Working,
+    Compacting,
     Retrying { until: Instant, attempt: u32, attempts: u32, reason: String },
     Stopping,
+}
+
+/// What a session that is open in this workbench is up to.
+#[derive(Clone, Copy, PartialEq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+pub enum Activity {
+    Running,
+    Waiting,
+    /// Its turn has ended out of view.
+    Done,
+    Idle,
+}
+
+impl Activity {
+    pub fn symbol(self) -> (Role, &'static str) {
+        match self {
+            Self::Running => (Role::Accent, "▸ "),
+            Self::Waiting => (Role::Warning, "● "),
+            Self::Done => (Role::Ok, "✓ "),
+            Self::Idle => (Role::Muted, "· "),
+        }
+    }
+
+    pub fn mark(self, ui: &Ui) -> Span<'static> {
+        let (role, symbol) = self.symbol();
+        ui.span(role, symbol)
+    }
 }
 
 pub struct Job {
@@ -66,20 +102,18 @@ impl Chat {
                 if !history.is_empty() {
                     *self = Self::default();
                 }
-                self.info = Some(session);
                 history.iter().for_each(|entry| self.entry(entry));
-                self.end_turn();
-                self.jobs.clear();
-                self.unsent.append(&mut self.queued);
+                if !session.is_read_only {
+                    self.end_turn();
+                }
+                (self.jobs, self.waiting) = Default::default();
+                (self.spent, self.info) = (session.spent, Some(session));
             }
             Event::Rewound { history } => {
-                // What was spent stays spent.
-                let cost = self.cost;
-                (self.plan, self.tokens) = (Vec::new(), None);
+                (self.entries, self.plan, self.goal, self.tokens) = Default::default();
                 self.transcript.clear_session();
                 history.iter().for_each(|entry| self.entry(entry));
                 self.transcript.abandon();
-                self.cost = cost;
             }
             Event::Stance { stance } => {
                 let is_news =
@@ -93,6 +127,12 @@ impl Chat {
                 self.stance = Some(stance);
             }
             Event::FilesChanged | Event::Rules { .. } => {}
+            Event::Titled { title } => {
+                self.info.iter_mut().for_each(|info| info.title.clone_from(&title))
+            }
+            Event::Waiting { messages } => self.waiting = messages,
+            Event::Spent { usage } => self.spent += usage,
+            Event::Compacting => self.enter(Phase::Compacting),
             Event::TurnStarted => self.turn = Some(Turn { started: now, phase: Phase::Working }),
             Event::Requested => {
                 self.transcript.abandon();
@@ -107,15 +147,17 @@ impl Chat {
                 let until = now + Duration::from_millis(wait_ms);
                 self.enter(Phase::Retrying { until, attempt, attempts, reason });
             }
-            Event::Entry { entry } => self.entry(&entry),
+            Event::Entry { entry } => {
+                if let Entry::Reply(Reply { usage: Some(usage), .. }) = *entry {
+                    self.spent += usage;
+                }
+                self.entry(&entry);
+            }
             Event::ToolStarted { call_id } => {
                 self.transcript.start_call(&call_id, now);
                 self.enter(Phase::Working);
             }
-            Event::ShellStarted { command } => {
-                self.dequeue(&format!("!{command}"));
-                self.transcript.start_shell(&command, now);
-            }
+            Event::ShellStarted { command } => self.transcript.start_shell(&command, now),
             Event::JobStarted { job } => {
                 self.jobs.push(Job { info: job, started: now, tail: String::new() })
             }
@@ -129,10 +171,7 @@ impl Chat {
             }
             Event::JobEnded { id } => self.jobs.retain(|job| job.info.id != id),
             Event::Ask { id, ask } => self.prompts.push_back(Prompt::new(id, ask, ui, now)),
-            Event::Unsent { text } => {
-                self.queued.drain(..self.queued.len().min(1));
-                self.unsent.push(text);
-            }
+            Event::Unsent { text } => self.unsent.push(text),
             Event::Notice { notice } => self.transcript.notice(notice),
             Event::TurnEnded { branch, .. } => {
                 self.info.iter_mut().for_each(|info| info.branch.clone_from(&branch));
@@ -148,14 +187,38 @@ impl Chat {
         }
     }
 
-    pub fn queue(&mut self, op: &Op, secrets: &Secrets) {
-        match op {
-            Op::Submit { text, material } => {
-                self.queued.push(format!("{}{material}", secrets.mask_known(text)))
-            }
-            Op::Shell { command } => self.queued.push(format!("!{command}")),
-            _ => {}
+    pub fn activity(&self) -> Activity {
+        match () {
+            () if !self.prompts.is_empty() => Activity::Waiting,
+            () if self.turn.is_some() => Activity::Running,
+            () if self.is_unseen => Activity::Done,
+            () => Activity::Idle,
         }
+    }
+
+    /// Empty until the session is open.
+    pub fn id(&self) -> &str {
+        self.info.as_ref().map_or("", |info| &info.id)
+    }
+
+    pub fn title(&self) -> &str {
+        self.info
+            .as_ref()
+            .map(|info| &*info.title)
+            .filter(|title| !title.is_empty())
+            .unwrap_or("New session")
+    }
+
+    pub fn is_read_only(&self) -> bool {
+        self.info.as_ref().is_some_and(|info| info.is_read_only)
+    }
+
+    /// Each with its index among the entries, newest first.
+    pub fn prompts_sent(&self) -> impl Iterator<Item = (usize, &str)> {
+        self.entries.iter().enumerate().rev().filter_map(|(index, entry)| match &**entry {
+            Entry::Prompt(prompt) => Some((index, &*prompt.text)),
+            _ => None,
+        })
     }
 
     /// The newest command that can be typed into.
@@ -170,26 +233,20 @@ impl Chat {
         self.unsent.extend(words.filter(|words| !words.is_empty()));
     }
 
-    fn dequeue(&mut self, text: &str) {
-        if let Some(index) = self.queued.iter().position(|queued| queued == text) {
-            self.queued.remove(index);
-        }
-    }
-
     fn entry(&mut self, entry: &Arc<Entry>) {
         self.transcript.entry(entry);
+        self.entries.push(entry.clone());
         match &**entry {
-            Entry::Prompt(prompt) => self.dequeue(&prompt.text),
-            Entry::Reply(reply) => {
-                let Some(usage) = reply.usage else { return };
+            Entry::Reply(Reply { usage: Some(usage), .. }) => {
                 self.tokens = Some(usage.input.saturating_add(usage.output));
-                self.cost = usage.cost.map(|cost| cost + self.cost.unwrap_or(0.0)).or(self.cost);
             }
-            Entry::ToolResult(result) => {
-                if let Some(plan) = &result.output.plan {
-                    self.plan.clone_from(plan);
-                }
+            Entry::Compaction(_) | Entry::Restoration => {
+                self.tokens = Some(Window::of(&self.entries).used())
             }
+            Entry::ToolResult(result) if let Some(plan) = &result.output.plan => {
+                self.plan.clone_from(plan)
+            }
+            Entry::Note(Note { topic: Topic::Goal(goal), .. }) => self.goal = Some(goal.clone()),
             _ => {}
         }
     }

@@ -4,6 +4,8 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use super::lookup::{Lookup, Outcome};
+use crate::agent::Start;
 use crate::checkpoint::{Applied, Plan, Target, Turn};
 use crate::config::{Config, Endpoint};
 use crate::protocol::{FileStat, Op};
@@ -11,9 +13,21 @@ use crate::review::{Delta, Review, Scope};
 
 pub type Effects = Vec<Effect>;
 
+/// Names one of the sessions that are open in this workbench.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct SessionKey(pub u32);
+
 pub enum Effect {
-    Send(Op),
-    NewSession,
+    Send(SessionKey, Op),
+    /// In place of the session with that key, if there is one.
+    Open(SessionKey, Box<Start>),
+    /// With its draft.
+    Close(SessionKey, String),
+    /// Asks for the draft that the session with this id was closed with.
+    TakeDraft(SessionKey, String),
+    LookUp(Lookup),
+    /// Rings the bell, and tells a terminal that shows notifications why.
+    Ring(&'static str),
     /// Adds to the composer's stored history.
     Remember(String),
     ListPaths,
@@ -24,7 +38,7 @@ pub enum Effect {
     /// Hands the terminal to the user's editor, with this text.
     Edit(String),
     /// Hands it over for a file, as checkpoints record its path, at this line.
-    Open(PathBuf, usize),
+    EditFile(PathBuf, usize),
     Run(Errand),
     Suspend,
     Redraw,
@@ -38,7 +52,12 @@ pub enum Report {
     Models(Endpoint, Result<Vec<String>, String>),
     Saved(Result<Arc<Config>, String>),
     Edited(String),
-    Found(Finding),
+    Found(SessionKey, Finding),
+    LookedUp(Outcome),
+    Drafts(SessionKey, Vec<String>),
+    /// The home holds sessions of Hermes Agent's, which have not been offered yet.
+    Importable,
+    Nothing,
     Failed(String),
 }
 

@@ -20,6 +20,10 @@ pub enum Context {
     Composer,
     /// Review
     Review,
+    /// Sessions
+    Sessions,
+    /// Finding in the conversation
+    Find,
     /// Rollback
     Rollback,
     /// Approvals
@@ -44,6 +48,8 @@ pub enum Action {
     Chat,
     /// Review the changes
     Review,
+    /// Browse the sessions
+    Sessions,
     /// Close what is open, or stop the agent
     Cancel,
     /// Stop the agent, or clear the draft; twice quits
@@ -71,6 +77,19 @@ pub enum Action {
     SidePane,
     /// Type into a running command
     Attach,
+    /// Find in the conversation
+    Find,
+
+    /// This project's sessions, or all
+    AllProjects,
+    /// Go on in a copy
+    Fork,
+    /// Rename
+    Rename,
+    /// Save as Markdown
+    Export,
+    /// Delete; in a list, remove
+    Remove,
 
     /// Send, or choose
     Submit,
@@ -149,7 +168,7 @@ pub enum Action {
     Left,
     /// Right
     Right,
-    /// Up; in the composer, an earlier input
+    /// Up; in the composer, a waiting message or an earlier input
     Up,
     /// Down
     Down,

@@ -4,13 +4,16 @@
 
 mod app;
 mod attach;
+mod browser;
 mod chat;
 mod composer;
 mod effect;
 mod field;
+mod finder;
 mod host;
 mod input;
 mod keymap;
+mod lookup;
 mod menu;
 mod overlay;
 mod prompt;
@@ -21,4 +24,5 @@ mod theme;
 mod transcript;
 mod ui;
 
+pub use app::Opening;
 pub use host::{Screen, run};

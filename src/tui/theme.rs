@@ -18,6 +18,8 @@ pub enum Role {
     Accent,
     Title,
     Selected,
+    /// What a search has found.
+    Match,
     Ok,
     Warning,
     Error,

@@ -13,6 +13,7 @@ use super::keymap::{Action, Context, Keymap};
 use super::render::highlight::Highlighter;
 use super::render::line;
 use super::theme::{Depth, Role, Theme};
+use crate::session;
 
 pub type Row = Line<'static>;
 
@@ -106,6 +107,22 @@ impl Canvas {
     pub fn lines<'a>(&mut self, area: Rect, lines: impl IntoIterator<Item = &'a Line<'a>>) {
         for (row, text) in area.rows().zip(lines) {
             self.line(row, text);
+        }
+    }
+
+    /// Gives a style to a needle wherever it stands in a row that has been drawn.
+    pub fn mark(&mut self, area: Rect, text: &Line, needle: &str, style: Style) {
+        let text: String = text.spans.iter().map(|span| &*span.content).collect();
+        for found in session::occurrences(&text, needle) {
+            let [before, width] =
+                [..found.start, ..found.end].map(|part| height(line::width(&text[part])));
+            let place = Rect {
+                x: area.x.saturating_add(before),
+                width: width.saturating_sub(before),
+                height: 1,
+                ..area
+            };
+            self.buffer.set_style(place.intersection(area), style);
         }
     }
 

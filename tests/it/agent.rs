@@ -190,7 +190,7 @@ fn a_session_is_open_in_one_process_at_a_time() {
 fn a_store_from_a_newer_release_is_refused_by_name() {
     let bench = Bench::new();
     bench.hermes(&["chat", "-q", "go"]).ok();
-    let db = rusqlite::Connection::open(bench.path("../.hermes/workbench/db/sessions.db")).unwrap();
+    let db = bench.database();
     db.pragma_update(None, "user_version", 99).unwrap();
     let run = bench.hermes(&["chat", "-c", "-q", "go"]);
     assert_eq!(run.code, Some(1));

@@ -55,9 +55,19 @@ fn json_is_one_event_on_each_line() {
     let kinds: Vec<_> = events.iter().map(|event| event["event"].as_str().unwrap()).collect();
     assert_eq!(
         kinds,
-        ["opened", "turn_started", "entry", "entry", "requested", "text", "entry", "turn_ended"]
+        [
+            "opened",
+            "turn_started",
+            "entry",
+            "entry",
+            "titled",
+            "requested",
+            "text",
+            "entry",
+            "turn_ended"
+        ]
     );
-    assert_eq!(events[7]["outcome"], "done");
+    assert_eq!(events[8]["outcome"], "done");
 }
 
 #[test]

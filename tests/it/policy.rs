@@ -250,7 +250,7 @@ fn smart_mode_passes_a_low_risk_only_on_a_clear_yes() {
     let bench = project();
     bench.configure("approvals:\n  mode: smart\nauxiliary:\n  approval:\n    model: judge\n");
     let remove = || run("rm -rf build");
-    let failure = Reply::raw(500, "", "down");
+    let failure = Reply::raw(400, "", "refused");
     let results = bench.guarded_turn([
         remove(),
         say("I would APPROVE, but"),

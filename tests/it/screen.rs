@@ -134,6 +134,7 @@ fn scrolling_holds_its_place_through_streaming_and_resizing() {
 #[test]
 fn both_ends_of_70_000_rows_can_be_reached() {
     let bench = Bench::new();
+    bench.configure("compression:\n  enabled: false\n");
     let rows: String = (1..=70_000).map(|n| format!("row {n}\n")).collect();
     bench.model.script([say(&rows), say(&format!("```\n{rows}```\nFenced."))]);
     let terminal = bench.open(&[]);

@@ -23,6 +23,15 @@ fn chat() {
 }
 
 #[test]
+fn sessions() {
+    let bench = crate::browser::library();
+    let terminal = bench.open_sized(&[], 140, 24);
+    terminal.send(format!("{}\ttide", key::F4));
+    terminal.wait_until(|text| text.contains("All projects · 3 sessions") && text.contains("▌"));
+    save(&terminal, "sessions.svg", "All");
+}
+
+#[test]
 fn review_and_rollback() {
     let bench = crate::review::harbour();
     let terminal = bench.open_sized(&["-c"], 124, 28);

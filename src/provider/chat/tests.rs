@@ -195,7 +195,7 @@ fn opaque_state_goes_back_to_its_issuer_alone() {
     let stored = serde_json::to_string(&Entry::Reply(parse(&stream(deltas)).unwrap())).unwrap();
     let entries = [Arc::new(serde_json::from_str(&stored).unwrap())];
     let sent_to =
-        |issuer| request(&prefix(), &history::repair(&entries), &issuer)["messages"][1].clone();
+        |issuer| request(&prefix(), &history::repair(&entries), &issuer)["messages"][2].clone();
 
     let own = sent_to(Issuer::default());
     assert_eq!(own["reasoning_details"], detail("ab", "sig")["reasoning_details"]);
@@ -206,7 +206,7 @@ fn opaque_state_goes_back_to_its_issuer_alone() {
 }
 
 fn prefix() -> Prefix {
-    Prefix { system: "system".into(), tools: vec![] }
+    Prefix { system: "system".into(), ..Prefix::default() }
 }
 
 fn any_entry() -> impl Strategy<Value = Entry> {

@@ -3,7 +3,7 @@
 use super::{App, Tab};
 use crate::checkpoint::{Applied, Plan};
 use crate::commands::Request;
-use crate::protocol::{Level, Op};
+use crate::protocol::{Level, Op, Timing};
 use crate::review::Scope;
 use crate::text;
 use crate::tui::effect::{Effect, Errand, Finding, Purpose, Wish};
@@ -43,12 +43,12 @@ impl App {
 
     /// Returns the input if the pane has no use for it.
     pub(super) fn review_input(&mut self, input: Input) -> Option<Input> {
-        match (self.review.input(&input, &self.config.secrets, &mut self.effects), &input) {
+        match (self.review.input(&input, &self.start.config.secrets, &mut self.effects), &input) {
             (Response::Handled, _) => {}
             (Response::Flash(text), _) => self.flash(Level::Info, text),
             (Response::Send(text), _) => {
                 self.tab = Tab::Chat;
-                self.send(Op::Submit { text, material: String::new() });
+                self.send(Op::say(text, Timing::NextStep));
             }
             (_, Input::Action(Action::Cancel)) => self.tab = Tab::Chat,
             (_, Input::Action(Action::Scope)) => self.choose_scope(),
@@ -100,7 +100,9 @@ impl App {
     }
 
     pub(super) fn carry_out(&mut self, plan: Plan, purpose: Purpose) {
-        if plan.rewind.is_none() || !self.refuse_while_working() {
+        if self.chat.is_read_only() {
+            self.flash(Level::Warning, "This session is read-only here.");
+        } else if plan.rewind.is_none() || !self.refuse_while_working() {
             self.run(Errand::Apply(Box::new(plan), purpose));
         }
     }
@@ -148,12 +150,12 @@ impl App {
     }
 
     fn applied(&mut self, Applied { headline, conflicts, prompt, .. }: Applied, purpose: Purpose) {
-        self.effects.push(Effect::Send(Op::CatchUp));
+        self.tell(Op::CatchUp);
         self.refresh();
         let way_back = match (purpose, self.tab) {
             (Purpose::Redo | Purpose::Retry, _) => None,
             (_, Tab::Review) => self.ui.keymap.key(Context::Review, Action::Redo),
-            (_, Tab::Chat) => Some("/redo"),
+            (_, Tab::Chat | Tab::Sessions) => Some("/redo"),
         };
         let way_back = way_back.map(|way| format!(" {way} reverses this.")).unwrap_or_default();
         // In the conversation, the headline stands already.
@@ -164,7 +166,7 @@ impl App {
         };
         self.flash(if conflicts > 0 { Level::Warning } else { Level::Info }, text.trim_start());
         match (prompt, purpose) {
-            (Some(text), Purpose::Retry) => self.send(Op::Submit { text, material: String::new() }),
+            (Some(text), Purpose::Retry) => self.send(Op::say(text, Timing::NextStep)),
             (Some(text), _) => self.give_back(vec![text]),
             (None, _) => {}
         }

@@ -2,28 +2,39 @@
 
 use ratatui::text::Span;
 
+use super::sessions::when;
 use super::{App, Tab};
-use crate::protocol::{ApprovalMode, Level, SessionInfo, TodoStatus};
+use crate::protocol::{ApprovalMode, GoalState, Level, SessionInfo, TodoStatus, Waiting};
 use crate::text;
-use crate::tui::chat::{Phase, Turn};
+use crate::tui::chat::{Activity, Phase, Turn};
 use crate::tui::keymap::{Action, Context};
 use crate::tui::render::{line, wrap};
 use crate::tui::theme::Role;
 use crate::tui::ui::{Hint, Row};
-use crate::tui::{attach, side};
+use crate::tui::{attach, finder, side};
 
 const QUEUED_SHOWN: usize = 3;
+/// On a wider screen, the header has room for the session's title.
+const TITLE_FROM: usize = 110;
 const MODEL_CHARS: usize = 32;
 
 impl App {
     pub(super) fn header(&self, width: usize) -> Row {
         let ui = &self.ui;
-        let place = self.chat.info.iter().flat_map(|SessionInfo { folder, branch, .. }| {
-            let branch = branch
-                .as_ref()
-                .map(|branch| ui.span(Role::Text, format!("  {}", text::clip(branch, 30))));
-            std::iter::once(ui.span(Role::Muted, line::end_of(folder, width / 3))).chain(branch)
-        });
+        let place =
+            self.chat.info.iter().flat_map(|SessionInfo { title, folder, branch, .. }| {
+                let branch = branch
+                    .as_ref()
+                    .map(|branch| ui.span(Role::Text, format!("  {}", text::clip(branch, 30))));
+                let room = width.saturating_sub(TITLE_FROM);
+                let title = (room > 0 && !title.is_empty()).then(|| {
+                    ui.span(Role::Text, format!("{}   ", text::clip(title, room / 2 + 10)))
+                });
+                title
+                    .into_iter()
+                    .chain([ui.span(Role::Muted, line::end_of(folder, width / 4))])
+                    .chain(branch)
+            });
         line::spread(
             &self.tabs().into_iter().flat_map(|(_, label)| label.spans).collect(),
             &place.collect(),
@@ -46,7 +57,7 @@ impl App {
         let (files, is_waiting) =
             (self.chat.changes.len(), self.tab != Tab::Chat && !self.chat.prompts.is_empty());
         let mut tabs = vec![(Action::Chat, ui.line(Role::Heading, "Hermes"))];
-        if self.config.model.is_some() {
+        if self.start.config.model.is_some() {
             tabs.push(tab(Tab::Chat, Action::Chat, "Chat", is_waiting.then(|| " ●".to_owned())));
             tabs.push(tab(
                 Tab::Review,
@@ -54,6 +65,7 @@ impl App {
                 "Review",
                 (files > 0).then(|| format!(" ●{files}")),
             ));
+            tabs.push(tab(Tab::Sessions, Action::Sessions, "Sessions", None));
         }
         tabs
     }
@@ -80,10 +92,15 @@ impl App {
                 ui.line(Role::Warning, format!("The agent is waiting for your answer ({key}).")),
             );
         }
-        let queued = chat.queued.iter().rev().take(QUEUED_SHOWN).rev();
+        let hidden = chat.waiting.len().saturating_sub(QUEUED_SHOWN);
         rows.extend(
-            queued.map(|text| ui.line(Role::Muted, format!("↳ {}", text::clip(text, width)))),
+            (hidden > 0).then(|| ui.line(Role::Muted, format!("↳ {hidden} more (/queue)"))),
         );
+        rows.extend(chat.waiting[hidden..].iter().map(|Waiting { headline, timing, .. }| {
+            let [text, time] = [format!("↳ {headline}"), when(*timing).to_owned()]
+                .map(|it| ui.line(Role::Muted, it));
+            line::spread(&text, &time, width.saturating_sub(2))
+        }));
         if let Some((notice, _)) = &self.flash {
             let role = match notice.level {
                 Level::Info => Role::Muted,
@@ -109,6 +126,7 @@ impl App {
             Phase::Thinking => "Thinking",
             Phase::Writing => "Writing",
             Phase::Working => "Working",
+            Phase::Compacting => "Compacting",
             Phase::Stopping => "Stopping",
             Phase::Retrying { until, attempt, attempts, reason } => {
                 let seconds = until.saturating_duration_since(self.now).as_millis().div_ceil(1000);
@@ -147,14 +165,22 @@ impl App {
             Some(length) => {
                 let percent = used.saturating_mul(100) / length.max(1);
                 let role = if percent >= 80 { Role::Warning } else { Role::Muted };
-                ui.span(role, format!("{percent}% of {}", short(length)))
+                ui.span(role, format!("{percent}% of {}", text::short(length)))
             }
-            None => ui.span(Role::Muted, format!("{} tokens", short(used))),
+            None => ui.span(Role::Muted, format!("{} tokens", text::short(used))),
         });
         let jobs = chat.jobs.iter().filter(|job| job.info.background).count();
         // Elsewhere the keys need the room.
-        let is_chatting =
-            self.tab == Tab::Chat && self.overlay.is_none() && chat.prompts.is_empty();
+        let is_chatting = self.tab == Tab::Chat
+            && self.overlay.is_none()
+            && self.finder.is_none()
+            && chat.prompts.is_empty();
+        let others = |activity: Activity| {
+            let count =
+                self.parked.iter().filter(|parked| parked.chat.activity() == activity).count();
+            let (role, symbol) = activity.symbol();
+            (count > 0).then(|| ui.span(role, format!("{symbol}{count} {activity}")))
+        };
         let facts = [
             chat.stance.as_ref().map(|stance| match (stance.approvals, &stance.no_sandbox) {
                 (ApprovalMode::Off, _) => ui.span(Role::Warning, "approvals off"),
@@ -166,11 +192,23 @@ impl App {
                 .as_ref()
                 .filter(|stance| stance.is_planning)
                 .map(|_| ui.span(Role::Accent, "planning")),
-            (!self.config.checkpoints.enabled).then(|| ui.span(Role::Warning, "checkpoints off")),
+            info.is_read_only.then(|| ui.span(Role::Warning, "read-only")),
+            chat.goal.as_ref().filter(|goal| goal.is_open()).map(|goal| match goal.state {
+                GoalState::Active => {
+                    ui.span(Role::Accent, format!("goal {}/{}", goal.turns + 1, goal.budget))
+                }
+                _ => ui.span(Role::Muted, "goal paused"),
+            }),
+            others(Activity::Waiting),
+            others(Activity::Running),
+            others(Activity::Done),
+            (!self.start.config.checkpoints.enabled)
+                .then(|| ui.span(Role::Warning, "checkpoints off")),
             is_chatting.then(|| ui.span(Role::Muted, line::end_of(&info.model, MODEL_CHARS))),
             context.filter(|_| is_chatting),
-            chat.cost
-                .filter(|_| self.display.show_cost)
+            chat.spent
+                .cost
+                .filter(|_| self.display.show_cost && self.tab != Tab::Sessions)
                 .map(|cost| ui.span(Role::Muted, format!("${cost:.2}"))),
             (jobs > 0).then(|| ui.span(Role::Muted, text::counted(jobs, "job"))),
         ];
@@ -182,6 +220,8 @@ impl App {
         match (&self.overlay, &self.attached, chat.prompts.front()) {
             (Some(overlay), ..) => return overlay.hints(),
             _ if self.tab == Tab::Review => return self.review.hints(),
+            _ if self.tab == Tab::Sessions => return self.browser.hints(),
+            _ if self.finder.is_some() => return finder::HINTS.into(),
             (_, Some(_), _) => return attach::HINTS.into(),
             (.., Some(prompt)) => return prompt.hints(),
             _ if self.composer.is_suggesting() => return self.composer.hints(),
@@ -190,6 +230,10 @@ impl App {
         let situational = [
             (chat.interactive_job().is_some(), Hint(Context::Chat, Action::Attach, "type into it")),
             (chat.turn.is_some(), Hint(Context::Global, Action::Cancel, "stop")),
+            (
+                !chat.waiting.is_empty() && self.composer.field.is_empty(),
+                Hint(Context::Text, Action::Up, "edit"),
+            ),
             (!chat.transcript.is_following(), Hint(Context::Chat, Action::Bottom, "latest")),
             (self.is_side_toggled, Hint(Context::Chat, Action::SidePane, "side pane")),
         ];
@@ -200,14 +244,5 @@ impl App {
         let situational =
             situational.into_iter().filter_map(|(applies, hint)| applies.then_some(hint));
         situational.chain(self.composer.hints()).chain(always).collect()
-    }
-}
-
-/// "950", "12k", "1M".
-fn short(count: u64) -> String {
-    match count {
-        0..1000 => count.to_string(),
-        1000..1_000_000 => format!("{}k", count / 1000),
-        _ => format!("{}M", (count / 100_000) as f64 / 10.0),
     }
 }

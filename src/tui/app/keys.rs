@@ -2,13 +2,17 @@
 
 use std::time::{Duration, Instant};
 
-use super::{App, Tab};
-use crate::commands::{self, Request};
-use crate::protocol::{Level, MAX_PROMPT, Notice, Op};
+use super::{App, Quit, Tab};
+use crate::commands::{self, Request, SessionRequest};
+use crate::config::BusyMode;
+use crate::protocol::{Level, MAX_PROMPT, Notice, Op, Timing};
+use crate::text;
 use crate::tui::attach::{self, Attachment};
+use crate::tui::browser;
 use crate::tui::chat::Phase;
 use crate::tui::composer::Response;
 use crate::tui::effect::Effect;
+use crate::tui::finder::{self, Finder};
 use crate::tui::input::Input;
 use crate::tui::keymap::{Action, Context};
 use crate::tui::overlay::{Picker, Verdict};
@@ -21,7 +25,7 @@ impl App {
         let Some(input) = Input::read(event, &self.ui.keymap, self.contexts()) else { return };
         self.flash = None;
         self.chat.prompts.iter_mut().for_each(|prompt| prompt.disturb(self.now));
-        let quit_until = self.quit_until.take();
+        let quit = self.quit.take().filter(|quit| self.now <= quit.until);
         match input {
             Input::Paste(text) if text.len() > MAX_PROMPT => {
                 self.flash(
@@ -30,9 +34,8 @@ impl App {
                 );
             }
             Input::Action(action @ (Action::Suspend | Action::Redraw)) => self.act(action),
-            Input::Action(Action::Interrupt)
-                if quit_until.is_some_and(|until| self.now <= until) =>
-            {
+            Input::Action(Action::Interrupt) if quit.is_some() => {
+                self.quit = quit;
                 self.effects.push(Effect::Quit);
             }
             Input::Action(Action::Interrupt) if self.attached.is_none() => self.interrupt(),
@@ -48,6 +51,8 @@ impl App {
         match (&self.overlay, &self.attached, self.chat.prompts.front()) {
             (Some(overlay), ..) => overlay.contexts(),
             _ if self.tab == Tab::Review => self.review.contexts(),
+            _ if self.tab == Tab::Sessions => browser::CONTEXTS,
+            _ if self.finder.is_some() => finder::CONTEXTS,
             (_, Some(_), _) => attach::CONTEXTS,
             (.., Some(prompt)) if prompt.has_focus => prompt.contexts(),
             _ => self.composer.contexts(),
@@ -62,7 +67,11 @@ impl App {
                 Verdict::Nothing => {}
                 Verdict::Act(action) => self.act(action),
                 Verdict::Request(request) => self.grant(request),
-                Verdict::Send(op) => self.send(op),
+                Verdict::Show(entry) => self.chat.transcript.land(entry, ""),
+                Verdict::Branch(length) => self.branch(length),
+                Verdict::Resume(resume, arrival) => self.resume(resume, arrival),
+                Verdict::Switch(key) => self.switch_to(key),
+                Verdict::Close(key) => self.close_parked(key),
                 Verdict::Wish(wish) => self.wish(wish),
                 Verdict::Apply(plan, purpose) => self.carry_out(*plan, purpose),
                 Verdict::Draft(text) => {
@@ -77,15 +86,25 @@ impl App {
             }
             return;
         }
-        let unwanted = match &mut self.attached {
-            Some(attached) => match attached.input(&input) {
+        if self.tab == Tab::Sessions {
+            return match (self.browser.input(&input, &mut self.effects), input) {
+                (browser::Response::Ignored, Input::Action(Action::Cancel)) => self.tab = Tab::Chat,
+                (browser::Response::Ignored, Input::Action(action)) => self.act(action),
+                (response, _) => self.respond(response),
+            };
+        }
+        let unwanted = match (&mut self.finder, &mut self.attached) {
+            (Some(finder), _) => {
+                Some(input).filter(|input| !finder.input(input, &mut self.chat.transcript))
+            }
+            (_, Some(attached)) => match attached.input(&input) {
                 Some(op) => {
                     self.attached.take_if(|attached| attached.is_over(&self.chat));
-                    return self.effects.push(Effect::Send(op));
+                    return self.tell(op);
                 }
                 None => Some(input),
             },
-            None => self.write(input),
+            (None, None) => self.write(input),
         };
         let transcript = &mut self.chat.transcript;
         match unwanted {
@@ -122,6 +141,13 @@ impl App {
                     .err();
             }
         }
+        if let Some(waiting) = self.chat.waiting.last()
+            && input == Input::Action(Action::Up)
+            && self.composer.field.is_empty()
+        {
+            self.tell(Op::Recall { id: waiting.id });
+            return None;
+        }
         match self.composer.input(&input, &mut self.effects) {
             Response::Ignored => return Some(input),
             Response::Handled => {}
@@ -135,6 +161,12 @@ impl App {
             Action::Help => self.grant(Request::Help),
             Action::Chat => self.tab = Tab::Chat,
             Action::Review => self.open_review(None),
+            Action::Sessions => self.grant_on_sessions(SessionRequest::Browse(String::new())),
+            Action::Find => (self.tab, self.finder) = (Tab::Chat, Some(Finder::default())),
+            Action::Cancel if self.finder.is_some() => {
+                self.finder = None;
+                self.chat.transcript.end_search();
+            }
             Action::SidePane => self.grant(Request::SidePane),
             Action::Palette => self.overlay = Some(Box::new(Picker::palette(&self.ui.keymap))),
             Action::SearchHistory => {
@@ -148,7 +180,10 @@ impl App {
                 None => self.flash(Level::Info, "No command that takes input is running."),
             },
             Action::Cancel if self.chat.turn.is_some() => self.stop(),
-            Action::Cancel | Action::Bottom => self.chat.transcript.follow(),
+            Action::Cancel | Action::Bottom => {
+                self.chat.transcript.end_search();
+                self.chat.transcript.follow();
+            }
             Action::Top => self.chat.transcript.scroll_to_start(),
             Action::Unfold => self.chat.transcript.toggle_all(),
             Action::Redraw => self.effects.push(Effect::Redraw),
@@ -159,25 +194,31 @@ impl App {
 
     fn stop(&mut self) {
         self.chat.enter(Phase::Stopping);
-        self.effects.push(Effect::Send(Op::Interrupt));
+        self.tell(Op::Interrupt);
     }
 
     fn interrupt(&mut self) {
-        if self.overlay.is_some() {
+        let mut cleared = String::new();
+        if self.overlay.is_some() || self.finder.is_some() {
             self.route(Input::Action(Action::Cancel));
         } else if self.chat.turn.is_some() {
             self.stop();
         } else if self.tab == Tab::Chat {
-            self.composer.take(&mut self.effects);
+            cleared = self.composer.take(&mut self.effects);
         }
         let key = self.ui.keymap.key(Context::Global, Action::Interrupt).unwrap_or_default();
+        let others = match self.parked.iter().filter(|parked| parked.chat.turn.is_some()).count() {
+            0 => String::new(),
+            count => format!(", and stop {}", text::counted(count, "other session")),
+        };
         let until = self.now + QUIT_WINDOW;
-        self.flash = Some((Notice::new(Level::Info, format!("Press {key} again to quit.")), until));
-        self.quit_until = Some(until);
+        self.flash =
+            Some((Notice::new(Level::Info, format!("Press {key} again to quit{others}.")), until));
+        self.quit = Some(Quit { until, cleared });
     }
 
     fn submit(&mut self) {
-        let text = commands::expand(self.composer.field.value(), &self.config.quick_commands);
+        let text = commands::expand(self.composer.field.value(), &self.start.config.quick_commands);
         let op = match (commands::run(&text), text.strip_prefix('!').map(str::trim)) {
             (Some(Err(mistake)), _) => return self.flash(Level::Warning, mistake),
             (Some(Ok(request)), _) => {
@@ -191,8 +232,16 @@ impl App {
                     .flash(Level::Info, "The draft is kept until you have answered the prompt.");
             }
             (_, Some(command)) => Op::Shell { command: command.to_owned() },
-            (_, None) => Op::Submit { text: text.trim_end().to_owned(), material: String::new() },
+            (_, None) if self.display.busy == BusyMode::Queue => {
+                Op::say(text.trim_end(), Timing::NextTurn)
+            }
+            (_, None) => Op::say(text.trim_end(), Timing::NextStep),
         };
+        let interrupts =
+            self.display.busy == BusyMode::Interrupt && matches!(op, Op::Submit { .. });
+        if interrupts && self.chat.turn.is_some() {
+            self.stop();
+        }
         self.composer.take(&mut self.effects);
         self.send(op);
     }

@@ -1,26 +1,31 @@
 //! The whole screen as a state machine: events and the time go in, effects and frames come out.
 
+mod agents;
 mod changes;
 mod chrome;
 mod keys;
+mod sessions;
 mod view;
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::attach::Attachment;
+use super::browser::Browser;
 use super::chat::Chat;
 use super::composer::Composer;
-use super::effect::{Effect, Effects, Errand, Purpose, Report, Wish};
+use super::effect::{Effect, Effects, Errand, Purpose, Report, SessionKey, Wish};
+use super::finder::Finder;
 use super::keymap::Context;
-use super::overlay::{Help, Overlay, Picker, Setup, Trust};
+use super::lookup::Arrival;
+use super::overlay::{Help, Overlay, Pager, Picker, Setup, Trust};
 use super::review;
 use super::theme::Depth;
 use super::ui::{SPINNER_STEP, Ui};
+use crate::agent::{Open, Readiness, Start};
 use crate::checkpoint::Target;
-use crate::commands::Request;
-use crate::config::{Config, DisplayConfig};
-use crate::protocol::{Answer, Event, Level, Notice, Op};
+use crate::commands::{Request, SessionRequest};
+use crate::config::DisplayConfig;
+use crate::protocol::{Answer, Event, Level, Notice, Op, Timing};
 
 const FLASH_TIME: Duration = Duration::from_secs(4);
 
@@ -28,10 +33,31 @@ const FLASH_TIME: Duration = Duration::from_secs(4);
 enum Tab {
     Chat,
     Review,
+    Sessions,
+}
+
+/// What the screen starts with, above its first session.
+pub enum Opening {
+    Chat,
+    Browser,
+    Question(Box<Readiness>),
+}
+
+/// One interrupt has come, and another would quit.
+struct Quit {
+    until: Instant,
+    /// The draft that the first cleared.
+    cleared: String,
 }
 
 pub struct App {
-    config: Arc<Config>,
+    /// The session in view.
+    pub key: SessionKey,
+    pub start: Start,
+    parked: Vec<agents::Parked>,
+    last_key: SessionKey,
+    /// What waits for the session in view to open.
+    arrival: Option<Arrival>,
     display: DisplayConfig,
     ui: Ui,
     chat: Chat,
@@ -39,6 +65,8 @@ pub struct App {
     tab: Tab,
     review: review::Pane,
     loading: changes::Loading,
+    browser: Browser,
+    finder: Option<Finder>,
     overlay: Option<Box<dyn Overlay>>,
     /// The command that keys go to.
     attached: Option<Attachment>,
@@ -46,15 +74,22 @@ pub struct App {
     is_side_toggled: bool,
     /// A few words above the composer, and when they go.
     flash: Option<(Notice, Instant)>,
-    /// Until then, another interrupt quits.
-    quit_until: Option<Instant>,
+    quit: Option<Quit>,
     now: Instant,
     effects: Effects,
 }
 
 impl App {
-    pub fn new(config: Arc<Config>, now: Instant) -> anyhow::Result<Self> {
-        Ok(Self {
+    pub fn new(start: Start, opening: Opening, now: Instant) -> anyhow::Result<Self> {
+        let config = start.config.clone();
+        let mut app = Self {
+            key: SessionKey::default(),
+            start,
+            parked: Vec::new(),
+            last_key: SessionKey::default(),
+            arrival: None,
+            browser: Browser::default(),
+            finder: None,
             display: config.display,
             ui: Ui::new(Depth::of(&config.env))?,
             chat: Chat::default(),
@@ -69,20 +104,27 @@ impl App {
             attached: None,
             is_side_toggled: false,
             flash: None,
-            quit_until: None,
+            quit: None,
             now,
             effects: Effects::new(),
-            config,
-        })
+        };
+        if config.model.is_some() {
+            app.reopen();
+            match opening {
+                Opening::Chat => {}
+                Opening::Browser => app.grant_on_sessions(SessionRequest::Browse(String::new())),
+                Opening::Question(question) => app.proceed(*question, Arrival::default()),
+            }
+        }
+        Ok(app)
+    }
+
+    fn reopen(&mut self) {
+        self.effects.push(Effect::Open(self.key, Box::new(self.start.clone())));
     }
 
     pub fn take_effects(&mut self) -> Effects {
         std::mem::take(&mut self.effects)
-    }
-
-    /// Keeps an unsent draft in the history, before the program ends.
-    pub fn shelve(&mut self) {
-        self.composer.take(&mut self.effects);
     }
 
     /// Does what has fallen due. Everything but input happens at the time of the last tick.
@@ -112,9 +154,13 @@ impl App {
         deadlines.into_iter().flatten().min()
     }
 
-    pub fn apply(&mut self, event: Event) {
+    fn apply_in_view(&mut self, event: Event) {
+        let is_opening = matches!(event, Event::Opened { .. });
         match &event {
             Event::Opened { history, .. } if !history.is_empty() => self.refresh(),
+            Event::Titled { title } if self.chat.turn.is_none() => {
+                self.flash(Level::Info, format!("This session is now “{title}”."))
+            }
             Event::FilesChanged => self.refresh(),
             Event::Rules { rules } if rules.is_empty() => self.flash(
                 Level::Info,
@@ -126,7 +172,15 @@ impl App {
         }
         self.chat.apply(event, &self.ui, self.now);
         self.attached.take_if(|attached| attached.is_over(&self.chat));
-        if self.chat.queued.is_empty() && !self.chat.unsent.is_empty() {
+        if is_opening && !self.chat.is_read_only() {
+            self.effects.push(Effect::TakeDraft(self.key, self.chat.id().to_owned()));
+        }
+        self.arrival.take_if(|_| is_opening).into_iter().for_each(|arrival| self.arrive(arrival));
+        self.take_unsent();
+    }
+
+    fn take_unsent(&mut self) {
+        if !self.chat.unsent.is_empty() {
             let unsent = std::mem::take(&mut self.chat.unsent);
             self.give_back(unsent);
         }
@@ -138,15 +192,21 @@ impl App {
         if !draft.is_empty() && !messages.contains(&draft) {
             messages.push(draft);
         }
+        let tab = self.tab;
         self.set_draft(&messages.join("\n"));
+        // In the browser, the user may be typing a search.
+        self.tab = if tab == Tab::Sessions { tab } else { self.tab };
     }
 
     fn send(&mut self, op: Op) {
-        if self.chat.turn.is_some() {
-            self.chat.queue(&op, &self.config.secrets);
-        }
+        self.chat.transcript.end_search();
         self.chat.transcript.follow();
-        self.effects.push(Effect::Send(op));
+        self.tell(op);
+    }
+
+    /// As [`App::send`], but the view stays where it is.
+    fn tell(&mut self, op: Op) {
+        self.effects.push(Effect::Send(self.key, op));
     }
 
     pub fn hear(&mut self, report: Report) {
@@ -158,12 +218,23 @@ impl App {
             Report::Paths(paths) => self.composer.offer_paths(paths),
             Report::Saved(Ok(config)) => {
                 self.composer.quick.clone_from(&config.quick_commands);
-                (self.display, self.config, self.overlay) = (config.display, config, None);
+                (self.display, self.start.config, self.overlay) = (config.display, config, None);
+                self.reopen();
             }
             Report::Edited(text) => self.set_draft(&text),
-            Report::Found(finding) => self.learn(finding),
+            Report::Found(key, finding) if key == self.key => self.learn(finding),
+            Report::LookedUp(outcome) => self.take_outcome(outcome),
+            Report::Drafts(key, drafts) => {
+                let parked = self.parked.iter_mut().find(|parked| parked.key == key);
+                parked.map_or(&mut self.chat, |parked| &mut parked.chat).unsent.extend(drafts);
+                self.take_unsent();
+            }
+            Report::Importable => {
+                let offer = "This home has sessions of Hermes Agent's. /import copies them here, and leaves them as they are.";
+                self.chat.transcript.notice(Notice::new(Level::Info, offer));
+            }
             Report::Failed(error) => self.chat.transcript.notice(Notice::new(Level::Error, error)),
-            Report::Models(..) | Report::Saved(Err(_)) => {}
+            Report::Found(..) | Report::Models(..) | Report::Saved(Err(_)) | Report::Nothing => {}
         }
         self.guard_prompts();
     }
@@ -174,7 +245,10 @@ impl App {
     }
 
     fn is_elsewhere(&self) -> bool {
-        self.overlay.is_some() || self.attached.is_some() || self.tab != Tab::Chat
+        self.overlay.is_some()
+            || self.attached.is_some()
+            || self.finder.is_some()
+            || self.tab != Tab::Chat
     }
 
     /// The key that closes a dialog may come twice, so a prompt has to earn the focus again.
@@ -193,7 +267,7 @@ impl App {
 
     fn answer(&mut self, answer: Answer) {
         if let Some(prompt) = self.chat.prompts.pop_front() {
-            self.effects.push(Effect::Send(Op::Answer { id: prompt.id, answer }));
+            self.tell(Op::Answer { id: prompt.id, answer });
         }
         self.chat.prompts.iter_mut().for_each(|next| next.disturb(self.now));
     }
@@ -205,6 +279,8 @@ impl App {
     fn grant(&mut self, request: Request) {
         let wish = |target, purpose| Wish { target, file: None, purpose };
         match request {
+            Request::Send(op) => self.send(op),
+            Request::Sessions(request) => self.grant_on_sessions(request),
             Request::Review(scope) => self.open_review(scope),
             Request::Timeline => self.run(Errand::Timeline),
             Request::Rollback(turns, file) => {
@@ -219,30 +295,32 @@ impl App {
                 }
                 self.chat.succeed();
                 (self.tab, self.review) = (Tab::Chat, review::Pane::default());
-                self.effects.push(Effect::NewSession);
+                self.start.open = Open::Reset;
+                self.reopen();
             }
             Request::Verbose(level) => {
                 self.display.tool_progress = level.unwrap_or(self.display.tool_progress.next());
                 self.flash(Level::Info, format!("Tool display: {}", self.display.tool_progress));
             }
-            Request::Yolo => self.send(Op::ToggleApprovals),
             Request::Plan(task) => {
                 let is_planning =
                     self.chat.stance.as_ref().is_some_and(|stance| stance.is_planning);
                 self.send(Op::SetPlanning { is_on: task.is_some() || !is_planning });
-                task.into_iter()
-                    .for_each(|text| self.send(Op::Submit { text, material: String::new() }));
+                task.into_iter().for_each(|text| self.send(Op::say(text, Timing::NextStep)));
             }
-            Request::Permissions => self.send(Op::ListRules),
-            Request::Trust => match self.config.gated.clone() {
+            Request::Trust => match self.start.config.gated.clone() {
                 Some(gated) => self.overlay = Some(Box::new(Trust::new(gated))),
                 None => self.flash(Level::Info, "This project has no settings that need trust."),
             },
             Request::SidePane => self.is_side_toggled = !self.is_side_toggled,
-            Request::Setup => self.overlay = Some(Box::new(Setup::new(&self.config))),
+            Request::Setup => self.overlay = Some(Box::new(Setup::new(&self.start.config))),
             Request::Help => {
-                self.overlay =
-                    Some(Box::new(Help::new((self.tab == Tab::Review).then_some(Context::Review))))
+                let first = match self.tab {
+                    Tab::Chat => None,
+                    Tab::Review => Some(Context::Review),
+                    Tab::Sessions => Some(Context::Sessions),
+                };
+                self.overlay = Some(Box::new(Pager::new(Help { first })));
             }
             Request::Quit => self.effects.push(Effect::Quit),
         }

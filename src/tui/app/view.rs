@@ -4,10 +4,12 @@ use ratatui::layout::{Constraint, Layout, Margin, Rect};
 use ratatui::style::Color;
 
 use super::{App, Tab};
+use crate::agent::Open;
+use crate::config::BusyMode;
 use crate::tui::keymap::{Action, Context};
 use crate::tui::theme::Role;
 use crate::tui::ui::{Canvas, Row, height};
-use crate::tui::{attach, side};
+use crate::tui::{attach, finder, side};
 
 /// On a narrower screen the side pane folds away, and takes the conversation's place on request.
 const SIDE_PANE_FROM: u16 = 110;
@@ -23,9 +25,9 @@ impl App {
                 .areas(screen);
         canvas.line(header, &self.header(header.width.into()));
         match self.tab {
-            _ if self.config.model.is_none() => {}
+            _ if self.start.config.model.is_none() => {}
             Tab::Chat => self.draw_chat(canvas, main),
-            Tab::Review => {
+            Tab::Review | Tab::Sessions => {
                 let mut news = self.news(main.width.saturating_sub(2).into());
                 news.retain(|row| !row.spans.is_empty());
                 let [pane, told] = Layout::vertical([
@@ -33,7 +35,14 @@ impl App {
                     Constraint::Length(height(news.len().max(1))),
                 ])
                 .areas(main);
-                self.review.draw(canvas, pane, &self.ui);
+                if self.tab == Tab::Review {
+                    self.review.draw(canvas, pane, &self.ui);
+                } else {
+                    let chats = std::iter::once(&self.chat)
+                        .chain(self.parked.iter().map(|parked| &parked.chat));
+                    let open: Vec<_> = chats.map(|chat| (chat.id(), chat.activity())).collect();
+                    self.browser.draw(canvas, pane, &self.ui, &self.display, &open, self.now);
+                }
                 canvas.lines(told.inner(Margin::new(1, 0)), &news);
             }
         }
@@ -49,6 +58,7 @@ impl App {
     fn draw_chat(&mut self, canvas: &mut Canvas, area: Rect) {
         let news = self.news(area.width.saturating_sub(2).into());
         let writing = match self.attached {
+            _ if self.finder.is_some() => finder::HEIGHT,
             Some(_) => attach::HEIGHT,
             None if self.chat.prompts.is_empty() => {
                 self.composer.height(area.width).min((area.height / 2).max(3))
@@ -75,18 +85,27 @@ impl App {
         }
         let placeholder = match (&self.chat.turn, has_focus) {
             (_, false) => "",
-            (Some(_), _) => "Steer the agent while it works",
+            _ if self.chat.is_read_only() => "Read-only; /branch goes on in a copy",
+            (Some(_), _) => match self.display.busy {
+                BusyMode::Steer => "Steer the agent while it works",
+                BusyMode::Queue => "Queue a message for the next turn",
+                BusyMode::Interrupt => "Interrupt the agent with a message",
+            },
             (None, _) => "Ask for a change, or a question",
         };
-        match &self.attached {
-            Some(attached) => attached.draw(canvas, writing, &self.ui, &self.chat),
-            None => self.composer.draw(canvas, writing, &self.ui, placeholder, has_focus),
+        match (&mut self.finder, &self.attached) {
+            (Some(finder), _) => finder.draw(canvas, writing, &self.ui, &self.chat.transcript),
+            (_, Some(attached)) => attached.draw(canvas, writing, &self.ui, &self.chat),
+            (None, None) => self.composer.draw(canvas, writing, &self.ui, placeholder, has_focus),
         }
     }
 
     fn draw_body(&mut self, canvas: &mut Canvas, area: Rect) {
         let is_wide = canvas.buffer.area.width >= SIDE_PANE_FROM;
-        let is_welcome = self.chat.transcript.is_empty();
+        // A stored session that is still being read is not empty.
+        let is_loading =
+            self.chat.info.is_none() && matches!(self.start.open, Open::Id(_) | Open::Watch(_));
+        let is_welcome = self.chat.transcript.is_empty() && !is_loading;
         let mut conversation = area;
         match (is_wide, self.is_side_toggled) {
             (false, true) => {

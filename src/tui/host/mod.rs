@@ -3,7 +3,9 @@
 mod changes;
 mod errands;
 mod keyboard;
+mod library;
 mod screen;
+mod sessions;
 
 use std::panic::AssertUnwindSafe;
 use std::process::ExitCode;
@@ -14,30 +16,30 @@ use crossterm::event::Event;
 use futures_util::FutureExt;
 use rustix::process::{Signal, kill_current_process_group};
 use tokio::sync::mpsc;
+use tokio::task::JoinSet;
 use tokio_util::task::TaskTracker;
 
-use super::app::App;
-use super::effect::{Effect, Errand, Finding, Report};
-use crate::agent::{Handle, Open, Start};
+use super::app::{App, Opening};
+use super::effect::{Effect, Errand, Finding, Report, SessionKey};
+use super::lookup::Lookup;
+use crate::agent::Start;
 use crate::checkpoint::Checkpoints;
 use crate::protocol;
-use crate::session::inputs;
+use crate::session::{Library, import, inputs};
 use crate::signals::{Ending, Endings};
 use keyboard::Keyboard;
 pub use screen::Screen;
+use sessions::Sessions;
 
-/// Keys are drawn at once. All else is gathered for at least this long.
+/// Keys, and what they have looked up, are drawn at once. All else is gathered for at least this long.
 const FRAME_GAP: Duration = Duration::from_millis(25);
 /// After a slow frame the gap is this many times its cost, so drawing never takes all the time.
 const FRAME_SHARE: u32 = 4;
 
 struct Host {
     app: App,
-    start: Start,
-    /// `None` until a model is set up.
-    session: Option<Handle>,
-    /// `None` until the session is open.
-    checkpoints: Option<Checkpoints>,
+    sessions: Sessions,
+    library: Library,
     /// `None` while another program has the terminal.
     terminal: Option<(Screen, Keyboard)>,
     endings: Endings,
@@ -46,19 +48,22 @@ struct Host {
     writes: TaskTracker,
 }
 
-pub async fn run(start: Start) -> anyhow::Result<ExitCode> {
+pub async fn run(start: Start, opening: Opening) -> anyhow::Result<ExitCode> {
+    let (store, home) = (start.store.clone(), start.config.home.clone());
     let mut host = Host {
-        app: App::new(start.config.clone(), Instant::now())?,
+        app: App::new(start, opening, Instant::now())?,
+        sessions: Sessions::default(),
+        library: Library::new(&home),
         endings: Endings::listen()?,
         terminal: Some((Screen::enter().context("cannot use this terminal")?, Keyboard::listen())),
-        session: start.config.model.is_some().then(|| Handle::spawn(start.clone(), None)),
-        checkpoints: None,
-        start,
         reports: mpsc::unbounded_channel(),
         writes: TaskTracker::new(),
     };
-    let store = host.start.store.clone();
     host.errand(async move { inputs::recent(&store).await.map(Report::History) });
+    host.errand(async move {
+        let is_due = tokio::task::spawn_blocking(move || import::is_to_be_offered(&home)).await??;
+        Ok(if is_due { Report::Importable } else { Report::Nothing })
+    });
 
     // Even after a panic, the turn is stored and its processes are ended.
     let outcome = AssertUnwindSafe(host.serve()).catch_unwind().await;
@@ -89,20 +94,21 @@ impl Host {
                 Ok(()) = &mut hang_up => return Ok(Ending::HangUp.into()),
                 event = keyboard.next() => News::Terminal(event?),
                 Some(report) = self.reports.1.recv() => News::Report(report),
-                event = next(&mut self.session) => match event {
-                    Some(event) => News::Session(event),
-                    None => return Ok(ExitCode::FAILURE),
-                },
+                (key, events) = self.sessions.next() => News::Session(key, events),
                 () = sleep_until(wake_at) => News::Time,
             };
-            let due = if matches!(news, News::Terminal(_)) { now } else { earliest };
+            let due = if matches!(news, News::Terminal(_) | News::Report(Report::LookedUp(_))) {
+                now
+            } else {
+                earliest
+            };
             draw_at = Some(draw_at.map_or(due, |at| at.min(due)));
-            self.take_in(news)?;
+            self.take_in(news).await?;
         }
     }
 
     /// Takes in the news, and all of its kind that is waiting behind it.
-    fn take_in(&mut self, news: News) -> anyhow::Result<()> {
+    async fn take_in(&mut self, news: News) -> anyhow::Result<()> {
         // Keys that are waiting were typed in the past, so no deadline may pass before they count.
         if let (News::Terminal(first), Some((screen, keyboard))) = (&news, &mut self.terminal) {
             for event in std::iter::once(Ok(first.clone()))
@@ -116,29 +122,17 @@ impl Host {
         }
         self.app.tick(Instant::now());
         match news {
-            News::Session(first) => {
-                let waiting = std::iter::from_fn(|| self.session.as_mut()?.next_if_ready());
-                for event in std::iter::once(first).chain(waiting) {
-                    if let protocol::Event::Opened { session, .. } = &event {
-                        let Start { config, store, project, open, .. } = &mut self.start;
-                        *open = Open::Id(session.id.clone());
-                        self.checkpoints = Some(Checkpoints::new(
-                            config,
-                            store.clone(),
-                            project.clone(),
-                            session.id.clone(),
-                        ));
-                    }
-                    self.app.apply(event);
+            News::Session(key, events) if events.is_empty() => {
+                match self.sessions.bury(key).await {
+                    Some((error, true)) => return Err(error),
+                    Some((error, false)) => self.app.lose(key, &format!("{error:#}")),
+                    None => {}
                 }
             }
-            News::Report(report) => {
-                if let Report::Saved(Ok(config)) = &report {
-                    self.start.config = config.clone();
-                    self.reopen();
-                }
-                self.app.hear(report);
+            News::Session(key, events) => {
+                events.into_iter().for_each(|event| self.app.apply(key, event))
             }
+            News::Report(report) => self.app.hear(report),
             News::Terminal(_) | News::Time => {}
         }
         Ok(())
@@ -146,20 +140,24 @@ impl Host {
 
     /// With `Some`, the program ends.
     async fn perform(&mut self, effect: Effect) -> anyhow::Result<Option<ExitCode>> {
-        let config = self.start.config.clone();
+        let (Start { config, store, project, .. }, key) = (self.app.start.clone(), self.app.key);
         let explain = |error: anyhow::Error| format!("{error:#}");
         match effect {
-            Effect::Send(op) => self.session.iter().for_each(|session| session.send(op.clone())),
-            Effect::NewSession => {
-                self.start.open = Open::Reset;
-                self.reopen();
+            Effect::Send(key, op) => self.sessions.send(key, op),
+            Effect::Open(key, start) => self.sessions.open(key, *start),
+            Effect::Close(key, draft) => self.sessions.close(key, draft),
+            Effect::TakeDraft(key, id) => self.errand(self.writes.track_future(async move {
+                inputs::take_drafts(&store, project.root, id)
+                    .await
+                    .map(|drafts| Report::Drafts(key, drafts))
+            })),
+            Effect::LookUp(lookup) => self.look_up(lookup),
+            Effect::Ring(why) => {
+                self.terminal.iter().try_for_each(|(screen, _)| screen.ring(why))?
             }
             Effect::Remember(text) => self.remember(&text),
             Effect::ListPaths => {
-                self.errand(
-                    errands::list_paths(self.start.project.folder.clone())
-                        .map(|p| p.map(Report::Paths)),
-                );
+                self.errand(errands::list_paths(project.folder).map(|p| p.map(Report::Paths)));
             }
             Effect::ListModels(endpoint) => self.errand(async move {
                 let models = errands::list_models(endpoint.clone()).await;
@@ -177,13 +175,16 @@ impl Host {
                 ),
                 Err(ending) => return Ok(Some(ending.into())),
             },
-            Effect::Open(path, line) => {
-                let path = self.start.project.root.join(path);
+            Effect::EditFile(path, line) => {
+                let path = project.root.join(path);
                 match self.lend_terminal(errands::open(&config, &path, Some(line))).await? {
-                    Ok(opened) => self.app.hear(Report::Found(opened.map_or_else(
-                        |error| Finding::Failed(explain(error)),
-                        |()| Finding::Saved(String::new()),
-                    ))),
+                    Ok(opened) => self.app.hear(Report::Found(
+                        key,
+                        opened.map_or_else(
+                            |error| Finding::Failed(explain(error)),
+                            |()| Finding::Saved(String::new()),
+                        ),
+                    )),
                     Err(ending) => return Ok(Some(ending.into())),
                 }
             }
@@ -207,27 +208,38 @@ impl Host {
     }
 
     fn run(&self, errand: Errand) {
-        let Start { config, store, project, .. } = self.start.clone();
+        let (Start { config, store, project, .. }, key) = (self.app.start.clone(), self.app.key);
         let none_yet = || Checkpoints::new(&config, store, project.clone(), String::new());
-        let (checkpoints, writes) = (
-            self.checkpoints.clone().unwrap_or_else(none_yet),
-            matches!(errand, Errand::Apply(..) | Errand::SavePatch(..)),
-        );
+        let checkpoints = self.sessions.checkpoints(key).unwrap_or_else(none_yet);
+        let writes = matches!(errand, Errand::Apply(..) | Errand::SavePatch(..));
         let unfinished = writes.then(|| self.writes.token());
         let work = tokio::task::spawn_blocking(move || {
             let _unfinished = unfinished;
             changes::run(errand, &checkpoints, &config, &project.folder)
         });
-        self.errand(async { Ok(Report::Found(work.await?)) });
+        self.errand(async move { Ok(Report::Found(key, work.await?)) });
     }
 
-    fn reopen(&mut self) {
-        self.session = Some(Handle::spawn(self.start.clone(), self.session.take()));
+    fn look_up(&mut self, lookup: Lookup) {
+        let (library, start) = (self.library.clone(), self.app.start.clone());
+        // A session that was just left must not pass for one that is open elsewhere.
+        let needs_claim = matches!(lookup, Lookup::Resume(..) | Lookup::Delete(_));
+        let closing =
+            if needs_claim { std::mem::take(&mut self.sessions.closing) } else { JoinSet::new() };
+        let writes = needs_claim || matches!(lookup, Lookup::Export { .. } | Lookup::Rename { .. });
+        let unfinished = writes.then(|| self.writes.token());
+        self.errand(async move {
+            let _unfinished = unfinished;
+            closing.join_all().await.into_iter().collect::<anyhow::Result<()>>()?;
+            let outcome =
+                tokio::task::spawn_blocking(move || library::run(lookup, &library, &start));
+            Ok(Report::LookedUp(outcome.await?))
+        });
     }
 
     fn remember(&self, text: &str) {
         let (store, text) =
-            (self.start.store.clone(), self.start.config.secrets.mask(text).into_owned());
+            (self.app.start.store.clone(), self.app.start.config.secrets.mask(text).into_owned());
         self.writes.spawn(async move {
             if let Err(error) = inputs::remember(&store, text).await {
                 log::warn!("cannot save the composer's history: {error:#}");
@@ -270,35 +282,26 @@ impl Host {
 
     async fn close(mut self) -> anyhow::Result<()> {
         self.terminal = None;
-        let closed = match self.session.take() {
-            Some(session) => session.close().await,
-            None => Ok(Vec::new()),
-        };
-        // Messages that were still waiting for the turn are in the history already.
-        self.app.shelve();
+        self.app.close();
         for effect in self.app.take_effects() {
-            if let Effect::Remember(text) = effect {
-                self.remember(&text);
+            match effect {
+                Effect::Remember(text) => self.remember(&text),
+                Effect::Close(key, draft) => self.sessions.close(key, draft),
+                _ => {}
             }
         }
+        let closed = self.sessions.closing.join_all().await;
         self.writes.close();
         self.writes.wait().await;
-        closed.map(drop)
+        closed.into_iter().collect()
     }
 }
 
 enum News {
     Terminal(Event),
-    Session(protocol::Event),
+    Session(SessionKey, Vec<protocol::Event>),
     Report(Report),
     Time,
-}
-
-async fn next(session: &mut Option<Handle>) -> Option<protocol::Event> {
-    match session {
-        Some(session) => session.next().await,
-        None => std::future::pending().await,
-    }
 }
 
 async fn sleep_until(time: Option<Instant>) {

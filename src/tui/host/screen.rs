@@ -43,6 +43,10 @@ impl Screen {
         self.shown = None;
     }
 
+    pub(super) fn ring(&self, why: &'static str) -> io::Result<()> {
+        write(format!("\x1b]9;Hermes: {why}\x1b\\\x07").as_bytes())
+    }
+
     pub(super) fn draw(&mut self, paint: impl FnOnce(&mut Canvas)) -> io::Result<()> {
         let mut bytes = Vec::new();
         let mut shown = match self.shown.take() {

@@ -1,16 +1,13 @@
 //! The commands and the keys, read from their tables.
 
-use ratatui::layout::Rect;
 use strum::VariantArray;
 
-use super::{Overlay, Verdict, centered};
+use super::pager::Page;
 use crate::commands::COMMANDS;
-use crate::tui::effect::Effects;
-use crate::tui::input::Input;
-use crate::tui::keymap::{Action, Context};
+use crate::tui::keymap::Context;
 use crate::tui::render::{line, wrap};
 use crate::tui::theme::Role;
-use crate::tui::ui::{Canvas, Hint, Row, Ui, height};
+use crate::tui::ui::{Row, Ui};
 
 const NAME_COLUMN: usize = 26;
 const IN_A_MESSAGE: [(&str, &str); 3] = [
@@ -21,46 +18,18 @@ const IN_A_MESSAGE: [(&str, &str); 3] = [
 
 pub struct Help {
     /// The keys that come first, before even the commands.
-    first: Option<Context>,
-    top: usize,
-    height: u16,
+    pub first: Option<Context>,
 }
 
-impl Help {
-    pub fn new(first: Option<Context>) -> Self {
-        Self { first, top: 0, height: 0 }
-    }
-}
+impl Page for Help {
+    const WIDTH: u16 = 90;
 
-impl Overlay for Help {
-    fn contexts(&self) -> &'static [Context] {
-        &[Context::Pager, Context::Global]
+    fn title(&self) -> &str {
+        "Help"
     }
 
-    fn hints(&self) -> Vec<Hint> {
-        vec![
-            Hint(Context::Pager, Action::PageDown, "more"),
-            Hint(Context::Global, Action::Cancel, "close"),
-        ]
-    }
-
-    fn input(&mut self, input: &Input, _: &mut Effects) -> Option<Verdict> {
-        self.top = match input {
-            Input::Action(Action::Cancel | Action::Help) => return Some(Verdict::Nothing),
-            Input::Action(Action::Top) => 0,
-            Input::Action(Action::Bottom) => usize::MAX,
-            input => self.top.saturating_add_signed(input.scroll(self.height)?),
-        };
-        None
-    }
-
-    fn draw(&mut self, canvas: &mut Canvas, area: Rect, ui: &Ui) {
-        let rows = rows(ui, self.first, area.width.min(90).saturating_sub(4).into());
-        let area = centered(area, 90, height(rows.len() + 2));
-        let inner = canvas.frame(area, ui.style(Role::Accent), ui.line(Role::Title, "Help"));
-        (self.top, self.height) =
-            (self.top.min(rows.len().saturating_sub(inner.height.into())), inner.height);
-        canvas.lines(inner, &rows[self.top..]);
+    fn rows(&self, ui: &Ui, width: usize) -> Vec<Row> {
+        rows(ui, self.first, width)
     }
 }
 

@@ -1,22 +1,28 @@
 //! Dialogs, which lie over the screen and take all input while they are open.
 
+mod choice;
 mod help;
+mod pager;
 mod picker;
 mod preview;
 mod setup;
+mod sheet;
 mod timeline;
 mod trust;
 
 use ratatui::layout::{Constraint, Rect};
 
-use super::effect::{Effects, Purpose, Report, Wish};
+use super::effect::{Effects, Purpose, Report, SessionKey, Wish};
 use super::input::Input;
 use super::keymap::{Action, Context};
+use super::lookup::Arrival;
 use super::ui::{Canvas, Hint, Ui};
+use crate::agent::Resume;
 use crate::checkpoint::Plan;
 use crate::commands::Request;
-use crate::protocol::Op;
+pub use choice::Choice;
 pub use help::Help;
+pub use pager::Pager;
 pub use picker::Picker;
 pub use preview::Preview;
 pub use setup::Setup;
@@ -43,7 +49,13 @@ pub enum Verdict {
     Act(Action),
     Request(Request),
     Draft(String),
-    Send(Op),
+    /// Goes to the session's entry with this index.
+    Show(usize),
+    /// Branches after that many entries, or now.
+    Branch(Option<usize>),
+    Resume(Box<Resume>, Arrival),
+    Switch(SessionKey),
+    Close(SessionKey),
     Wish(Wish),
     Apply(Box<Plan>, Purpose),
 }

@@ -19,7 +19,8 @@ use crate::tui::ui::{Canvas, Hint, Ui};
 /// How much of a long input the search reads.
 const SEARCHED_CHARS: usize = 2000;
 
-const PALETTE_ACTIONS: [(Context, Action); 8] = [
+const PALETTE_ACTIONS: [(Context, Action); 9] = [
+    (Context::Chat, Action::Find),
     (Context::Chat, Action::Unfold),
     (Context::Composer, Action::SearchHistory),
     (Context::Composer, Action::Editor),
@@ -56,7 +57,11 @@ impl Picker<Verdict> {
     pub fn rules(rules: Vec<Rule>) -> Self {
         let item = |rule: Rule| Item {
             aside: rule.source.to_string(),
-            ..Item::new(text::revealed(&rule.text), "", Verdict::Send(Op::RemoveRule { rule }))
+            ..Item::new(
+                text::revealed(&rule.text),
+                "",
+                Verdict::Request(Op::RemoveRule { rule }.into()),
+            )
         };
         Self::new("Permissions: choose a rule to remove it", rules.into_iter().map(item).collect())
     }

@@ -230,7 +230,7 @@ impl Pane {
                 return Response::Flash("There is no such file to open.");
             }
             Action::OpenInEditor => {
-                effects.push(Effect::Open(delta.new.path.clone(), viewer.line_number()))
+                effects.push(Effect::EditFile(delta.new.path.clone(), viewer.line_number()))
             }
             _ => return Response::Ignored,
         }

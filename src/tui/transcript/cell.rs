@@ -1,11 +1,12 @@
 //! The pieces of a conversation. Each keeps its source, and is laid out only when it is in view.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Instant;
 
 use super::tool::Tool;
 use crate::config::{DisplayConfig, ToolProgress};
-use crate::protocol::{Level, Notice};
+use crate::protocol::{Compaction, Level, Notice};
 use crate::text;
 use crate::tui::render::blocks::Block;
 use crate::tui::render::{line, markdown, wrap};
@@ -13,6 +14,7 @@ use crate::tui::theme::Role;
 use crate::tui::ui::{Row, Ui};
 
 const PROMPT_LINES: usize = 12;
+const SUMMARY_ROWS: usize = 8;
 const THINKING_ROWS: usize = 3;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -22,6 +24,7 @@ pub enum Cell {
     Reasoning { text: String, is_growing: bool },
     Tool(Box<Tool>),
     Notice(Notice),
+    Summary { headline: String, text: String },
     Divider(String),
 }
 
@@ -35,8 +38,41 @@ pub struct Shape {
 }
 
 impl Cell {
+    pub fn compaction(Compaction { summary, before, after, .. }: &Compaction) -> Self {
+        let sizes = match (text::short(*before), text::short(*after)) {
+            _ if *after == 0 => String::new(),
+            (before, after) => format!(": {before} → {after} tokens"),
+        };
+        match summary {
+            Some(summary) => Self::Summary {
+                headline: format!("Summarised{sizes} · /compress undo"),
+                text: summary.text.clone(),
+            },
+            None => Self::Notice(Notice::new(
+                Level::Info,
+                format!("Trimmed old tool output{sizes} · /compress undo"),
+            )),
+        }
+    }
+
     pub fn folds(&self) -> bool {
-        matches!(self, Self::Prompt { .. } | Self::Reasoning { .. } | Self::Tool(_))
+        matches!(
+            self,
+            Self::Prompt { .. } | Self::Reasoning { .. } | Self::Tool(_) | Self::Summary { .. }
+        )
+    }
+
+    /// What a search reads, folded or not.
+    pub fn text(&self) -> Cow<'_, str> {
+        match self {
+            Self::Prompt { text, .. } => Cow::Borrowed(text),
+            Self::Markdown(Block::Prose(text) | Block::Code { text, .. })
+            | Self::Reasoning { text, .. }
+            | Self::Notice(Notice { text, .. })
+            | Self::Summary { text, .. } => Cow::Borrowed(text),
+            Self::Tool(tool) => Cow::Owned(tool.text()),
+            Self::Divider(_) => Cow::Borrowed(""),
+        }
     }
 
     pub fn opens_by_default(&self, display: &DisplayConfig) -> bool {
@@ -90,12 +126,22 @@ impl Cell {
                     "  ".into(),
                 )
             }
-            Self::Divider(label) => {
-                let rule = "─".repeat(width.saturating_sub(line::width(label) + 4));
-                vec![ui.line(Role::Muted, format!("  ── {label} {rule}"))]
+            Self::Summary { headline, text } => {
+                let mut rows = wrap::words(ui.span(Role::Quote, text), width);
+                let hidden =
+                    if shape.is_open { 0 } else { rows.len().saturating_sub(SUMMARY_ROWS) };
+                rows.truncate(rows.len() - hidden);
+                rows.extend(super::folded(ui, hidden));
+                [vec![divider(ui, headline, width)], line::indent(rows, "  ")].concat()
             }
+            Self::Divider(label) => vec![divider(ui, label, width)],
         }
     }
+}
+
+fn divider(ui: &Ui, label: &str, width: usize) -> Row {
+    let rule = "─".repeat(width.saturating_sub(line::width(label) + 4));
+    ui.line(Role::Muted, format!("  ── {label} {rule}"))
 }
 
 fn reasoning(ui: &Ui, text: &str, is_growing: bool, shape: Shape) -> Vec<Row> {

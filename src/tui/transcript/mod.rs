@@ -1,6 +1,7 @@
 //! The conversation: entries and deltas become cells, and a viewport shows some of them.
 
 mod cell;
+mod find;
 mod tool;
 mod viewport;
 
@@ -14,6 +15,7 @@ use super::ui::{Row, Ui};
 use crate::protocol::{Block, Entry, Level, Note, Notice, Reply, Topic};
 use crate::text;
 use cell::{Cell, Shape};
+pub use find::Direction;
 pub use tool::{State, Tool};
 use viewport::Viewport;
 
@@ -26,7 +28,10 @@ pub struct Transcript {
     session_start: usize,
     /// No call before this slot is still without a result.
     settled: usize,
+    /// For each of the session's entries, the first slot that shows it.
+    firsts: Vec<usize>,
     arriving: Arriving,
+    search: Option<find::Search>,
     is_unfolded: bool,
     viewport: Viewport,
 }
@@ -60,12 +65,14 @@ impl Transcript {
             self.push(Cell::Divider(label.to_owned()));
         }
         self.session_start = self.confirmed;
+        self.firsts.clear();
     }
 
     /// Removes this session's cells, and keeps those of the sessions above it.
     pub fn clear_session(&mut self) {
         (self.confirmed, self.settled) = (self.session_start, self.session_start);
         self.slots.truncate(self.session_start);
+        (self.firsts, self.search) = Default::default();
         self.follow();
     }
 
@@ -75,6 +82,12 @@ impl Transcript {
 
     pub fn entry(&mut self, entry: &Arc<Entry>) {
         let info = |text: String| Cell::Notice(Notice::new(Level::Info, text));
+        let first = match &**entry {
+            Entry::ToolResult(result) => self.pending(Some(&result.call_id)),
+            Entry::Shell(_) => self.pending(None),
+            _ => None,
+        };
+        self.firsts.push(first.unwrap_or(self.confirmed));
         match &**entry {
             Entry::Prompt(prompt) => {
                 let notes =
@@ -110,8 +123,12 @@ impl Transcript {
             Entry::Note(Note { topic: Topic::Hook, text }) => {
                 self.push(info(format!("From a hook: {}", text::headline(text, 200))))
             }
+            Entry::Note(Note { topic: Topic::Goal(goal), .. }) => self.push(info(goal.headline())),
             Entry::Notice(notice) => self.notice(notice.clone()),
-            Entry::Prefix(_) | Entry::Note(Note { topic: Topic::Resumed, .. }) => {}
+            Entry::Compaction(compaction) => self.push(Cell::compaction(compaction)),
+            Entry::Restoration => self.push(info("The last compaction is undone.".to_owned())),
+            Entry::Prefix(_) | Entry::Note(Note { topic: Topic::Resumed | Topic::Summary, .. }) => {
+            }
         }
     }
 
@@ -241,15 +258,16 @@ impl Transcript {
         self.confirmed += 1;
     }
 
-    fn pending(&mut self, call_id: Option<&str>) -> Option<&mut Slot> {
-        self.slots[self.settled..].iter_mut().rev().find(|slot| {
-            matches!(&slot.cell, Cell::Tool(tool)
+    fn pending(&self, call_id: Option<&str>) -> Option<usize> {
+        (self.settled..self.slots.len()).rfind(|&index| {
+            matches!(&self.slots[index].cell, Cell::Tool(tool)
                 if tool.is_pending() && tool.call.as_ref().map(|call| &*call.id) == call_id)
         })
     }
 
     fn update(&mut self, call_id: Option<&str>, state: State) {
-        if let Some(Slot { cell: Cell::Tool(tool), layout, .. }) = self.pending(call_id) {
+        let pending = self.pending(call_id).map(|index| &mut self.slots[index]);
+        if let Some(Slot { cell: Cell::Tool(tool), layout, .. }) = pending {
             (tool.state, *layout) = (state, None);
         }
     }

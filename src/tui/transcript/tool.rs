@@ -7,11 +7,11 @@ use super::cell::Shape;
 use super::{folded, last};
 use crate::config::ToolProgress;
 use crate::protocol::{Change, Entry, FileDiff, Sign, Status, ToolCall, ToolOutput, Touched};
-use crate::text;
 use crate::tools::Label;
 use crate::tui::render::{diff, line, wrap};
 use crate::tui::theme::Role;
 use crate::tui::ui::{Row, Ui};
+use crate::{session, text};
 
 const FOLDED_OUTPUT: usize = 4;
 const FOLDED_DIFF: usize = 24;
@@ -73,6 +73,12 @@ impl Tool {
             Entry::Shell(run) => Some((&run.output, Duration::from_millis(run.millis))),
             _ => None,
         }
+    }
+
+    pub fn text(&self) -> String {
+        let asked =
+            self.call.as_ref().map_or_else(|| self.label.subject.clone(), session::text_of_call);
+        asked + "\n" + self.result().map_or("", |(output, _)| &output.text)
     }
 
     fn prints(&self) -> bool {

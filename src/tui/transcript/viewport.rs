@@ -9,12 +9,13 @@ use ratatui::layout::{Position, Rect};
 use super::Transcript;
 use super::cell::Shape;
 use crate::config::DisplayConfig;
+use crate::tui::theme::Role;
 use crate::tui::ui::{Canvas, Row, Ui};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-struct Place {
-    cell: usize,
-    row: usize,
+pub(super) struct Place {
+    pub cell: usize,
+    pub row: usize,
 }
 
 /// The top of the view, while it does not follow the end.
@@ -61,6 +62,15 @@ impl Transcript {
         self.viewport.anchor.is_none()
     }
 
+    /// The place after the last row in view.
+    pub(super) fn end_of_view(&self) -> Place {
+        let last = self.viewport.shown.last().filter(|_| !self.is_following());
+        last.map_or(Place { cell: self.slots.len(), row: 0 }, |&Place { cell, row }| Place {
+            cell,
+            row: row + 1,
+        })
+    }
+
     pub fn height(&self) -> u16 {
         self.viewport.area.height
     }
@@ -95,7 +105,13 @@ impl Transcript {
     ) {
         self.catch_up();
         self.viewport.area = area;
+        let mut page = Page { transcript: self, ui, display, width: area.width, now };
+        if let Some(found) = page.seek() {
+            let top = page.up(found, usize::from(area.height / 3));
+            self.hold(top);
+        }
         let (anchor, rows) = (self.viewport.anchor, self.viewport.pending_rows);
+        let search = self.search.as_ref().map(|search| (search.needle.clone(), search.found));
         let mut page = Page { transcript: self, ui, display, width: area.width, now };
 
         let end = Place { cell: page.transcript.slots.len(), row: 0 };
@@ -110,6 +126,14 @@ impl Transcript {
         for row in area.rows() {
             let Some(text) = page.rows(place.cell).get(place.row) else { break };
             canvas.line(row, text);
+            if let Some((needle, found)) = &search {
+                let style = if *found == Some(place) {
+                    ui.style(Role::Selected)
+                } else {
+                    ui.style(Role::Match)
+                };
+                canvas.mark(row, text, needle, style);
+            }
             shown.push(place);
             place = page.down(place, 1);
         }
@@ -124,16 +148,16 @@ impl Transcript {
 }
 
 /// The transcript at one width.
-struct Page<'a> {
-    transcript: &'a mut Transcript,
+pub(super) struct Page<'a> {
+    pub transcript: &'a mut Transcript,
     ui: &'a Ui,
-    display: &'a DisplayConfig,
+    pub display: &'a DisplayConfig,
     width: u16,
     now: Instant,
 }
 
 impl Page<'_> {
-    fn rows(&mut self, index: usize) -> &[Row] {
+    pub fn rows(&mut self, index: usize) -> &[Row] {
         let Transcript { slots, is_unfolded, .. } = &mut *self.transcript;
         let Some((before, [slot, ..])) = slots.split_at_mut_checked(index) else { return &[] };
         let is_open = *is_unfolded || slot.cell.opens_by_default(self.display);

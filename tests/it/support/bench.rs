@@ -7,6 +7,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+use serde_json::Value;
+
 use super::model::{Model, Reply};
 use super::{Terminal, eventually};
 
@@ -150,6 +152,38 @@ impl Bench {
         self.model.script(replies);
         self.hermes(&["chat", "-q", "go"]).ok();
         self.model.results()
+    }
+
+    /// A session of one exchange in that folder, from the project. Returns its id.
+    #[track_caller]
+    pub fn session_in(&self, folder: &str, prompt: &str, answer: &str) -> String {
+        fs::create_dir_all(self.path(folder)).unwrap();
+        self.model.script([super::say(answer)]);
+        let output = self.command(&["chat", "-q", prompt]).current_dir(self.path(folder)).output();
+        assert!(output.unwrap().status.success());
+        self.sessions()[0]["id"].as_str().unwrap().to_owned()
+    }
+
+    /// The latest first.
+    #[track_caller]
+    pub fn sessions(&self) -> Vec<Value> {
+        self.listing(&["sessions", "list"])
+    }
+
+    #[track_caller]
+    pub fn listing(&self, arguments: &[&str]) -> Vec<Value> {
+        serde_json::from_str(&self.hermes(&[&["--json"], arguments].concat()).ok().stdout).unwrap()
+    }
+
+    /// The titles of the sessions that a search finds.
+    #[track_caller]
+    pub fn found(&self, query: &str) -> Vec<String> {
+        let found = self.listing(&["sessions", "search", "--", query]);
+        found.iter().map(|session| session["title"].as_str().unwrap().to_owned()).collect()
+    }
+
+    pub fn database(&self) -> rusqlite::Connection {
+        rusqlite::Connection::open(self.path("../.hermes/workbench/db/sessions.db")).unwrap()
     }
 
     /// What the policy says to a command, which is not run.

@@ -6,7 +6,7 @@ mod terminal;
 use std::time::{Duration, Instant};
 
 pub use bench::{Bench, KEY, Run};
-pub use model::{Reply, call, read, replace, run, say, write};
+pub use model::{Reply, Request, call, read, replace, run, say, write};
 pub use serde_json::json;
 pub use terminal::{Terminal, key};
 

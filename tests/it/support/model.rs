@@ -17,6 +17,7 @@ pub struct Reply {
     /// More text, for as long as the test holds the sender.
     live: Option<mpsc::Receiver<String>>,
     is_cut: bool,
+    usage: Option<Value>,
     hook: Option<Box<dyn FnOnce() + Send>>,
 }
 
@@ -80,6 +81,10 @@ impl Reply {
         Self { is_cut: true, ..self }
     }
 
+    pub fn usage(self, usage: Value) -> Self {
+        Self { usage: Some(usage), ..self }
+    }
+
     /// Runs when the request has arrived, before any reply.
     pub fn after(self, hook: impl FnOnce() + Send + 'static) -> Self {
         Self { hook: Some(Box::new(hook)), ..self }
@@ -103,7 +108,8 @@ impl Reply {
             return Ok(());
         }
         send(json!({"choices": [{"delta": {}, "finish_reason": "stop"}]}))?;
-        send(json!({"choices": [], "usage": {"prompt_tokens": 24_000, "completion_tokens": 10}}))?;
+        let usual = json!({"prompt_tokens": 24_000, "completion_tokens": 10});
+        send(json!({"choices": [], "usage": self.usage.unwrap_or(usual)}))?;
         to.write_all(b"data: [DONE]\n\n")
     }
 }
@@ -122,6 +128,11 @@ impl Request {
     pub fn said_by(&self, role: &str) -> Vec<String> {
         let messages = self.messages().iter().filter(|message| message["role"] == role);
         messages.map(|message| message["content"].as_str().unwrap_or_default().to_owned()).collect()
+    }
+
+    /// By a tokenizer that is less thrifty than the workbench's estimate.
+    pub fn tokens(&self) -> usize {
+        self.body.to_string().len() / 3
     }
 
     pub fn tools(&self) -> Vec<&str> {
@@ -160,7 +171,11 @@ impl Request {
 struct State {
     script: VecDeque<Reply>,
     requests: Vec<Request>,
+    responder: Option<Responder>,
+    window: Option<usize>,
 }
+
+type Responder = Box<dyn FnMut(&Request) -> Option<Reply> + Send>;
 
 pub struct Model {
     pub url: String,
@@ -186,6 +201,16 @@ impl Model {
     /// Once the script has run out, every reply is "Done."
     pub fn script(&self, replies: impl IntoIterator<Item = Reply>) {
         self.state.lock().script.extend(replies);
+    }
+
+    /// It is asked before the script.
+    pub fn respond(&self, responder: impl FnMut(&Request) -> Option<Reply> + Send + 'static) {
+        self.state.lock().responder = Some(Box::new(responder));
+    }
+
+    /// Counts each request's tokens, and refuses one that has more than this.
+    pub fn set_window(&self, tokens: usize) {
+        self.state.lock().window = Some(tokens);
     }
 
     pub fn requests(&self) -> Vec<Request> {
@@ -225,8 +250,17 @@ fn serve(stream: TcpStream, state: &Mutex<State>) -> io::Result<()> {
     let mut state = state.lock();
     let reply = match request.fault() {
         Some(fault) => Reply::raw(400, "", fault),
-        None => state.script.pop_front().unwrap_or_else(|| say("Done.")),
+        None if state.window.is_some_and(|window| request.tokens() > window) => {
+            Reply::raw(400, "", r#"{"error": {"code": "context_length_exceeded"}}"#)
+        }
+        None => {
+            let responded = state.responder.as_mut().and_then(|respond| respond(&request));
+            responded.or_else(|| state.script.pop_front()).unwrap_or_else(|| say("Done."))
+        }
     };
+    let counted =
+        state.window.map(|_| json!({"prompt_tokens": request.tokens(), "completion_tokens": 10}));
+    let reply = Reply { usage: reply.usage.or(counted), ..reply };
     state.requests.push(request);
     drop(state);
     reply.send(stream)

@@ -31,6 +31,7 @@ pub mod key {
 
     pub const F2: &str = "\x1bOQ";
     pub const F3: &str = "\x1bOR";
+    pub const F4: &str = "\x1bOS";
 
     pub fn ctrl(letter: char) -> String {
         char::from(letter as u8 & 0x1f).to_string()

@@ -1,0 +1,58 @@
+//! A question to a model beside the conversation: for a summary, a title or a judgement.
+
+use std::sync::Arc;
+
+use anyhow::{Context, bail, ensure};
+
+use crate::config::{Auxiliary, Config};
+use crate::protocol::{Entry, Event, Events, Prefix, Prompt, Reply, Stop};
+use crate::provider::{Backoff, Client, Draft};
+use crate::session::Header;
+
+#[derive(Clone)]
+pub struct Aside {
+    pub config: Arc<Config>,
+    pub header: Arc<Header>,
+    pub events: Events,
+}
+
+impl Aside {
+    /// A whole answer that is not empty. What it used is booked to the session.
+    pub async fn ask(
+        &self,
+        of: &Auxiliary,
+        system: &str,
+        question: &str,
+    ) -> anyhow::Result<String> {
+        let reply = tokio::time::timeout(of.timeout, self.request(of, system, question)).await;
+        let reply = reply
+            .ok()
+            .with_context(|| format!("no answer came in {} s", of.timeout.as_secs()))??;
+        if let Some(usage) = reply.usage {
+            self.header.spend(of.model.name.clone(), usage).await?;
+            self.events.send(Event::Spent { usage });
+        }
+        ensure!(reply.stop == Stop::Complete, "the answer was cut off");
+        match self.config.secrets.mask(reply.text().trim()) {
+            answer if answer.is_empty() => bail!("the answer was empty"),
+            answer => Ok(answer.into_owned()),
+        }
+    }
+
+    async fn request(&self, of: &Auxiliary, system: &str, question: &str) -> anyhow::Result<Reply> {
+        let endpoint = of.model.endpoint.clone();
+        let client = tokio::task::spawn_blocking(|| Client::new(endpoint)).await??;
+        let prefix = Prefix { system: system.to_owned(), ..Prefix::default() };
+        let text = self.config.secrets.mask_known(question).into_owned();
+        let entries = [Arc::new(Entry::Prompt(Prompt { text, ..Prompt::default() }))];
+        let mut backoff = Backoff::new(self.config.max_retries);
+        loop {
+            let mut draft = Draft::new(&of.model);
+            let Err(mut error) = client.stream(&prefix, &entries, &mut draft, drop).await else {
+                return Ok(draft.finish());
+            };
+            self.config.secrets.mask_in_place(&mut error.message);
+            tokio::time::sleep(backoff.after(&error).ok_or(error)?).await;
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! Where a conversation is cut, and what is trimmed. Sizes are in estimated tokens.
+
+use crate::config::CompactionConfig;
+use crate::protocol::{Entry, Trim};
+use crate::session::{self, Share, Window};
+
+/// What is left of an old output: enough to tell what it was.
+const OLD_OUTPUT_BYTES: usize = 200;
+/// Fewer than a token usually has, so that trimmed output surely fits.
+const BYTES_PER_TOKEN: u64 = 3;
+
+pub struct Cut {
+    /// The first entry that stays. It is never a result, so no call is parted from its own.
+    pub at: usize,
+    /// The newest prompt, which stays wherever it is.
+    pub request: Option<usize>,
+    pub trims: Vec<Trim>,
+}
+
+/// `limit` is the size at which a compaction is due.
+pub fn choose(window: &Window, limit: u64, settings: &CompactionConfig) -> Cut {
+    let (entries, start) = (window.entries, window.start());
+    let request = entries.iter().rposition(|entry| matches!(**entry, Entry::Prompt(_)));
+    let fixed =
+        window.shares().filter(|(share, _)| *share <= Share::Definitions).map(|(_, tokens)| tokens);
+    let fixed = fixed.chain(request.map(|index| session::tokens(&entries[index])));
+    // The other half is for the summary and for new work.
+    let most = limit.saturating_sub(fixed.sum()) / 2;
+    let usual = most.min((limit as f64 * settings.target_ratio) as u64);
+
+    let is_boundary = |&index: &usize| {
+        matches!(*entries[index], Entry::Prompt(_) | Entry::Reply(_) | Entry::Shell(_))
+    };
+    let size =
+        |index| if Some(index) == request { 0 } else { session::tokens(&window.entry(index)) };
+    let (mut fitting, mut total, mut messages) = (None, 0, 0);
+    for index in (start..entries.len()).rev() {
+        (total, messages) =
+            (total + size(index), messages + usize::from(entries[index].is_message()));
+        if total > if messages <= settings.protect_last { most } else { usual } {
+            break;
+        }
+        fitting = Some(index).filter(is_boundary).or(fitting);
+    }
+    let mut boundaries = (start..entries.len()).filter(is_boundary);
+    let (first, last) = (boundaries.next(), boundaries.next_back());
+    let last = last.or(first).unwrap_or(entries.len());
+
+    let mut trims = Vec::new();
+    let at = match fitting {
+        // All of it seems to fit, but the server or the user knows better.
+        Some(at) if Some(at) == first => request.filter(|&request| request > at).unwrap_or(last),
+        Some(at) => at,
+        // The last step alone is too large, so its outputs share what room there is.
+        None => {
+            let (outputs, others): (Vec<_>, Vec<_>) =
+                (last..entries.len()).partition(|&index| entries[index].output().is_some());
+            let room = most.checked_sub(others.into_iter().map(size).sum());
+            let each = room.map(|room| (room * BYTES_PER_TOKEN) as usize / outputs.len().max(1));
+            let each = each.filter(|&bytes| bytes >= OLD_OUTPUT_BYTES);
+            trims.extend(each.map(|bytes| Trim { until: entries.len(), bytes }));
+            if each.is_some() { last } else { entries.len() }
+        }
+    };
+    trims.push(Trim { until: at, bytes: OLD_OUTPUT_BYTES });
+    Cut { at, request, trims }
+}

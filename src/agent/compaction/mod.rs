@@ -1,0 +1,210 @@
+//! Keeps a session inside its model's window: old output is trimmed, then old turns are summarised.
+
+mod cut;
+mod summary;
+
+use std::fmt::Write;
+
+use anyhow::{Context as _, ensure};
+use tokio_util::sync::CancellationToken;
+
+use super::instructions::Instructions;
+use super::{Agent, goal};
+use crate::protocol::{Compaction, Entry, Event, Level, Note, Summary, Topic};
+use crate::session::Window;
+use cut::Cut;
+use summary::Commission;
+pub use summary::retell;
+
+/// In a row, without getting under the limit.
+const MAX_TRIES: u32 = 2;
+/// The most that is kept free for the reply, whatever the threshold.
+const REPLY_TOKENS: u64 = 16_000;
+/// Trimming is enough if it leaves no more than this part of the limit.
+const ENOUGH: f64 = 0.6;
+/// For `/compress` with a model whose window nobody has told.
+const ASSUMED_WINDOW: u64 = 64_000;
+
+#[derive(Default)]
+pub struct Pressure {
+    tries: u32,
+    /// What overflows have shown the window to be at most.
+    window: Option<u64>,
+}
+
+impl Pressure {
+    pub fn new_prompt(&mut self) {
+        self.tries = 0;
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Cause<'a> {
+    Size,
+    /// With what the summary should keep above all.
+    User(&'a str),
+}
+
+impl Agent {
+    /// Before a request.
+    pub(super) async fn make_room(&mut self, cancel: &CancellationToken) -> anyhow::Result<()> {
+        let Some(size) = self.window_size().filter(|_| self.workspace.config.compaction.enabled)
+        else {
+            return Ok(());
+        };
+        let is_due = |agent: &Self| Window::of(agent.session.entries()).used() >= agent.limit(size);
+        if is_due(self) && self.pressure.tries < MAX_TRIES {
+            self.compact(Cause::Size, size, cancel).await?;
+            self.pressure.tries = if is_due(self) { self.pressure.tries + 1 } else { 0 };
+        }
+        Ok(())
+    }
+
+    /// After the server has refused a request as too long. Says whether another is worth making.
+    pub(super) async fn recover_from_overflow(
+        &mut self,
+        overflows: u32,
+        cancel: &CancellationToken,
+    ) -> anyhow::Result<bool> {
+        if !self.workspace.config.compaction.enabled || overflows > MAX_TRIES {
+            return Ok(false);
+        }
+        let refused = Window::of(self.session.entries()).used();
+        let size = self.window_size().map_or(refused, |size| size.min(refused));
+        let is_smaller = self.compact(Cause::Size, size, cancel).await?;
+        self.pressure.window = Some(size).filter(|_| is_smaller).or(self.pressure.window);
+        Ok(is_smaller)
+    }
+
+    pub(super) async fn compact_now(
+        &mut self,
+        focus: &str,
+        cancel: &CancellationToken,
+    ) -> anyhow::Result<()> {
+        let size = self.window_size().unwrap_or(ASSUMED_WINDOW);
+        self.compact(Cause::User(focus), size, cancel).await.map(drop)
+    }
+
+    pub(super) async fn restore(&mut self) -> anyhow::Result<()> {
+        match Window::of(self.session.entries()).compactions.is_empty() {
+            true => self.events.notice(Level::Info, "There is no compaction to undo."),
+            false => _ = self.record(Entry::Restoration).await?,
+        }
+        Ok(())
+    }
+
+    fn window_size(&self) -> Option<u64> {
+        self.model.context_length.into_iter().chain(self.pressure.window).min()
+    }
+
+    /// Once the user has undone a compaction, the next waits until it cannot be helped.
+    fn limit(&self, size: u64) -> u64 {
+        let mut entries = self.session.entries().iter().rev().map(|entry| &**entry);
+        let last = entries.find(|entry| matches!(entry, Entry::Compaction(_) | Entry::Restoration));
+        let threshold = if last == Some(&Entry::Restoration) {
+            1.0
+        } else {
+            self.workspace.config.compaction.threshold
+        };
+        ((size as f64 * threshold) as u64).min(size - REPLY_TOKENS.min(size / 8))
+    }
+
+    /// Says whether it changed anything. If not, the user has been told why.
+    async fn compact(
+        &mut self,
+        cause: Cause<'_>,
+        size: u64,
+        cancel: &CancellationToken,
+    ) -> anyhow::Result<bool> {
+        self.events.send(Event::Compacting);
+        match cancel.run_until_cancelled(self.draft_compaction(cause, size)).await {
+            Some(Ok(compaction)) => {
+                self.record(Entry::Compaction(compaction)).await?;
+                // A subfolder's instructions are sent again if the summary has taken their place.
+                let visible = Window::of(self.session.entries()).visible();
+                self.instructions = Instructions::new(&self.workspace.project, &visible);
+                return Ok(true);
+            }
+            Some(Err(error)) => {
+                self.events.notice(Level::Warning, format!("Nothing was compacted: {error:#}."));
+            }
+            None => {}
+        }
+        Ok(false)
+    }
+
+    async fn draft_compaction(&self, cause: Cause<'_>, size: u64) -> anyhow::Result<Compaction> {
+        let (window, settings) =
+            (Window::of(self.session.entries()), &self.workspace.config.compaction);
+        let (before, scale, limit, estimate) =
+            (window.used(), window.scale(), self.limit(size), window.estimate());
+        let size_after = |compaction: &Compaction| {
+            let left = window.with(compaction).estimate();
+            let freed = (estimate as f64 - left as f64) * scale;
+            (before as f64 - freed).max(left as f64 * scale) as u64
+        };
+        let Cut { at, request, trims } =
+            cut::choose(&window, (limit as f64 / scale) as u64, settings);
+        let mut compaction = Compaction { summary: None, trims, before, after: 0 };
+
+        let is_old = |&index: &usize| window.entries[index].is_message() && Some(index) != request;
+        let has_old = (window.start()..at).any(|index| is_old(&index));
+        let is_enough =
+            cause == Cause::Size && size_after(&compaction) as f64 <= limit as f64 * ENOUGH;
+        if has_old && !is_enough {
+            let commission = Commission {
+                model: settings.model.as_ref().context("no model is set up for summaries")?,
+                window: size,
+                earlier: window.summary().map_or("", |summary| &summary.text),
+                focus: if let Cause::User(focus) = cause { focus } else { "" },
+            };
+            let kept_before =
+                window.summary().into_iter().flat_map(|summary| summary.kept.iter().copied());
+            let old =
+                kept_before.chain(window.start()..at).filter_map(|index| window.entries.get(index));
+            let old: Vec<_> = old.map(|entry| &**entry).collect();
+            let text = commission
+                .write(&self.aside, old.into_iter())
+                .await
+                .context("the summary failed")?;
+            compaction.summary = Some(self.summary(text, at, request)?);
+        }
+        let is_asked_for = cause != Cause::Size && compaction.summary.is_some();
+        ensure!(
+            is_asked_for || window.with(&compaction).estimate() < estimate,
+            "there is no room to be gained"
+        );
+        Ok(Compaction { after: size_after(&compaction), ..compaction })
+    }
+
+    /// What still binds the model must not depend on the summary's writer.
+    fn summary(
+        &self,
+        mut text: String,
+        until: usize,
+        request: Option<usize>,
+    ) -> anyhow::Result<Summary> {
+        let (entries, plan) = (self.session.entries(), self.workspace.plan());
+        if !plan.is_empty() {
+            text += "\n\nThe plan:";
+            plan.iter().try_for_each(|todo| {
+                write!(text, "\n- {} [{}] {}", todo.id, todo.status, todo.content)
+            })?;
+        }
+        let is_on_planning = |entry: &Entry| {
+            matches!(entry, Entry::Note(Note { topic: Topic::Planning { .. }, .. }))
+        };
+        let planning = entries
+            .iter()
+            .rposition(|entry| is_on_planning(entry))
+            .filter(|_| self.workspace.policy.is_planning());
+        let goal = goal::latest(entries).filter(|(_, goal)| goal.is_open()).map(|(index, _)| index);
+        let mut kept: Vec<_> = [request, planning, goal]
+            .into_iter()
+            .flatten()
+            .filter(|&index| index < until)
+            .collect();
+        kept.sort_unstable();
+        Ok(Summary { text, until, kept })
+    }
+}

@@ -1,0 +1,155 @@
+//! The work that waits for a session's task. Until it is taken up, the user can take it back.
+
+use std::collections::VecDeque;
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
+
+use crate::protocol::{Event, Events, GoalOrder, Note, Timing, Waiting, WaitingId};
+use crate::shell::Alert;
+use crate::text;
+
+const HEADLINE_CHARS: usize = 300;
+
+/// What a turn can start from, or take in between two steps.
+pub enum Work {
+    Prompt {
+        text: String,
+        material: String,
+    },
+    Shell(String),
+    Compact(String),
+    Restore,
+    Goal(GoalOrder),
+    /// News for the model that needs no reply.
+    Note(Note),
+    Alert(Alert),
+    CatchUp,
+}
+
+impl Work {
+    /// As the user would type it again.
+    pub fn line(&self) -> Option<String> {
+        match self {
+            Self::Prompt { text, material } => Some(format!("{text}{material}")),
+            Self::Shell(command) => Some(format!("!{command}")),
+            Self::Compact(focus) => Some(format!("/compress {focus}").trim_end().to_owned()),
+            Self::Goal(GoalOrder::Set(text)) => Some(format!("/goal {text}")),
+            Self::Restore | Self::Goal(_) | Self::Note(_) | Self::Alert(_) | Self::CatchUp => None,
+        }
+    }
+}
+
+struct Item {
+    work: Work,
+    /// `None` if it is not the user's words.
+    shown: Option<Waiting>,
+    timing: Timing,
+    /// The next interrupt after its arrival cancels this.
+    cancel: CancellationToken,
+}
+
+#[derive(Default)]
+struct State {
+    items: VecDeque<Item>,
+    cancel: CancellationToken,
+    arrivals: u64,
+    is_busy: bool,
+    is_closed: bool,
+    announced: Vec<Waiting>,
+}
+
+pub struct Inbox {
+    state: Mutex<State>,
+    arrival: Notify,
+    events: Events,
+}
+
+impl Inbox {
+    pub fn new(events: Events) -> Self {
+        Self { state: Mutex::default(), arrival: Notify::new(), events }
+    }
+
+    pub fn push(&self, work: Work, timing: Timing) {
+        self.change(|state| {
+            state.arrivals += 1;
+            let id = WaitingId(state.arrivals);
+            let shown = work.line().map(|line| Waiting {
+                id,
+                headline: text::clip(&line, HEADLINE_CHARS).into_owned(),
+                timing,
+            });
+            state.items.push_back(Item { work, shown, timing, cancel: state.cancel.clone() });
+        });
+        self.arrival.notify_one();
+    }
+
+    /// The work for the next turn. `None` once the session is closed.
+    pub async fn next(&self) -> Option<(Work, CancellationToken)> {
+        loop {
+            let (item, is_closed) = self.change(|state| {
+                let item = state.items.pop_front();
+                state.is_busy = item.is_some();
+                (item, state.is_closed)
+            });
+            match item {
+                None if !is_closed => self.arrival.notified().await,
+                item => return item.map(|item| (item.work, item.cancel)),
+            }
+        }
+    }
+
+    /// The next work for a running turn. What comes after that turn's interrupt is not for it.
+    pub fn next_for(&self, turn: &CancellationToken) -> Option<Work> {
+        self.change(|state| {
+            let due = state.items.iter().position(|item| item.timing == Timing::NextStep);
+            Some(state.items.remove(due.filter(|_| !turn.is_cancelled())?)?.work)
+        })
+    }
+
+    pub fn withdraw(&self, id: WaitingId) -> Option<Work> {
+        let is_it = |item: &Item| item.shown.as_ref().is_some_and(|shown| shown.id == id);
+        self.change(|state| Some(state.items.remove(state.items.iter().position(is_it)?)?.work))
+    }
+
+    /// Gives the user all their waiting words back.
+    pub fn hand_back(&self) {
+        self.change(|state| self.hand_back_from(state));
+    }
+
+    pub fn interrupt(&self) {
+        self.change(|state| {
+            self.hand_back_from(state);
+            std::mem::take(&mut state.cancel).cancel();
+        });
+    }
+
+    pub fn close(&self) {
+        self.interrupt();
+        self.state.lock().is_closed = true;
+        self.arrival.notify_one();
+    }
+
+    fn hand_back_from(&self, state: &mut State) {
+        let lines: Vec<_> = state.items.iter().filter_map(|item| item.work.line()).collect();
+        state.items.retain(|item| item.shown.is_none());
+        if !lines.is_empty() {
+            self.events.send(Event::Unsent { text: lines.join("\n") });
+        }
+    }
+
+    /// Tells the front end if the list has changed. What an idle task takes at once is never on it.
+    fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+        let mut state = self.state.lock();
+        let result = change(&mut state);
+        let waiting =
+            state.items.iter().filter(|_| state.is_busy).filter_map(|item| item.shown.clone());
+        let messages: Vec<_> = waiting.collect();
+        if messages != state.announced {
+            state.announced.clone_from(&messages);
+            self.events.send(Event::Waiting { messages });
+        }
+        result
+    }
+}

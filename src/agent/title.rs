@@ -1,0 +1,34 @@
+//! A session is named after its first prompt, until a model has found a better title.
+
+use super::Agent;
+use crate::protocol::Event;
+use crate::text;
+
+const INSTRUCTION: &str = include_str!("../../assets/prompts/title.md");
+const PROMPT_BYTES: usize = 2000;
+const TITLE_CHARS: usize = 80;
+
+impl Agent {
+    pub(super) async fn entitle(&mut self, prompt: &str) -> anyhow::Result<()> {
+        let (title, _) = self.session.header.facts().await?;
+        self.events.send(Event::Titled { title });
+        let Some(model) = self.workspace.config.title_model.clone() else { return Ok(()) };
+        let (aside, prompt) =
+            (self.aside.clone(), text::abridge(prompt, PROMPT_BYTES).into_owned());
+        let suggest = async move {
+            let answer = aside.ask(&model, INSTRUCTION, &prompt).await?;
+            let title = text::headline(&answer, TITLE_CHARS);
+            let title = title
+                .trim_matches(|c: char| c.is_whitespace() || "\"'“”*#.".contains(c))
+                .to_owned();
+            if !title.is_empty() && aside.header.suggest_title(title.clone()).await? {
+                aside.events.send(Event::Titled { title });
+            }
+            anyhow::Ok(())
+        };
+        self.titling.spawn(async {
+            suggest.await.unwrap_or_else(|error| log::warn!("no title was made: {error:#}"))
+        });
+        Ok(())
+    }
+}

@@ -1,0 +1,67 @@
+//! `-c` and `-r`: which session the program starts in.
+
+use std::io::{self, IsTerminal};
+
+use anyhow::{bail, ensure};
+
+use super::args::{Args, Command};
+use super::console::{self, remark};
+use crate::agent::{Manner, Place, Readiness, Resume, Start};
+use crate::files;
+use crate::tui::Opening;
+
+/// Changes `start`, and returns what the screen has yet to show or ask.
+pub fn choose(args: &Args, start: &mut Start) -> anyhow::Result<Opening> {
+    let library = start.library();
+    let session = match (&args.resume, &args.latest) {
+        _ if matches!(args.command, Some(Command::Sessions { .. })) => return Ok(Opening::Browser),
+        (Some(name), _) => Some(library.find(name)?),
+        (_, Some(name)) => library.latest(&start.project, &start.source, name.as_deref())?,
+        (None, None) if args.fork || args.folder.is_some() => {
+            Args::reject("--fork and --folder need -c or -r")
+        }
+        (None, None) => return Ok(Opening::Chat),
+    };
+    let Some(session) = session else {
+        if let Some(Some(name)) = &args.latest {
+            bail!("this project has no session called {name:?}; -r looks in all projects");
+        } else if !start.is_attended {
+            remark("This project has no earlier session, so this is a new one.")?;
+        }
+        return Ok(Opening::Browser);
+    };
+    let mut resume =
+        Resume { session, manner: args.fork.then_some(Manner::FORK), place: args.folder };
+    loop {
+        match resume.prepare(start, &library)? {
+            Readiness::Ready(ready) => {
+                *start = ready;
+                return Ok(Opening::Chat);
+            }
+            question if start.is_attended => return Ok(Opening::Question(Box::new(question))),
+            Readiness::InUse(Resume { session, .. }) => {
+                bail!(
+                    "session {} is open in another workbench; close that, or pass --fork",
+                    session.id
+                )
+            }
+            Readiness::Elsewhere(unplaced) => {
+                resume = Resume { place: Some(ask_place(&unplaced)?), ..unplaced }
+            }
+        }
+    }
+}
+
+fn ask_place(Resume { session, .. }: &Resume) -> anyhow::Result<Place> {
+    let own = files::abbreviate(&session.project.folder);
+    ensure!(
+        io::stdin().is_terminal(),
+        "that session was in {own}; pass --folder own or --folder here"
+    );
+    remark(&format!("That session was in {own}."))?;
+    match &*console::ask("Work in its own folder, or here? [own/here]")? {
+        "own" | "o" => Ok(Place::Own),
+        "here" | "h" => Ok(Place::Here),
+        _ => bail!("no folder was chosen"),
+    }
+}

@@ -1,0 +1,187 @@
+//! Reports that any front end can show: sections of labelled figures, some with a bar.
+
+use std::collections::BTreeMap;
+
+use jiff::Span;
+use jiff::civil::Date;
+
+use crate::protocol::{Goal, SessionInfo, Usage};
+use crate::session::Window;
+use crate::session::insights::{Insights, Stats};
+use crate::text;
+
+/// A chart has no more bars.
+const TOP: usize = 8;
+const DAYS_CHARTED: usize = 31;
+
+pub struct Sheet {
+    pub title: String,
+    pub sections: Vec<Section>,
+}
+
+pub struct Section {
+    pub title: &'static str,
+    pub facts: Vec<Fact>,
+}
+
+pub struct Fact {
+    pub label: String,
+    /// From 0 to 1.
+    pub bar: Option<f64>,
+    pub value: String,
+}
+
+impl Fact {
+    /// Exactly `width` columns wide.
+    pub fn bar(&self, width: usize) -> Option<String> {
+        let eighths = (self.bar?.clamp(0.0, 1.0) * (width * 8) as f64).ceil() as usize;
+        let end = ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"][eighths % 8];
+        Some(format!("{:width$}", "█".repeat(eighths / 8) + end))
+    }
+}
+
+fn facts<'a>(title: &'static str, facts: impl IntoIterator<Item = (&'a str, String)>) -> Section {
+    let fact = |(label, value): (&str, _)| Fact { label: label.to_owned(), bar: None, value };
+    Section { title, facts: facts.into_iter().map(fact).collect() }
+}
+
+/// Each bar has a label, a size and a value in words. The longest fills the width.
+fn chart(title: &'static str, bars: Vec<(String, u64, String)>) -> Section {
+    let longest = bars.iter().map(|&(_, size, _)| size).max().unwrap_or(0).max(1);
+    let fact =
+        |(label, size, value)| Fact { label, bar: Some(size as f64 / longest as f64), value };
+    Section { title, facts: bars.into_iter().map(fact).collect() }
+}
+
+fn top(title: &'static str, bars: impl Iterator<Item = (String, u64, String)>) -> Section {
+    let mut bars: Vec<_> = bars.collect();
+    bars.sort_by_key(|&(_, size, _)| std::cmp::Reverse(size));
+    bars.truncate(TOP);
+    chart(title, bars)
+}
+
+fn bar(label: String, Usage { input, output, cost, .. }: Usage) -> (String, u64, String) {
+    let tokens = input.saturating_add(output);
+    let cost = cost.map(|cost| format!(" · ${cost:.2}")).unwrap_or_default();
+    (label, tokens, format!("{}{cost}", text::short(tokens)))
+}
+
+fn spending(Usage { input, cached, output, cost }: Usage) -> [(&'static str, String); 4] {
+    [
+        ("Tokens in", text::short(input)),
+        (
+            "From the cache",
+            format!("{} ({}%)", text::short(cached), cached.saturating_mul(100) / input.max(1)),
+        ),
+        ("Tokens out", text::short(output)),
+        ("Cost", cost.map_or("unknown".to_owned(), |cost| format!("${cost:.2}"))),
+    ]
+}
+
+fn fill(window: &Window, info: &SessionInfo) -> String {
+    let used = window.used();
+    match info.context_length {
+        Some(size) => format!(
+            "{} of {} tokens ({}%)",
+            text::short(used),
+            text::short(size),
+            used.saturating_mul(100) / size.max(1)
+        ),
+        None => format!("{} tokens; model.context_length is not set", text::short(used)),
+    }
+}
+
+impl Sheet {
+    pub fn status(info: &SessionInfo, window: &Window, goal: Option<&Goal>, doing: String) -> Self {
+        let messages = window.entries.iter().filter(|entry| entry.is_message()).count();
+        let lines = [
+            ("Title", Some(info.title.clone()).filter(|title| !title.is_empty())),
+            ("Id", Some(info.id.clone())),
+            ("State", Some(doing)),
+            ("Folder", Some(info.folder.clone())),
+            ("Git branch", info.branch.clone()),
+            ("Model", Some(info.model.clone())),
+            ("Messages", Some(messages.to_string())),
+            ("Context", Some(fill(window, info))),
+            ("Compactions", Some(window.compactions.len().to_string())),
+            ("Goal", goal.map(Goal::headline)),
+        ];
+        let lines = lines.into_iter().filter_map(|(label, value)| Some((label, value?)));
+        Self { title: "Status".to_owned(), sections: vec![facts("", lines)] }
+    }
+
+    pub fn usage(info: &SessionInfo, window: &Window, spent: Usage) -> Self {
+        let mut shares = BTreeMap::<_, u64>::new();
+        window.shares().for_each(|(share, tokens)| *shares.entry(share).or_default() += tokens);
+        // The parts are estimates, and are made to add up to what the server counted.
+        let scale = window.used() as f64 / shares.values().sum::<u64>().max(1) as f64;
+        let bars = shares.into_iter().filter(|&(_, tokens)| tokens > 0).map(|(share, tokens)| {
+            (share.to_string(), tokens, text::short((tokens as f64 * scale) as u64))
+        });
+        let sections = vec![
+            facts("", [("Context", fill(window, info))]),
+            chart("What fills it, estimated", bars.collect()),
+            facts("This session", spending(spent)),
+        ];
+        Self { title: "Usage".to_owned(), sections }
+    }
+
+    pub fn insights(insights: &Insights) -> Self {
+        let Insights { days, sessions, usage, by_day, by_model, by_project, by_tool } = insights;
+        let date = |day: Option<&String>| day.and_then(|day| day.parse::<Date>().ok());
+        let (first, last) = (date(by_day.keys().next()), date(by_day.keys().next_back()));
+        let backwards =
+            std::iter::successors(last, |day| day.checked_sub(Span::new().days(1)).ok());
+        let mut daily: Vec<_> = backwards
+            .take_while(|&day| Some(day) >= first)
+            .take(DAYS_CHARTED)
+            .map(|day| {
+                bar(
+                    day.strftime("%a %b %-d").to_string(),
+                    by_day.get(&day.to_string()).copied().unwrap_or_default(),
+                )
+            })
+            .collect();
+        daily.reverse();
+        let used = |by: &BTreeMap<String, Usage>| {
+            Vec::from_iter(by.iter().map(|(name, &usage)| bar(name.clone(), usage)))
+        };
+        let calls =
+            by_tool.iter().map(|(tool, &calls)| (tool.clone(), calls.into(), calls.to_string()));
+        let sections = vec![
+            facts("", [("Sessions", sessions.to_string())].into_iter().chain(spending(*usage))),
+            chart("Tokens by day", daily),
+            top("Tokens by model", used(by_model).into_iter()),
+            top("Tokens by project", used(by_project).into_iter()),
+            top("Calls by tool", calls),
+        ];
+        Self {
+            title: format!("Insights: the last {}", text::counted(*days as usize, "day")),
+            sections,
+        }
+    }
+
+    pub fn stats(
+        Stats { sessions, messages, tool_calls, usage, by_source, bytes }: &Stats,
+    ) -> Self {
+        let counts = [
+            ("Sessions", sessions.to_string()),
+            ("Messages", messages.to_string()),
+            ("Tool calls", tool_calls.to_string()),
+        ];
+        let totals =
+            counts.into_iter().chain(spending(*usage)).chain([("On disk", text::size(*bytes))]);
+        let sources = by_source
+            .iter()
+            .map(|(source, &count)| (source.clone(), count.into(), count.to_string()));
+        Self {
+            title: "Sessions".to_owned(),
+            sections: vec![facts("", totals), top("By source", sources)],
+        }
+    }
+
+    /// Those that have anything to show.
+    pub fn sections(&self) -> impl Iterator<Item = &Section> {
+        self.sections.iter().filter(|section| !section.facts.is_empty())
+    }
+}

@@ -1,0 +1,213 @@
+//! Reads and writes the rows of a session. All of it blocks.
+
+use std::sync::Arc;
+
+use rusqlite::{Connection, OptionalExtension, Row, params};
+
+use super::EntryId;
+use super::place::Marks;
+use crate::project::Project;
+use crate::protocol::{Entry, Level, Notice, Reply, Usage};
+use crate::store::StoredPath;
+use crate::text;
+
+/// Outputs longer than this are stored apart, so that scanning entries stays quick.
+const INLINE_OUTPUT: usize = 8 << 10;
+const TITLE_CHARS: usize = 60;
+/// The ids from entry `?1` up to its root, or the first `?2` of them if that is not negative.
+pub(super) const LINEAGE: &str = "WITH RECURSIVE lineage (id) AS (
+    SELECT ?1 UNION ALL SELECT parent FROM entries JOIN lineage USING (id) LIMIT ?2
+)";
+/// What [`Stored::read`] reads.
+pub(super) const STORED: &str =
+    "SELECT id, parent, at, body, data, session FROM entries LEFT JOIN blobs ON hash = output";
+
+pub struct Stored {
+    pub id: EntryId,
+    pub parent: Option<EntryId>,
+    /// In milliseconds since the epoch.
+    pub at: i64,
+    pub entry: Arc<Entry>,
+}
+
+impl Stored {
+    /// A damaged entry becomes a warning in its place, so that the others still load.
+    pub(super) fn read(row: &Row) -> anyhow::Result<Self> {
+        let id = row.get(0)?;
+        let mut entry =
+            serde_json::from_slice(row.get_ref(3)?.as_bytes()?).unwrap_or_else(|error| {
+                let text =
+                    format!("Entry {id} of this session is damaged, and is left out: {error}");
+                Entry::Notice(Notice::new(Level::Warning, text))
+            });
+        if let (Some(output), Some(data)) =
+            (entry.output_mut(), row.get_ref(4)?.as_bytes_or_null()?)
+        {
+            output.text = String::from_utf8_lossy(data).into_owned();
+        }
+        Ok(Self { id, parent: row.get(1)?, at: row.get(2)?, entry: Arc::new(entry) })
+    }
+}
+
+pub(super) fn create(
+    db: &Connection,
+    id: &str,
+    source: &str,
+    Project { root, folder }: &Project,
+    at: i64,
+) -> anyhow::Result<()> {
+    let Marks { inode, reflog } = Marks::of(root);
+    db.prepare_cached(
+        "INSERT INTO sessions (id, source, root, folder, inode, reflog, created, updated)
+         VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?7)",
+    )?
+    .execute(params![id, source, StoredPath(root), StoredPath(folder), inode, reflog, at])?;
+    Ok(())
+}
+
+/// Leaves the leaf where it is.
+pub(super) fn insert(
+    db: &Connection,
+    session: &str,
+    parent: Option<EntryId>,
+    at: i64,
+    origin: Option<i64>,
+    entry: &Entry,
+) -> anyhow::Result<EntryId> {
+    let (mut body, mut hash) = (entry.clone(), None);
+    if let Some(output) = body.output_mut().filter(|output| output.text.len() > INLINE_OUTPUT) {
+        let data = std::mem::take(&mut output.text).into_bytes();
+        hash = Some(*blake3::hash(&data).as_bytes());
+        db.prepare_cached("INSERT OR IGNORE INTO blobs VALUES (?1, ?2)")?
+            .execute(params![hash, data])?;
+    }
+    let (title, model) = match entry {
+        Entry::Prompt(prompt) => (text::headline(&prompt.text, TITLE_CHARS), None),
+        Entry::Shell(run) => {
+            (format!("!{}", text::headline(&run.command, TITLE_CHARS)).into(), None)
+        }
+        Entry::Reply(reply) => ("".into(), Some(&reply.issuer.model)),
+        _ => ("".into(), None),
+    };
+    db.prepare_cached(
+        "UPDATE sessions SET updated = max(updated, ?2), messages = messages + ?3,
+         title = iif(title = '', ?4, title), model = coalesce(?5, model) WHERE id = ?1",
+    )?
+    .execute(params![session, at, entry.is_message(), &*title, model])?;
+    Ok(db
+        .prepare_cached(
+            "INSERT INTO entries (session, parent, at, origin, output, body)
+             VALUES (?1, ?2, ?3, ?4, ?5, ?6)",
+        )?
+        .insert(params![session, parent, at, origin, hash, serde_json::to_string(&body)?])?)
+}
+
+pub(super) fn leaf(db: &Connection, session: &str) -> anyhow::Result<Option<EntryId>> {
+    let mut query = db.prepare_cached("SELECT leaf FROM sessions WHERE id = ?1")?;
+    Ok(query.query_row([session], |row| row.get(0)).optional()?.flatten())
+}
+
+pub(super) fn set_leaf(db: &Connection, session: &str, leaf: EntryId) -> anyhow::Result<()> {
+    db.prepare_cached("UPDATE sessions SET leaf = ?2 WHERE id = ?1")?
+        .execute(params![session, leaf])?;
+    Ok(())
+}
+
+/// Says whether the leaf was still where the caller saw it.
+pub fn move_leaf(
+    db: &Connection,
+    session: &str,
+    from: EntryId,
+    to: EntryId,
+) -> anyhow::Result<bool> {
+    let update = "UPDATE sessions SET leaf = ?3 WHERE id = ?1 AND leaf = ?2";
+    Ok(db.execute(update, params![session, from, to])? == 1)
+}
+
+/// The entries from the root down to `tip`, or only the `last` of them.
+pub(super) fn lineage(
+    db: &Connection,
+    tip: EntryId,
+    last: Option<u32>,
+) -> anyhow::Result<Vec<Stored>> {
+    let mut query =
+        db.prepare_cached(&format!("{LINEAGE} {STORED} WHERE id IN lineage ORDER BY id"))?;
+    query.query_and_then([tip, last.map_or(-1, i64::from)], Stored::read)?.collect()
+}
+
+/// The ids from a session's root down to its leaf.
+pub(super) fn branch(db: &Connection, session: &str) -> anyhow::Result<Vec<EntryId>> {
+    let mut query = db.prepare_cached(&format!(
+        "{LINEAGE} SELECT id FROM lineage WHERE id NOTNULL ORDER BY id"
+    ))?;
+    Ok(query
+        .query_map(params![leaf(db, session)?, -1], |row| row.get(0))?
+        .collect::<Result<_, _>>()?)
+}
+
+/// A prompt, and all that follows it until the next.
+pub struct Exchange {
+    pub id: EntryId,
+    pub parent: EntryId,
+    pub prompt: String,
+}
+
+/// A session's leaf, and the exchanges that lead to it. One that has stored nothing has leaf 0.
+pub fn exchanges(db: &Connection, session: &str) -> anyhow::Result<(EntryId, Vec<Exchange>)> {
+    let leaf = leaf(db, session)?.unwrap_or(0);
+    let mut query = db.prepare(&format!(
+        "{LINEAGE} SELECT id, parent, body ->> 'text' FROM entries
+         WHERE id IN lineage AND iif(json_valid(body), body ->> 'type') = 'prompt' ORDER BY id"
+    ))?;
+    let exchanges = query.query_map([leaf, -1], |row| {
+        row.try_into().map(|(id, parent, prompt)| Exchange { id, parent, prompt })
+    })?;
+    Ok((leaf, exchanges.collect::<Result<_, _>>()?))
+}
+
+pub(super) fn spend_on(
+    db: &Connection,
+    session: &str,
+    at: i64,
+    reply: &Reply,
+) -> anyhow::Result<()> {
+    let tools: Vec<_> = reply.calls().map(|call| &*call.name).collect();
+    spend(db, session, at, &reply.issuer.model, reply.usage.unwrap_or_default(), &tools)
+}
+
+pub(super) fn spend(
+    db: &Connection,
+    session: &str,
+    at: i64,
+    model: &str,
+    Usage { input, cached, output, cost }: Usage,
+    tools: &[&str],
+) -> anyhow::Result<()> {
+    // A server can claim any count, and the sums must not overflow.
+    let [input, cached, output] =
+        [input, cached, output].map(|count| count.min(1 << 40).cast_signed());
+    db.prepare_cached("INSERT INTO spending VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)")?.execute(
+        params![session, at, model, input, cached, output, cost, serde_json::to_string(tools)?],
+    )?;
+    db.prepare_cached(
+        "UPDATE sessions SET cost = coalesce(cost, 0) + ?2 WHERE id = ?1 AND ?2 NOTNULL",
+    )?
+    .execute(params![session, cost])?;
+    Ok(())
+}
+
+/// What [`usage`] reads.
+pub(super) const SUMS: &str = "total(input), total(cached), total(output), sum(spending.cost)";
+
+pub(super) fn usage(row: &Row) -> rusqlite::Result<Usage> {
+    let count = |column| row.get::<_, f64>(column).map(|count| count as u64);
+    Ok(Usage { input: count(0)?, cached: count(1)?, output: count(2)?, cost: row.get(3)? })
+}
+
+pub(super) fn spent(db: &Connection, session: &str) -> anyhow::Result<Usage> {
+    Ok(db.query_row(
+        &format!("SELECT {SUMS} FROM spending WHERE session = ?1"),
+        [session],
+        usage,
+    )?)
+}

@@ -1,0 +1,137 @@
+//! The session browser, and finding text in a conversation.
+
+use crate::support::{Bench, key, run, say};
+use crate::{assert_has, assert_lacks};
+
+pub fn library() -> Bench {
+    let bench = Bench::new();
+    bench.session_in("../charts", "Plot the tide table", "The chart is in `out/table.svg`.");
+    bench.session_in(
+        "",
+        "Why is the height wrong?",
+        "The sign is dropped in `src/tide.rs`:\n\n```rust\nbase + offset.abs()\n```",
+    );
+    bench.session_in("", "Write the release notes", "They are in NOTES.md.");
+    bench.model.script([say("A negative offset now lowers the level.")]);
+    bench.hermes(&["-r", "height", "--fork", "chat", "-q", "Fix it without abs"]).ok();
+    bench
+}
+
+/// Ids hold the time.
+fn without_ids(screen: &str) -> String {
+    regex::Regex::new(r"\d{8}_\d{6}_\w{6}")
+        .unwrap()
+        .replace_all(screen, "20000101_000000_000000")
+        .into_owned()
+}
+
+#[test]
+fn it_lists_this_project_first_with_branches_under_their_parent() {
+    let bench = library();
+    let terminal = bench.open(&["sessions", "browse"]);
+    insta::assert_snapshot!("own", without_ids(&terminal.wait_for("lowers")));
+    terminal.resize(140, 16);
+    terminal.send(key::TAB);
+    terminal.wait_for("All projects · 4");
+    terminal.send(key::DOWN);
+    let all = terminal.wait_for("NOTES.md");
+    insta::assert_snapshot!("all", without_ids(&all));
+}
+
+#[test]
+fn enter_lands_on_the_match_even_inside_folded_output() {
+    let bench = Bench::new();
+    bench.turn([
+        run("seq 300 | sed 's/^150$/a 桂林 lxmpet/' | tr x I"),
+        say(&"Later.\n\n".repeat(60)),
+    ]);
+    bench.session_in("", "unrelated", "yes");
+    let terminal = bench.open(&[]);
+    terminal.send(format!("{}limpet", key::F4));
+    assert_lacks!(
+        terminal.wait_until(|text| text.matches("桂林 lImpet").count() == 2),
+        "unrelated"
+    );
+    terminal.send(key::ENTER);
+    let landed = terminal.wait_until(|text| text.contains("lImpet") && text.contains("latest"));
+    assert_has!(landed, "149", "151");
+}
+
+#[test]
+fn enter_right_after_typing_takes_the_new_list() {
+    let bench = library();
+    let terminal = bench.open(&[]);
+    terminal.send(format!("{}release\r", key::F4));
+    terminal.wait_until(|text| text.contains("NOTES.md") && text.contains("Ask for a change"));
+}
+
+#[test]
+fn it_renames_saves_forks_and_deletes() {
+    let bench = Bench::new();
+    bench.session_in("", "first", "One.");
+    let terminal = bench.open(&[]);
+    terminal.submit("/sessions");
+    terminal.wait_for("One.");
+    terminal.submit(&format!("{}{}Spring", key::ctrl('r'), key::ctrl('u')));
+    terminal.wait_until(|text| text.contains("  Spring  ") && !text.contains("Rename"));
+    terminal.send(key::ctrl('s'));
+    terminal.wait_for("Saved ~/.hermes/workbench/saved/");
+    assert_has!(bench.stored(), "# Spring\n");
+
+    terminal.send(key::ctrl('f'));
+    terminal.wait_for("Ask for a change");
+    terminal.send(key::F4);
+    terminal.wait_for("└ Spring (branch)");
+    terminal.send(key::UP);
+    terminal.send(key::ctrl('d') + key::ENTER + &key::ctrl('d'));
+    terminal.wait_for("Delete “Spring”");
+    assert_eq!(bench.sessions().len(), 2);
+    terminal.send("y");
+    terminal.wait_for("· 1 session");
+    terminal.send(key::ctrl('d') + "y");
+    terminal.wait_for("That session is open");
+}
+
+#[test]
+fn a_click_selects_and_a_second_resumes() {
+    let bench = library();
+    let terminal = bench.open(&[]);
+    terminal.click("Sessions");
+    terminal.click("Write the release");
+    terminal.wait_for("NOTES.md");
+    terminal.click("Write the release");
+    terminal.wait_for("Ask for a change");
+}
+
+#[test]
+fn find_steps_through_the_open_conversation() {
+    let bench = Bench::new();
+    let filler = "filler\n\n".repeat(40);
+    bench.session_in("", "go", &format!("first Whelk\n\n{filler}second whelk\n\n{filler}end"));
+    let terminal = bench.open(&["-c"]);
+    terminal.send(key::ctrl('f') + "WHELK");
+    assert_has!(terminal.wait_for("2 of 2"), "second whelk");
+    terminal.send(key::ENTER);
+    assert_has!(terminal.wait_for("1 of 2"), "first Whelk");
+    terminal.send(key::ENTER);
+    terminal.wait_for("second whelk");
+    terminal.send("s");
+    terminal.wait_for("no match");
+    terminal.send(key::ESC);
+    terminal.submit("/history");
+    terminal.wait_for("Your messages");
+    terminal.send(key::ENTER);
+    terminal.wait_for("first Whelk");
+}
+
+#[test]
+fn status_and_save_name_the_session() {
+    let bench = Bench::new();
+    let id = bench.session_in("", "go", "Gone.");
+    let terminal = bench.open(&["-c"]);
+    terminal.submit("/save talk.md");
+    terminal.wait_for("Saved ~/tide/talk.md.");
+    assert_has!(bench.read("talk.md"), "Gone.");
+    terminal.submit("/status");
+    assert_has!(terminal.wait_for("Status"), &id, "24k of 200k tokens (12%)");
+}

@@ -1,0 +1,158 @@
+//! Kills, rivals, damage and a full disk.
+
+use std::io::{BufRead, BufReader};
+
+use serde_json::Value;
+
+use crate::assert_has;
+use crate::support::{Bench, json, run, say};
+
+fn entries(bench: &Bench, id: &str) -> Vec<Value> {
+    let json = bench.hermes(&["sessions", "show", id, "--json"]).ok().stdout;
+    let mut entries =
+        serde_json::from_str::<Value>(&json).unwrap()["entries"].as_array().unwrap().clone();
+    for entry in &mut entries {
+        entry.as_object_mut().unwrap().retain(|key, _| !["id", "parent", "time"].contains(&&**key));
+    }
+    entries
+}
+
+/// Each kill follows a seeded event by a seeded moment, and so falls inside writes too.
+#[test]
+fn after_a_kill_at_any_point_all_that_was_done_is_there_and_nothing_runs_again() {
+    let bench = Bench::new();
+    let id = bench.session_in("", "start", "Ready.");
+    let mut calls = 0;
+    bench.model.respond(move |request| {
+        let steps = request.messages().iter().rev().take_while(|it| it["role"] != "user").count();
+        let is_working = steps < 9 && request.said_by("user").last()?.ends_with("work");
+        calls += 1;
+        let file = json!({"path": "file", "content": calls.to_string()});
+        is_working
+            .then(|| run(&format!("echo {calls} >> ran")).say("A step.").call("write_file", file))
+    });
+    let mut random = fastrand::Rng::with_seed(5);
+    for _ in 0..40 {
+        let before = entries(&bench, &id).len();
+        let mut child =
+            bench.command(&["--yolo", "--json", "-c", "chat", "-q", "work"]).spawn().unwrap();
+        let mut lines = BufReader::new(child.stdout.take().unwrap()).lines().map(Result::unwrap);
+        let mut seen: Vec<_> = lines.by_ref().take(random.usize(1..40)).collect();
+        std::thread::sleep(std::time::Duration::from_micros(random.u64(..3000)));
+        child.kill().unwrap();
+        child.wait().unwrap();
+        seen.extend(lines);
+
+        let events = seen.iter().flat_map(|line| serde_json::from_str::<Value>(line));
+        let told: Vec<_> =
+            events.filter(|it| it["event"] == "entry").map(|it| it["entry"].clone()).collect();
+        assert!(entries(&bench, &id)[before..].starts_with(&told));
+        assert_eq!(bench.next_turn("rest", []).stdout, "Done.\n");
+    }
+    let ran = bench.read("ran");
+    let numbers: Vec<u32> = ran.lines().map(|line| line.parse().unwrap()).collect();
+    assert!(
+        numbers.len() > 20
+            && numbers.iter().collect::<std::collections::HashSet<_>>().len() == numbers.len()
+    );
+}
+
+#[test]
+fn eight_processes_at_once_lose_nothing() {
+    let bench = Bench::new();
+    bench.model.respond(|request| {
+        let (name, steps) = (&request.said_by("user")[0], request.said_by("tool").len());
+        Some(if steps < 10 { run(&format!("echo {name}-{steps}")) } else { say("Over.") })
+    });
+    let names: Vec<_> = (0..8).map(|n| format!("writer{n}")).collect();
+    std::thread::scope(|scope| {
+        for name in &names {
+            scope.spawn(|| {
+                bench.hermes(&["--yolo", "chat", "-q", name]).ok();
+                assert_eq!(bench.found(&format!("{}-9", *name)), [&**name]);
+            });
+        }
+    });
+    for name in &names {
+        let results =
+            entries(&bench, name).into_iter().filter(|entry| entry["type"] == "tool_result");
+        let texts: Vec<_> = results.map(|entry| entry["text"].clone()).collect();
+        assert_eq!(texts, Vec::from_iter((0..10).map(|step| format!("{name}-{step}"))));
+    }
+}
+
+#[test]
+fn a_damaged_entry_is_a_warning_and_the_rest_loads() {
+    let bench = Bench::new();
+    bench.turn([run("echo one")]);
+    let tear = "UPDATE entries SET body = substr(body, 1, 30) WHERE body LIKE '%echo one%'";
+    bench.database().execute(tear, []).unwrap();
+    let terminal = bench.open(&["-c"]);
+    assert_has!(terminal.wait_for("is damaged"), "▌ go", "Done.");
+    bench.model.script([say("Still here.")]);
+    terminal.submit("on");
+    terminal.wait_idle("Still here.");
+    terminal.submit("/undo");
+    terminal.wait_for("› on");
+}
+
+#[test]
+fn a_torn_write_loses_only_itself() {
+    let bench = Bench::new();
+    let mut terminal = bench.open(&[]);
+    bench.model.script([say("One."), say("Two.")]);
+    for (prompt, answer) in [("first", "One."), ("second", "Two.")] {
+        terminal.submit(prompt);
+        terminal.wait_idle(answer);
+    }
+    terminal.signal(rustix::process::Signal::KILL);
+    terminal.wait_exit();
+    let log = bench.path("../.hermes/workbench/db/sessions.db-wal");
+    let log = std::fs::File::options().write(true).open(log).unwrap();
+    log.set_len(log.metadata().unwrap().len() - 100).unwrap();
+
+    bench.next_turn("third", []);
+    assert_has!(bench.model.last().body.to_string(), "first", "One.", "second", "third");
+}
+
+#[test]
+fn a_tool_that_opens_the_live_database_does_not_break_its_locks() {
+    let bench = Bench::new();
+    let database = "~/.hermes/workbench/db/sessions.db";
+    let rival = format!("{} sessions stats", env!("CARGO_BIN_EXE_hermes"));
+    let results = bench.turn([
+        crate::support::read(database),
+        crate::support::call("search_files", json!({"pattern": "SQLite", "path": "~/.hermes"})),
+        // A rival that believes itself the last to close would remove the log.
+        run(&format!("{rival} && ls {database}-wal")),
+    ]);
+    assert_has!(results[0], "live database");
+    assert!(results[2].ends_with("sessions.db-wal"), "{}", results[2]);
+}
+
+#[test]
+#[ignore = "needs Linux's mount namespaces"]
+fn a_full_disk_gives_a_clear_error_and_harms_nothing() {
+    let bench = Bench::new();
+    let fill = "cat /dev/zero > ~/.hermes/workbench/ballast";
+    bench
+        .model
+        .script([say("Kept."), say("Never stored.").call("terminal", json!({"command": fill}))]);
+    let script = format!(
+        r#"mkdir ~/.hermes/workbench && mount -t tmpfs -o size=4m none ~/.hermes/workbench
+        "$0" chat -q first
+        "$0" --yolo -c chat -q second; echo "during: $?"
+        {fill} 2>/dev/null; "$0" -c chat -q third; echo "before: $?"
+        rm ~/.hermes/workbench/ballast; "$0" -c chat -q fourth; echo "after: $?""#
+    );
+    let arguments = ["-rm", "sh", "-c", &script, env!("CARGO_BIN_EXE_hermes")];
+    let output = bench.program("unshare").args(arguments).output().unwrap();
+    let [stdout, stderr] = [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
+    assert_has!(stdout, "during: 1", "before: 1", "after: 0");
+    let errors: Vec<_> = stderr.lines().filter(|line| line.starts_with("error:")).collect();
+    assert!(
+        errors.len() >= 2 && errors.iter().all(|line| line.contains("disk is full")),
+        "{stderr}"
+    );
+    assert_has!(bench.model.last().body.to_string(), "first", "Kept.", "second", "fourth");
+}
