@@ -8,6 +8,7 @@ pub mod cli;
 pub mod tui;
 
 // Core
+pub mod admin;
 pub mod agent;
 pub mod commands;
 

@@ -86,6 +86,10 @@ pub fn size(bytes: u64) -> String {
     }
 }
 
+pub fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
 /// "950", "12k", "1.2M".
 pub fn short(count: u64) -> String {
     match count {

@@ -161,11 +161,8 @@ async fn is_passed_by_a_model(
     aside: &Aside,
     context: &Context,
 ) -> bool {
-    let (Effect::Runs { command, folder, .. }, Some(model)) =
-        (effect, &context.config.approval_model)
-    else {
-        return false;
-    };
+    let Effect::Runs { command, folder, .. } = effect else { return false };
+    let model = &context.config.approval_model;
     if held.is_grave || context.policy.mode() != ApprovalMode::Smart {
         return false;
     }

@@ -4,14 +4,16 @@ use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
 
-use crate::config::{Auxiliary, Config};
+use crate::config::{Auxiliary, Config, Model};
 use crate::protocol::{Entry, Event, Events, Prefix, Prompt, Reply, Stop};
-use crate::provider::{Backoff, Client, Draft};
+use crate::provider::{Backoff, Draft, Link, Question};
 use crate::session::Header;
 
 #[derive(Clone)]
 pub struct Aside {
     pub config: Arc<Config>,
+    /// The session's, for a task that has none of its own.
+    pub model: Model,
     pub header: Arc<Header>,
     pub events: Events,
 }
@@ -29,7 +31,7 @@ impl Aside {
             .ok()
             .with_context(|| format!("no answer came in {} s", of.timeout.as_secs()))??;
         if let Some(usage) = reply.usage {
-            self.header.spend(of.model.name.clone(), usage).await?;
+            self.header.spend(reply.issuer.model.clone(), usage).await?;
             self.events.send(Event::Spent { usage });
         }
         ensure!(reply.stop == Stop::Complete, "the answer was cut off");
@@ -40,19 +42,24 @@ impl Aside {
     }
 
     async fn request(&self, of: &Auxiliary, system: &str, question: &str) -> anyhow::Result<Reply> {
-        let endpoint = of.model.endpoint.clone();
-        let client = tokio::task::spawn_blocking(|| Client::new(endpoint)).await??;
+        let mut link =
+            Link::open(self.config.clone(), of.model.as_ref().unwrap_or(&self.model).clone())
+                .await?;
+        link.prepare(drop).await?;
         let prefix = Prefix { system: system.to_owned(), ..Prefix::default() };
         let text = self.config.secrets.mask_known(question).into_owned();
         let entries = [Arc::new(Entry::Prompt(Prompt { text, ..Prompt::default() }))];
         let mut backoff = Backoff::new(self.config.max_retries);
         loop {
-            let mut draft = Draft::new(&of.model);
-            let Err(mut error) = client.stream(&prefix, &entries, &mut draft, drop).await else {
+            let (question, mut draft) =
+                (Question::plain(&prefix, &entries, &self.header.id), Draft::default());
+            let Err(error) = link.stream(question, &mut draft, drop).await else {
                 return Ok(draft.finish());
             };
-            self.config.secrets.mask_in_place(&mut error.message);
-            tokio::time::sleep(backoff.after(&error).ok_or(error)?).await;
+            match link.adapt(&error)? {
+                Some(change) => log::info!("{error}, so {change}"),
+                None => tokio::time::sleep(backoff.after(&error).ok_or(error)?).await,
+            }
         }
     }
 }

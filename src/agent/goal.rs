@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context as _, bail};
+use anyhow::bail;
 
 use super::Agent;
 use super::compaction::retell;
@@ -101,8 +101,7 @@ impl Agent {
     }
 
     async fn judge(&self, goal: &Goal) -> anyhow::Result<(GoalState, String)> {
-        let judge =
-            self.workspace.config.goals.judge.as_ref().context("no model is set up for that")?;
+        let judge = &self.workspace.config.goals.judge;
         let messages = self.session.entries().iter().rev().filter(|entry| entry.is_message());
         let mut work: Vec<_> =
             messages.take(EVIDENCE_ENTRIES).map(|entry| retell(entry, EVIDENCE_BYTES)).collect();

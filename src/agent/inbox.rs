@@ -6,6 +6,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
+use super::models::Adjustment;
 use crate::protocol::{Event, Events, GoalOrder, Note, Timing, Waiting, WaitingId};
 use crate::shell::Alert;
 use crate::text;
@@ -22,6 +23,7 @@ pub enum Work {
     Compact(String),
     Restore,
     Goal(GoalOrder),
+    Adjust(Adjustment),
     /// News for the model that needs no reply.
     Note(Note),
     Alert(Alert),
@@ -36,7 +38,12 @@ impl Work {
             Self::Shell(command) => Some(format!("!{command}")),
             Self::Compact(focus) => Some(format!("/compress {focus}").trim_end().to_owned()),
             Self::Goal(GoalOrder::Set(text)) => Some(format!("/goal {text}")),
-            Self::Restore | Self::Goal(_) | Self::Note(_) | Self::Alert(_) | Self::CatchUp => None,
+            Self::Restore
+            | Self::Adjust(_)
+            | Self::Goal(_)
+            | Self::Note(_)
+            | Self::Alert(_)
+            | Self::CatchUp => None,
         }
     }
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::{anyhow, ensure};
 
-use crate::protocol::Attachment;
+use crate::protocol::{Attachment, Image, Prompt};
 use crate::tools::{Workspace, read_file};
 use crate::{files, text};
 
@@ -21,12 +21,8 @@ struct Mention<'a> {
 /// A word that names no file, such as a decorator or a handle, is no mention and no fault. Blocks.
 ///
 /// Paths start at `here`, where the person is, whichever folder the model's shell has gone to.
-pub fn attach(
-    prompt: &str,
-    here: &Path,
-    workspace: &Workspace,
-) -> (Vec<Attachment>, Vec<anyhow::Error>) {
-    let (mut attachments, mut faults, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
+pub fn attach(prompt: &str, here: &Path, workspace: &Workspace) -> (Prompt, Vec<anyhow::Error>) {
+    let (mut mentioned, mut faults, mut seen) = (Prompt::default(), Vec::new(), HashSet::new());
     let exists =
         |mention: &Mention| !mention.path.is_empty() && files::locate(here, mention.path).exists();
     for word in prose(prompt).flat_map(words).filter(|word| seen.insert(*word)) {
@@ -36,7 +32,10 @@ pub fn attach(
             .find(exists)
             .map(|m| load(&m, here, workspace))
         {
-            Some(Ok(attachment)) => attachments.push(attachment),
+            Some(Ok((attachment, images))) => {
+                mentioned.attachments.push(attachment);
+                mentioned.images.extend(images);
+            }
             Some(Err(fault)) => faults.push(fault),
             None if parse(in_sentence).lines.is_some() => {
                 faults.push(anyhow!("{} does not exist", parse(in_sentence).path))
@@ -44,7 +43,7 @@ pub fn attach(
             None => {}
         }
     }
-    (attachments, faults)
+    (mentioned, faults)
 }
 
 /// The lines outside code fences. Quoted code was written by someone else, and attaches nothing.
@@ -80,7 +79,11 @@ fn parse(label: &str) -> Mention<'_> {
     Mention { label, path: path.trim_matches('"'), lines }
 }
 
-fn load(mention: &Mention, here: &Path, workspace: &Workspace) -> anyhow::Result<Attachment> {
+fn load(
+    mention: &Mention,
+    here: &Path,
+    workspace: &Workspace,
+) -> anyhow::Result<(Attachment, Vec<Image>)> {
     let place = files::locate(here, mention.path).display().to_string();
     let (path, label) = (workspace.resolve(&place)?, mention.label.to_owned());
     if path.is_dir() {
@@ -97,12 +100,13 @@ fn load(mention: &Mention, here: &Path, workspace: &Workspace) -> anyhow::Result
         let summary = text::counted(names.len(), "item");
         names.truncate(FOLDER_ENTRIES);
         let text = format!("{}\n[a folder of {summary}]", names.join("\n"));
-        return Ok(Attachment { label, summary, text, stamp: None });
+        return Ok((Attachment { label, summary, text, stamp: None }, Vec::new()));
     }
     let (first, last) = mention.lines.unwrap_or((1, usize::MAX));
     ensure!((1..=last).contains(&first), "{label} is not a range of lines, such as 10-20");
     let mut output = read_file::read(workspace, &place, first, last - first + 1)?;
-    Ok(Attachment { label, summary: output.summary, text: output.text, stamp: output.stamps.pop() })
+    let stamp = output.stamps.pop();
+    Ok((Attachment { label, summary: output.summary, text: output.text, stamp }, output.images))
 }
 
 #[cfg(test)]

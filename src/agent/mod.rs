@@ -9,6 +9,7 @@ mod goal;
 mod inbox;
 mod instructions;
 mod mentions;
+mod models;
 mod news;
 mod prompt;
 mod repeats;
@@ -30,15 +31,16 @@ use tokio::sync::mpsc;
 use tokio::task::{JoinHandle, JoinSet};
 
 use crate::checkpoint::{Checkpoints, Tracker};
-use crate::config::{Config, HookEvent, Model};
+use crate::config::{Config, HookEvent, Key, Model, ProviderKind};
 use crate::project::Project;
 use crate::protocol::{Entry, Event, Events, Level, Op, SessionInfo};
 use crate::session::{Claim, Library, Session, Window};
 use crate::store::Store;
 use crate::tools::Workspace;
-use crate::{files, provider, text, tools};
+use crate::{files, text, tools};
 use aside::Aside;
 use inbox::{Inbox, Work};
+use models::Models;
 pub use resume::{Manner, Place, Readiness, Resume};
 use route::{Router, announce_stance};
 use tracking::Tracking;
@@ -92,7 +94,7 @@ impl Handle {
         let task = tokio::spawn(async move {
             if let Some(previous) = replaces {
                 let last = previous.close().await?.into_iter();
-                last.filter(|event| matches!(event, Event::Unsent { .. }))
+                last.filter(|event| matches!(event, Event::Unsent { .. } | Event::Notice { .. }))
                     .for_each(|event| outbox.send(event));
             }
             serve(start, inbox, outbox).await
@@ -130,9 +132,9 @@ struct Agent {
     tracking: Arc<Tracking>,
     /// The folder that the front end was started in.
     here: PathBuf,
+    /// The one that is being asked now.
     model: Model,
-    /// Built at the first request, since that may load the system's certificates.
-    client: Option<provider::Client>,
+    models: Models,
     aside: Aside,
     events: Events,
     inbox: Arc<Inbox>,
@@ -149,8 +151,7 @@ async fn serve(
     events: Events,
 ) -> anyhow::Result<()> {
     let config = start.config.clone();
-    let model = config.model.clone().context("no model is set up: run `hermes` to choose one")?;
-    let (session, claim) = open(&start, &model, &events).await?;
+    let (session, model, claim) = open(&start, &events).await?;
     let Some(_claim) = claim else { return watch::watch(session, ops, events).await };
 
     let project = session.project().clone();
@@ -194,9 +195,9 @@ async fn serve(
         workspace: workspace.clone(),
         tracking: tracking.clone(),
         here: start.project.folder,
-        model,
-        client: None,
-        aside: Aside { config, header: header.clone(), events: events.clone() },
+        models: Models::new(&config, model.clone()),
+        model: model.clone(),
+        aside: Aside { config, model, header: header.clone(), events: events.clone() },
         events: events.clone(),
         inbox: inbox.clone(),
         pressure: compaction::Pressure::default(),
@@ -219,12 +220,12 @@ async fn serve(
 }
 
 /// Tells the front end too. A session that is only watched has no claim.
-async fn open(
-    start: &Start,
-    model: &Model,
-    events: &Events,
-) -> anyhow::Result<(Session, Option<Claim>)> {
+async fn open(start: &Start, events: &Events) -> anyhow::Result<(Session, Model, Option<Claim>)> {
     let Start { config, store, project, source, open, .. } = start.clone();
+    let default = config
+        .model
+        .clone()
+        .map_err(|why| anyhow::anyhow!("{why}; `hermes setup` chooses a model"))?;
     let found = match open {
         Open::New | Open::Reset => None,
         Open::Id(id) | Open::Watch(id) => Session::find(store.clone(), id).await?,
@@ -245,7 +246,13 @@ async fn open(
         session.follow_leaf().await?;
         (title, spent) = session.header.facts().await?;
     }
-    let project = session.project();
+    let (project, chosen) =
+        (session.project(), models::chosen(&config, &default, session.entries()));
+    let lost = chosen
+        .as_ref()
+        .err()
+        .map(|error| format!("This session's model cannot be used: {error:#}."));
+    let model = chosen.unwrap_or(default);
     log::info!("session {} is open in {}", session.id(), project.folder.display());
     let info = SessionInfo {
         id: session.id().to_owned(),
@@ -254,11 +261,19 @@ async fn open(
         spent,
         folder: files::abbreviate(&project.folder),
         branch: project.branch(),
-        model: model.name.clone(),
-        context_length: model.context_length,
+        model: Models::new(&config, model.clone()).info(&model),
     };
     events.send(Event::Opened { session: info, history: session.entries().to_vec() });
-    Ok((session, claim))
+    let warnings = config.warnings.iter().map(|warning| format!("{warning}."));
+    lost.into_iter().chain(warnings).for_each(|warning| events.notice(Level::Warning, warning));
+    let is_guessed = config.directory.is_guessing() && config.flags.provider.is_none();
+    if is_guessed && model.endpoint.provider.kind == ProviderKind::Hosted {
+        let key = model.endpoint.key.as_ref().and_then(Key::variable).unwrap_or("its key");
+        let text =
+            format!("Using {}, since {key} is set. `hermes setup` chooses another.", model.spec());
+        events.notice(Level::Info, text);
+    }
+    Ok((session, model, claim))
 }
 
 impl Agent {

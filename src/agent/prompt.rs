@@ -4,40 +4,57 @@ use std::fmt::Write;
 use std::time::Duration;
 
 use super::Agent;
-use crate::git;
 use crate::protocol::{Entry, Level, Prefix};
 use crate::tools::{self, Workspace};
+use crate::{git, text};
 
 const SYSTEM: &str = include_str!("../../assets/prompts/system.md");
+const TOOL_USE: &str = include_str!("../../assets/prompts/tool-use.md");
+/// Below this many tokens, only the essential tools are offered.
+const SMALL_WINDOW: u64 = 16_000;
 /// A slow repository is described without its changes, sooner than keep the user waiting.
 const GIT_PATIENCE: Duration = Duration::from_millis(750);
 const CHANGES_SHOWN: usize = 20;
 
 impl Agent {
-    /// A resumed session keeps its prefix, unless the command line asks for other tools.
+    /// A resumed session keeps its prefix, unless the user asks for other tools.
     pub(super) async fn freeze_prefix(&mut self) -> anyhow::Result<()> {
-        let config = &self.workspace.config;
-        let tools = tools::offered(&config.toolsets, self.workspace.asker.is_attended());
+        let config = self.workspace.config.clone();
+        let is_chosen = config.flags.toolsets.is_some() || config.flags.renews_tools;
+        if self.session.prefix().is_some() && !is_chosen {
+            return Ok(());
+        }
+        let mut tools = tools::offered(&config.toolsets, self.workspace.asker.is_attended());
+        if !is_chosen
+            && let Some(size @ ..SMALL_WINDOW) = self.context_size().await
+            && tools.iter().any(tools::is_essential)
+            && !tools.iter().all(tools::is_essential)
+        {
+            tools.retain(tools::is_essential);
+            let news = "so only the shell and file tools are offered. `-t all` offers all.";
+            self.events.notice(Level::Info, format!("The window is {}, {news}", text::short(size)));
+        }
         let system = match self.session.prefix() {
-            Some(prefix) if config.flags.toolsets.is_none() || prefix.tools == tools => {
-                return Ok(());
-            }
+            Some(prefix) if prefix.tools == tools => return Ok(()),
             Some(prefix) => prefix.system.clone(),
             None => {
-                let instructions = self.instructions.at_start(config, &self.events);
+                let instructions = self.instructions.at_start(&config, &self.events);
                 let id = config
                     .flags
                     .pass_session_id
                     .then(|| format!("Session ID: {}\n", self.session.id()));
+                let nudge =
+                    if config.requests.enforces_tool_use(&self.model.name) { TOOL_USE } else { "" };
                 format!(
-                    "{SYSTEM}\n{}{}{instructions}",
+                    "{SYSTEM}{nudge}\n{}{}{instructions}",
                     surroundings(&self.workspace).await?,
                     id.unwrap_or_default()
                 )
             }
         };
-        if tools.is_empty() && !config.toolsets.is_empty() && config.flags.toolsets.is_none() {
-            let (named, known) = (config.toolsets.join(", "), tools::toolset_names().join(", "));
+        if tools.is_empty() && !config.toolsets.enabled.is_empty() && !is_chosen {
+            let (named, known) =
+                (config.toolsets.enabled.join(", "), tools::toolset_names().join(", "));
             let text = format!(
                 "The agent has no tools: config.yaml names the toolsets {named}, and there are {known}."
             );

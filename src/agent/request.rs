@@ -1,68 +1,80 @@
-//! One step's request to the model, with its retries.
+//! One step's request to the model, and all that is tried when it fails.
 
 use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Context;
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
 use super::Agent;
-use crate::config::HookEvent;
-use crate::protocol::{Block, Entry, Event, Reply, Stop};
-use crate::provider::{self, Backoff, Client, Delta, Draft, Kind};
+use crate::config::{HookEvent, Prefilled};
+use crate::protocol::{Block, Entry, Event, Level, Prefix, Prompt, Reply, Stop};
+use crate::provider::{self, Backoff, Delta, Draft, Kind, Question};
 use crate::session::Window;
 use crate::text;
+
+/// While a fallback is ready, a model gets no more retries than this, and no longer a wait.
+const RETRIES_BEFORE_FALLBACK: u32 = 2;
+const WAIT_BEFORE_FALLBACK: Duration = Duration::from_secs(20);
+/// Changes of key or cap in one step. Keys whose rest is short could otherwise go round for ever.
+const MAX_ADAPTATIONS: u32 = 50;
 
 /// The reply, `None` after an interrupt, or why there is none and what the user can do.
 type Response = Result<Option<Reply>, String>;
 
+/// What one step has tried on one model.
+struct Tries {
+    backoff: Backoff,
+    overflows: u32,
+    adaptations: u32,
+}
+
+enum Remedy {
+    TryAgain,
+    Interrupted,
+    None,
+}
+
 impl Agent {
     /// What arrived of a reply that was not finished is stored as such.
     pub(super) async fn request(&mut self, cancel: &CancellationToken) -> anyhow::Result<Response> {
-        self.make_room(cancel).await?;
-        let (mut backoff, mut overflows) = (Backoff::new(self.workspace.config.max_retries), 0);
-        let mut draft = Draft::new(&self.model);
-        let (workspace, model) = (self.workspace.clone(), self.model.name.clone());
+        let (workspace, mut tries, mut draft) =
+            (self.workspace.clone(), self.fresh_tries(), Draft::default());
         let fire = async |event, extra: Value| {
             _ = workspace.hooks.fire(event, None, || extra.clone(), cancel).await
         };
         let (stop, response) = loop {
+            self.make_room(cancel).await?;
+            let model = self.model.name.clone();
             fire(HookEvent::PreApiRequest, json!({"model": model})).await;
-            let error =
+            let mut error =
                 match cancel.run_until_cancelled(self.attempt(&mut draft)).await.transpose()? {
+                    None => break (Stop::Interrupted, Ok(None)),
+                    Some(Err(error)) => error,
                     Some(Ok(())) => {
                         let reply = self.with_unique_ids(draft.finish());
                         let (usage, stop) = (reply.usage, reply.stop);
-                        let extra = json!({"model": model, "usage": usage, "finish_reason": stop});
-                        fire(HookEvent::PostApiRequest, extra).await;
+                        fire(
+                            HookEvent::PostApiRequest,
+                            json!({"model": model, "usage": usage, "finish_reason": stop}),
+                        )
+                        .await;
+                        self.check_for_truncation(usage).await?;
                         return Ok(Ok(Some(reply)));
                     }
-                    Some(Err(error)) => error,
-                    None => break (Stop::Interrupted, Ok(None)),
                 };
-            let reason = self.workspace.config.secrets.mask(&error.message);
-            let reason = format!("{}: {reason}", self.model.endpoint.host());
-            log::warn!("{reason}");
-            fire(HookEvent::ApiRequestError, json!({"model": model, "error": reason})).await;
-            if error.kind == Kind::Overflow {
-                (overflows, draft) = (overflows + 1, Draft::new(&self.model));
-                if self.recover_from_overflow(overflows, cancel).await? || cancel.is_cancelled() {
-                    continue;
-                }
+            if error.kind != Kind::Ours {
+                error.message = format!("{}: {}", self.model.endpoint.host(), error.message);
             }
-            let Some(wait) = backoff.after(&error) else {
-                break (Stop::Cut, Err(explain(&reason, &error)));
-            };
-            self.events.send(Event::Retrying {
-                attempt: backoff.retries,
-                attempts: backoff.max_retries,
-                wait_ms: wait.as_millis() as u64,
-                reason,
-            });
-            if cancel.run_until_cancelled(tokio::time::sleep(wait)).await.is_none() {
-                break (Stop::Cut, Ok(None));
+            log::warn!("{error}");
+            fire(HookEvent::ApiRequestError, json!({"model": model, "error": error.message})).await;
+            match self.remedy(&error, &mut tries, cancel).await? {
+                Remedy::TryAgain => draft = Draft::default(),
+                Remedy::Interrupted => break (Stop::Cut, Ok(None)),
+                Remedy::None => break (Stop::Cut, Err(error.explain())),
             }
-            draft = Draft::new(&self.model);
         };
         if let Some(reply) = draft.abandon(stop) {
             self.record(Entry::Reply(reply)).await?;
@@ -70,25 +82,89 @@ impl Agent {
         Ok(response)
     }
 
-    async fn attempt(&mut self, draft: &mut Draft) -> anyhow::Result<Result<(), provider::Error>> {
-        self.events.send(Event::Requested);
-        let client = match &mut self.client {
-            Some(client) => client,
-            empty => {
-                let endpoint = self.model.endpoint.clone();
-                empty.insert(tokio::task::spawn_blocking(|| Client::new(endpoint)).await??)
+    /// In this order: another cap or key, a compaction, a wait, another model.
+    async fn remedy(
+        &mut self,
+        error: &provider::Error,
+        tries: &mut Tries,
+        cancel: &CancellationToken,
+    ) -> anyhow::Result<Remedy> {
+        if error.kind != Kind::Ours
+            && tries.adaptations < MAX_ADAPTATIONS
+            && let Some(change) = self.connect().await?.adapt(error)?
+        {
+            tries.adaptations += 1;
+            let text =
+                format!("{}, so {change}.", text::clip(error.message.trim_end_matches('.'), 200));
+            return self.tell(Level::Warning, text).await.map(|()| Remedy::TryAgain);
+        }
+        if error.kind == Kind::Overflow {
+            tries.overflows += 1;
+            if self.recover_from_overflow(tries.overflows, cancel).await? || cancel.is_cancelled() {
+                return Ok(Remedy::TryAgain);
             }
+        }
+        let (fallback, backoff) = (self.fallback(), &mut tries.backoff);
+        let is_worth = |wait: &Duration| fallback.is_none() || *wait <= WAIT_BEFORE_FALLBACK;
+        if let Some(wait) = backoff.after(error).filter(is_worth) {
+            self.events.send(Event::Retrying {
+                attempt: backoff.retries,
+                attempts: backoff.max_retries,
+                wait_ms: wait.as_millis() as u64,
+                reason: error.message.clone(),
+            });
+            let waited = cancel.run_until_cancelled(tokio::time::sleep(wait)).await;
+            return Ok(waited.map_or(Remedy::Interrupted, |()| Remedy::TryAgain));
+        }
+        let Some(next) = fallback else { return Ok(Remedy::None) };
+        self.fall_back(next, &text::clip(&error.message, 200)).await?;
+        *tries = self.fresh_tries();
+        Ok(Remedy::TryAgain)
+    }
+
+    fn fresh_tries(&self) -> Tries {
+        let most = if self.fallback().is_some() { RETRIES_BEFORE_FALLBACK } else { u32::MAX };
+        Tries {
+            backoff: Backoff::new(self.workspace.config.max_retries.min(most)),
+            overflows: 0,
+            adaptations: 0,
+        }
+    }
+
+    async fn attempt(&mut self, draft: &mut Draft) -> anyhow::Result<Result<(), provider::Error>> {
+        let events = self.events.clone();
+        let prepare = async {
+            self.connect().await?.prepare(|what| events.send(Event::Preparing { what })).await
         };
-        let prefix = self.session.prefix().context("the session has no system prompt")?;
-        let entries = Window::of(self.session.entries()).visible();
+        if let Err(error) = prepare.await {
+            return Ok(Err(error));
+        }
+        events.send(Event::Requested);
+        let (stored, link) =
+            (self.session.entries(), self.models.link(&self.model).context("the model is gone")?);
+        let mut prefix = self.session.prefix().context("the session has no system prompt")?.clone();
+        let entries = [
+            prefill(&self.workspace.config.requests.prefill, &mut prefix),
+            Window::of(stored).visible(),
+        ]
+        .concat();
+        let mut edits = stored
+            .iter()
+            .filter(|entry| matches!(***entry, Entry::Prefix(_) | Entry::Compaction(_)));
+        let question = Question {
+            effort: self.models.effort,
+            service_tier: self.models.service_tier.as_deref(),
+            is_edited: edits.nth(1).is_some(),
+            ..Question::plain(&prefix, &entries, self.session.id())
+        };
         log::debug!("asking {} with {} entries", self.model.name, entries.len());
         let on_delta = |delta| {
-            self.events.send(match delta {
+            events.send(match delta {
                 Delta::Text(delta) => Event::Text { delta },
                 Delta::Reasoning(delta) => Event::Reasoning { delta },
             });
         };
-        Ok(client.stream(prefix, &entries, draft, on_delta).await)
+        Ok(link.stream(question, draft, on_delta).await)
     }
 
     /// Some servers give a call no id, or the same one in every step.
@@ -109,12 +185,17 @@ impl Agent {
     }
 }
 
-fn explain(reason: &str, error: &provider::Error) -> String {
-    let advice = match error.retry_after.filter(|_| error.kind.is_worth_retrying()) {
-        Some(wait) if !wait.is_zero() => {
-            format!("The server asks you to wait {}.", text::duration(wait))
+/// The user's examples, which go before every conversation and are never stored.
+fn prefill(messages: &[Prefilled], prefix: &mut Prefix) -> Vec<Arc<Entry>> {
+    let entry = |message: &Prefilled| match message.clone() {
+        Prefilled::System(text) => {
+            prefix.system += &format!("\n{text}");
+            None
         }
-        _ => error.kind.advice().to_owned(),
+        Prefilled::User(text) => Some(Entry::Prompt(Prompt { text, ..Prompt::default() })),
+        Prefilled::Assistant(text) => {
+            Some(Entry::Reply(Reply { blocks: vec![Block::Text { text }], ..Reply::default() }))
+        }
     };
-    format!("{reason}\n{advice}")
+    messages.iter().filter_map(entry).map(Arc::new).collect()
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use tokio::sync::mpsc;
 
 use super::inbox::{Inbox, Work};
+use super::models::Adjustment;
 use super::news;
 use crate::protocol::{Event, Events, Level, Op, Timing};
 use crate::session::Header;
@@ -41,6 +42,7 @@ impl Router {
     async fn route(&self, op: Op) -> anyhow::Result<()> {
         let Self { inbox, workspace, header, events } = self;
         let Workspace { policy, shell, asker, .. } = &**workspace;
+        let adjust = |adjustment| inbox.push(Work::Adjust(adjustment), Timing::NextStep);
         match op {
             Op::Submit { text, material, timing } => {
                 inbox.push(Work::Prompt { text, material }, timing)
@@ -49,6 +51,9 @@ impl Router {
             Op::Compact { focus } => inbox.push(Work::Compact(focus), Timing::NextStep),
             Op::Restore => inbox.push(Work::Restore, Timing::NextStep),
             Op::Goal { order } => inbox.push(Work::Goal(order), Timing::NextStep),
+            Op::SwitchModel { spec } => adjust(Adjustment::Model(spec)),
+            Op::SetEffort { effort } => adjust(Adjustment::Effort(effort)),
+            Op::SetFast { is_on } => adjust(Adjustment::Fast(is_on)),
             Op::CatchUp => inbox.push(Work::CatchUp, Timing::NextStep),
             Op::Interrupt => inbox.interrupt(),
             Op::Recall { id } => match inbox.withdraw(id).and_then(|work| work.line()) {

@@ -1,6 +1,7 @@
 //! A session is named after its first prompt, until a model has found a better title.
 
 use super::Agent;
+use crate::config::TitleConfig;
 use crate::protocol::Event;
 use crate::text;
 
@@ -12,11 +13,16 @@ impl Agent {
     pub(super) async fn entitle(&mut self, prompt: &str) -> anyhow::Result<()> {
         let (title, _) = self.session.header.facts().await?;
         self.events.send(Event::Titled { title });
-        let Some(model) = self.workspace.config.title_model.clone() else { return Ok(()) };
+        let TitleConfig { writer, is_wanted } = self.workspace.config.titles.clone();
+        // A script would wait for it, and on a local server so would the turn.
+        let is_harmless = self.workspace.asker.is_attended() && !self.model.endpoint.is_near();
+        if !is_wanted.unwrap_or(is_harmless) {
+            return Ok(());
+        }
         let (aside, prompt) =
             (self.aside.clone(), text::abridge(prompt, PROMPT_BYTES).into_owned());
         let suggest = async move {
-            let answer = aside.ask(&model, INSTRUCTION, &prompt).await?;
+            let answer = aside.ask(&writer, INSTRUCTION, &prompt).await?;
             let title = text::headline(&answer, TITLE_CHARS);
             let title = title
                 .trim_matches(|c: char| c.is_whitespace() || "\"'“”*#.".contains(c))

@@ -40,6 +40,9 @@ impl Agent {
                 | Work::Goal(GoalOrder::Set(_) | GoalOrder::Resume)
         );
         let steps = async {
+            if is_for_the_model {
+                self.return_to_main().await?;
+            }
             let outcome = self.steps(work, &context).await?;
             if outcome != Outcome::Done {
                 self.pause_goal().await?;
@@ -71,6 +74,9 @@ impl Agent {
     async fn steps(&mut self, work: Work, context: &Context) -> anyhow::Result<Outcome> {
         let max_steps = context.config.max_turns;
         let mut due = self.admit(work, context).await?;
+        if due == Due::Reply {
+            self.route().await?;
+        }
         if due != Due::Nothing {
             self.tracking.begin_turn(self.session.turn(), context).await;
         }
@@ -127,6 +133,7 @@ impl Agent {
             });
         }
         self.run_calls(&calls, stop, context, repeats).await?;
+        self.unroute().await?;
         if let Some(tool) = repeats.hopeless() {
             let text = format!("Stopped: the model keeps repeating a `{tool}` call that fails.");
             return self.end(Outcome::Failed, Level::Warning, text).await.map(Break);
@@ -173,6 +180,7 @@ impl Agent {
             Work::Compact(focus) => {
                 self.compact_now(&focus, &context.cancel).await.map(|()| Due::Nothing)
             }
+            Work::Adjust(adjustment) => self.adjust(adjustment).await.map(|()| Due::Nothing),
             Work::Restore => self.restore().await.map(|()| Due::Nothing),
             Work::Goal(order) => self.order_goal(order, context).await,
             Work::Note(note) => self.record(Entry::Note(note)).await.map(|_| Due::Nothing),
@@ -192,17 +200,18 @@ impl Agent {
         context: &Context,
     ) -> anyhow::Result<()> {
         let (mentioning, here) = (text.to_owned(), self.here.clone());
-        let (attachments, faults) = context
+        let (mentioned, faults) = context
             .blocking(move |context| Ok(mentions::attach(&mentioning, &here, context)))
             .await?;
         let is_first_turn = self.session.turn().is_none();
         self.freeze_prefix().await?;
+        self.note_model().await?;
         if std::mem::take(&mut self.has_lost_shell) {
             self.record(Entry::Note(news::of_fresh_shell(&context.shell.folder()))).await?;
         }
         let secrets = &context.config.secrets;
         let text = [secrets.mask_known(text), secrets.mask(material)].concat();
-        self.record(Entry::Prompt(Prompt { text: text.clone(), attachments })).await?;
+        self.record(Entry::Prompt(Prompt { text: text.clone(), ..mentioned })).await?;
         self.pressure.new_prompt();
         if is_first_turn {
             self.entitle(&text).await?;

@@ -7,7 +7,7 @@ use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use super::printer::Style;
-use super::sessions;
+use super::{auth, profiles, sessions, settings};
 use crate::agent::Place;
 use crate::config::Flags;
 use crate::tools;
@@ -51,11 +51,15 @@ pub struct Args {
     #[arg(long, global = true)]
     pass_session_id: bool,
 
+    /// Use this profile: a home of its own
+    #[arg(short, long, global = true, value_name = "NAME")]
+    pub profile: Option<String>,
+
     /// Use this model
     #[arg(short, long, global = true)]
     model: Option<String>,
 
-    /// Use this provider: openrouter or custom
+    /// Use this provider, such as anthropic, ollama or custom:NAME
     #[arg(long, global = true)]
     provider: Option<String>,
 
@@ -92,6 +96,57 @@ pub struct Args {
 pub enum Command {
     /// Talk to the agent (the default)
     Chat,
+    /// Open the workbench on its setup screen
+    Setup {
+        #[arg(default_value = "model")]
+        section: Section,
+    },
+    /// Choose the default model: on the screen, or by its name after a test
+    Model {
+        /// NAME or PROVIDER:NAME
+        #[arg(value_name = "NAME")]
+        spec: Option<String>,
+        /// List the models that you have keys or servers for
+        #[arg(long, conflicts_with = "spec")]
+        list: bool,
+        /// Fetch the latest sizes and prices from models.dev
+        #[arg(long, conflicts_with_all = ["spec", "list"])]
+        refresh: bool,
+    },
+    /// Keep several keys for a provider
+    Auth {
+        #[command(subcommand)]
+        command: Option<auth::Command>,
+    },
+    /// Show, change and check the settings
+    Config {
+        #[command(subcommand)]
+        command: Option<settings::ConfigCommand>,
+    },
+    /// List the toolsets, and turn them on or off
+    Tools {
+        #[command(subcommand)]
+        command: Option<settings::ToolsCommand>,
+    },
+    /// Keep several homes, each with its own settings, keys and sessions
+    Profile {
+        #[command(subcommand)]
+        command: Option<profiles::Command>,
+    },
+    /// Show the model, the keys' sources and the toolsets
+    Status {
+        /// Accepted for scripts; all is shown anyway
+        #[arg(long, hide = true)]
+        all: bool,
+    },
+    /// Test the home, the sandbox and the model, and say what to do about a failure
+    Doctor {
+        /// Mend the modes of files, and a damaged search index
+        #[arg(long)]
+        fix: bool,
+    },
+    /// Print a script that completes this program's commands
+    Completion { shell: clap_complete::Shell },
     /// List, search, read, export and delete sessions
     Sessions {
         #[command(subcommand)]
@@ -159,6 +214,14 @@ pub enum Command {
     },
 }
 
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Section {
+    Model,
+    Tools,
+    Agent,
+    Terminal,
+}
+
 #[derive(Subcommand)]
 pub enum PolicyCommand {
     /// Print allow, ask or deny, with the reason. Nothing is run
@@ -213,6 +276,7 @@ impl Args {
             checkpoints: self.checkpoints,
             verbose: self.verbose,
             pass_session_id: self.pass_session_id,
+            renews_tools: false,
         }
     }
 

@@ -23,6 +23,13 @@ pub fn ask(question: &str) -> io::Result<String> {
     Ok(io::stdin().lines().next().transpose()?.unwrap_or_default().trim().to_lowercase())
 }
 
+/// One line that replaces the last, on a terminal only. An empty one clears it.
+pub fn progress(line: &str) {
+    // Progress that cannot be shown is no reason to stop.
+    let _ =
+        io::stderr().is_terminal().then(|| write!(io::stderr(), "\r{}\x1b[K", text::inert(line)));
+}
+
 pub fn object(value: &impl Serialize) -> anyhow::Result<ExitCode> {
     writeln!(io::stdout(), "{}", serde_json::to_string(value)?)?;
     Ok(ExitCode::SUCCESS)

@@ -1,13 +1,16 @@
 //! The command line: flags, and the choice of a front end.
 
 mod args;
+mod auth;
 mod changes;
 mod console;
 mod one_shot;
 mod printer;
+mod profiles;
 mod resume;
 mod safety;
 mod sessions;
+mod settings;
 mod worktree;
 
 use std::io::{self, IsTerminal, Write};
@@ -16,10 +19,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
+use crate::admin::profiles::Profiles;
 use crate::agent::{Open, Start};
-use crate::config::{Config, Env, Home};
+use crate::config::{Config, Env, Flags, Home};
 use crate::project::Project;
 use crate::store::Store;
 use crate::{logging, text, tui};
@@ -42,11 +46,49 @@ pub fn main() -> ExitCode {
     })
 }
 
+/// All that a configuration is loaded from.
+#[derive(Clone)]
+struct Setting {
+    home: Home,
+    env: Env,
+    flags: Flags,
+    project: Project,
+}
+
+impl Setting {
+    fn load(&self) -> anyhow::Result<Config> {
+        Config::load(self.home.clone(), self.env.clone(), self.flags.clone(), &self.project.root)
+    }
+}
+
 fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let project =
         Project::around(&std::env::current_dir().context("cannot use the current folder")?)?;
-    let config =
-        Config::load(Home::find()?, Env::new(std::env::vars_os()), args.flags(), &project.root)?;
+    let mut setting = Setting {
+        home: Home::find()?,
+        env: Env::new(std::env::vars_os()),
+        flags: args.flags(),
+        project,
+    };
+    if let Some(Command::Profile { command }) = &args.command {
+        return profiles::run(&setting, args.profile.as_deref(), command.as_ref(), args.json);
+    }
+    setting.home = Profiles::select(setting.home, args.profile.as_deref())?;
+    match &args.command {
+        Some(Command::Config { command }) => {
+            settings::config(&setting, command.as_ref(), args.json)
+        }
+        Some(Command::Doctor { fix }) => settings::doctor(&setting, *fix, args.json),
+        Some(Command::Completion { shell }) => {
+            let mut script = Vec::new();
+            clap_complete::generate(*shell, &mut Args::command(), "hermes", &mut script);
+            Ok(io::stdout().write_all(&script).map(|()| ExitCode::SUCCESS)?)
+        }
+        _ => run_configured(args, setting.load()?, setting.project),
+    }
+}
+
+fn run_configured(args: &Args, config: Config, project: Project) -> anyhow::Result<ExitCode> {
     logging::start(&config)?;
     let start = Start {
         store: Store::sessions(config.home.clone()),
@@ -57,10 +99,17 @@ fn run(args: &Args) -> anyhow::Result<ExitCode> {
         is_attended: args.query.is_none(),
     };
     match &args.command {
-        None
-        | Some(Command::Chat | Command::Sessions { command: Some(sessions::Command::Browse) }) => {
-            chat(args, start)
+        Some(Command::Model { refresh: true, .. }) => settings::refresh_catalog(&start.config),
+        Some(Command::Model { spec: Some(spec), .. }) => settings::choose_model(start.config, spec),
+        Some(Command::Model { list, .. }) if *list || args.json || !io::stdout().is_terminal() => {
+            settings::list_models(&start.config, args.json)
         }
+        Some(Command::Auth { command }) => auth::run(&start.config, command.as_ref(), args.json),
+        Some(Command::Tools { command }) => {
+            settings::tools(&start.config, command.as_ref(), args.json)
+        }
+        Some(Command::Status { .. }) => settings::status(&start.config, args.json),
+        Some(Command::Sessions { command: Some(sessions::Command::Browse) }) => chat(args, start),
         Some(Command::Sessions { command }) => sessions::run(&start, command.as_ref(), args),
         Some(Command::Insights { days }) => sessions::insights(&start, *days, args.json),
         Some(Command::Import { from, yes }) => {
@@ -80,6 +129,7 @@ fn run(args: &Args) -> anyhow::Result<ExitCode> {
         Some(Command::Checkpoints { upkeep }) => {
             changes::upkeep(&start, upkeep.unwrap_or(Upkeep::Status), args.json)
         }
+        _ => chat(args, start),
     }
 }
 
@@ -94,10 +144,7 @@ fn chat(args: &Args, mut start: Start) -> anyhow::Result<ExitCode> {
         }
     };
     let opening = resume::choose(args, &mut start)?;
-    let runtime = tokio::runtime::Builder::new_multi_thread()
-        .worker_threads(WORKER_THREADS)
-        .enable_all()
-        .build()?;
+    let runtime = runtime()?;
     let config = start.config.clone();
     let worktree = args.worktree.then(|| Worktree::create(&config, &start.project)).transpose()?;
     worktree.iter().for_each(|worktree| start.project = worktree.project.clone());
@@ -109,6 +156,10 @@ fn chat(args: &Args, mut start: Start) -> anyhow::Result<ExitCode> {
     runtime.shutdown_timeout(Duration::from_millis(100));
     worktree.and_then(|worktree| worktree.leave(&config)).inspect(|news| tell(news));
     code
+}
+
+fn runtime() -> io::Result<tokio::runtime::Runtime> {
+    tokio::runtime::Builder::new_multi_thread().worker_threads(WORKER_THREADS).enable_all().build()
 }
 
 fn tell(news: &str) {

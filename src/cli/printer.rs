@@ -52,6 +52,7 @@ impl Printer {
                 let wait = text::duration(Duration::from_millis(*wait_ms));
                 self.remark(&format!("{reason}; retry {attempt} of {attempts} in {wait}"))
             }
+            Event::Preparing { what } => self.remark(what),
             Event::Notice { notice } => self.notice(notice),
             Event::Entry { entry } => self.entry(entry),
             Event::TurnEnded { outcome, .. } => {

@@ -1,20 +1,38 @@
-//! `-c` and `-r`: which session the program starts in.
+//! Which session the program starts in, and with what on the screen.
 
 use std::io::{self, IsTerminal};
 
 use anyhow::{bail, ensure};
 
-use super::args::{Args, Command};
+use super::args::{Args, Command, Section};
 use super::console::{self, remark};
 use crate::agent::{Manner, Place, Readiness, Resume, Start};
+use crate::commands::{SessionRequest, SettingRequest};
 use crate::files;
 use crate::tui::Opening;
 
 /// Changes `start`, and returns what the screen has yet to show or ask.
 pub fn choose(args: &Args, start: &mut Start) -> anyhow::Result<Opening> {
     let library = start.library();
+    let browser = Opening::Request(SessionRequest::Browse(String::new()).into());
+    let settings = |request: SettingRequest| Ok(Opening::Request(request.into()));
+    match args.command {
+        Some(Command::Sessions { .. }) => return Ok(browser),
+        Some(Command::Model { .. } | Command::Setup { section: Section::Model }) => {
+            return settings(SettingRequest::Setup);
+        }
+        Some(Command::Setup { section: Section::Tools }) => {
+            return settings(SettingRequest::Toolsets);
+        }
+        Some(Command::Setup { section: Section::Agent }) => {
+            return settings(SettingRequest::Browse("agent.".to_owned()));
+        }
+        Some(Command::Setup { section: Section::Terminal }) => {
+            return settings(SettingRequest::Browse("terminal.".to_owned()));
+        }
+        _ => {}
+    }
     let session = match (&args.resume, &args.latest) {
-        _ if matches!(args.command, Some(Command::Sessions { .. })) => return Ok(Opening::Browser),
         (Some(name), _) => Some(library.find(name)?),
         (_, Some(name)) => library.latest(&start.project, &start.source, name.as_deref())?,
         (None, None) if args.fork || args.folder.is_some() => {
@@ -28,7 +46,7 @@ pub fn choose(args: &Args, start: &mut Start) -> anyhow::Result<Opening> {
         } else if !start.is_attended {
             remark("This project has no earlier session, so this is a new one.")?;
         }
-        return Ok(Opening::Browser);
+        return Ok(browser);
     };
     let mut resume =
         Resume { session, manner: args.fork.then_some(Manner::FORK), place: args.folder };

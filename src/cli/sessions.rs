@@ -1,6 +1,6 @@
 //! `hermes sessions`, `insights` and `import`.
 
-use std::io::{self, IsTerminal, Write};
+use std::io;
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -11,7 +11,7 @@ use clap::Subcommand;
 use jiff::Timestamp;
 
 use super::args::Args;
-use super::console::{self, remark, say};
+use super::console::{self, progress, remark, say};
 use crate::agent::Start;
 use crate::commands::Sheet;
 use crate::session::export::Format;
@@ -248,10 +248,6 @@ pub fn import(
         ))?;
         console::confirm()?;
     }
-    let progress = |line: &str| {
-        // Progress that cannot be shown is no reason to stop.
-        let _ = io::stderr().is_terminal().then(|| write!(io::stderr(), "\r{line:40}\r"));
-    };
     let library = start.library();
     let imported = library.import(&file, &start.config.secrets, |done, all| {
         progress(&format!("Importing {done} of {all}"))

@@ -17,6 +17,7 @@ pub enum Request {
     /// It needs nothing of the front end but to pass it on.
     Send(Op),
     Sessions(SessionRequest),
+    Settings(SettingRequest),
     NewSession,
     /// A new session on an empty screen.
     Clear,
@@ -34,7 +35,6 @@ pub enum Request {
     Plan(Option<String>),
     Trust,
     SidePane,
-    Setup,
     Help,
     Quit,
 }
@@ -62,6 +62,64 @@ pub enum SessionRequest {
     Usage,
     Insights(NonZeroU32),
     Import,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum SettingRequest {
+    Setup,
+    ChooseModel,
+    /// With `None`, the other way.
+    Fast(Option<bool>),
+    /// With `None`, says what the level is.
+    ShowReasoning(Option<bool>),
+    /// With a search to start from.
+    Browse(String),
+    Toolsets,
+    Home(HomeRequest),
+}
+
+/// What is read from the home, or written to it.
+#[derive(Debug, Clone, PartialEq)]
+pub enum HomeRequest {
+    Reload,
+    Set { key: String, value: String },
+    Toolsets { names: Vec<String>, is_on: bool },
+    Snapshot(SnapshotRequest),
+    Profile,
+    Debug,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum SnapshotRequest {
+    List,
+    Create(String),
+    Restore(String),
+    /// Keeps that many.
+    Prune(usize),
+}
+
+impl HomeRequest {
+    pub fn reloads(&self) -> bool {
+        matches!(
+            self,
+            Self::Reload
+                | Self::Set { .. }
+                | Self::Toolsets { .. }
+                | Self::Snapshot(SnapshotRequest::Restore(_))
+        )
+    }
+}
+
+impl From<SettingRequest> for Request {
+    fn from(request: SettingRequest) -> Self {
+        Self::Settings(request)
+    }
+}
+
+impl From<HomeRequest> for Request {
+    fn from(request: HomeRequest) -> Self {
+        SettingRequest::Home(request).into()
+    }
 }
 
 impl From<Op> for Request {

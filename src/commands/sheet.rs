@@ -34,15 +34,15 @@ pub struct Fact {
 impl Fact {
     /// Exactly `width` columns wide.
     pub fn bar(&self, width: usize) -> Option<String> {
-        let eighths = (self.bar?.clamp(0.0, 1.0) * (width * 8) as f64).ceil() as usize;
-        let end = ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"][eighths % 8];
-        Some(format!("{:width$}", "█".repeat(eighths / 8) + end))
+        let halves = (self.bar?.clamp(0.0, 1.0) * (width * 2) as f64).ceil() as usize;
+        Some(format!("{:width$}", "━".repeat(halves / 2) + ["", "╸"][halves % 2]))
     }
 }
 
-fn facts<'a>(title: &'static str, facts: impl IntoIterator<Item = (&'a str, String)>) -> Section {
-    let fact = |(label, value): (&str, _)| Fact { label: label.to_owned(), bar: None, value };
-    Section { title, facts: facts.into_iter().map(fact).collect() }
+fn facts(title: &'static str, facts: impl IntoIterator<Item = (impl ToString, String)>) -> Section {
+    let facts =
+        facts.into_iter().map(|(label, value)| Fact { label: label.to_string(), bar: None, value });
+    Section { title, facts: facts.collect() }
 }
 
 /// Each bar has a label, a size and a value in words. The longest fills the width.
@@ -80,18 +80,22 @@ fn spending(Usage { input, cached, output, cost }: Usage) -> [(&'static str, Str
 
 fn fill(window: &Window, info: &SessionInfo) -> String {
     let used = window.used();
-    match info.context_length {
+    match info.model.context_length {
         Some(size) => format!(
             "{} of {} tokens ({}%)",
             text::short(used),
             text::short(size),
             used.saturating_mul(100) / size.max(1)
         ),
-        None => format!("{} tokens; model.context_length is not set", text::short(used)),
+        None => format!("{} tokens, in a window of unknown size", text::short(used)),
     }
 }
 
 impl Sheet {
+    pub fn of(title: &str, lines: impl IntoIterator<Item = (impl ToString, String)>) -> Self {
+        Self { title: title.to_owned(), sections: vec![facts("", lines)] }
+    }
+
     pub fn status(info: &SessionInfo, window: &Window, goal: Option<&Goal>, doing: String) -> Self {
         let messages = window.entries.iter().filter(|entry| entry.is_message()).count();
         let lines = [
@@ -100,14 +104,14 @@ impl Sheet {
             ("State", Some(doing)),
             ("Folder", Some(info.folder.clone())),
             ("Git branch", info.branch.clone()),
-            ("Model", Some(info.model.clone())),
+            ("Model", Some(format!("{}:{}", info.model.provider, info.model.name))),
             ("Messages", Some(messages.to_string())),
             ("Context", Some(fill(window, info))),
             ("Compactions", Some(window.compactions.len().to_string())),
             ("Goal", goal.map(Goal::headline)),
         ];
         let lines = lines.into_iter().filter_map(|(label, value)| Some((label, value?)));
-        Self { title: "Status".to_owned(), sections: vec![facts("", lines)] }
+        Self::of("Status", lines)
     }
 
     pub fn usage(info: &SessionInfo, window: &Window, spent: Usage) -> Self {

@@ -2,34 +2,225 @@
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use yaml_edit::YamlFile;
-use yaml_serde::{Mapping, Value};
+use yaml_serde::Value;
 
-use super::{Endpoint, Home, env};
+use super::layer::{Layer, SHORT_FORMS};
+use super::{Config, Env, Flags, Home, Inventory, Model, Provider, Quirk, env, yaml};
 use crate::files;
 
 const PRIVATE: u32 = 0o600;
 
-/// Makes this the default model. The key goes to `.env`, and the rest to `config.yaml`.
-pub fn save_model(home: &Home, name: &str, endpoint: &Endpoint) -> anyhow::Result<()> {
-    let provider = endpoint.provider;
-    let is_custom = provider.base_url.is_none();
-    let reference = format!("${{{}}}", provider.key_env);
-    let settings = [
-        ("default", Some(name)),
-        ("provider", Some(provider.id.as_str())),
-        ("base_url", Some(endpoint.base_url.as_str())),
-        ("api_key", (is_custom && endpoint.key.is_some()).then_some(reference.as_str())),
-    ];
-    if let Some(key) = &endpoint.key {
-        let path = home.env_file();
-        rewrite(&path, |text| with_variable(&path, text, &provider.key_env, key))?;
-        fs::set_permissions(&path, fs::Permissions::from_mode(PRIVATE))?;
+/// Makes this the default model. A key that is new goes to `.env`, and the rest to `config.yaml`.
+pub fn save_model(config: &Config, Model { name, endpoint, .. }: &Model) -> anyhow::Result<()> {
+    let (home, usual) = (&config.home, config.directory.endpoint(&endpoint.id).ok());
+    let usual = usual.filter(|usual| usual.base_url == endpoint.base_url);
+    let mut reference = None;
+    if let Some(key) = endpoint
+        .key
+        .as_ref()
+        .filter(|&key| usual.as_ref().and_then(|usual| usual.key.as_ref()) != Some(key))
+    {
+        let own = endpoint
+            .provider
+            .keys
+            .first()
+            .filter(|_| usual.is_some() && endpoint.id == endpoint.provider.id);
+        let variable = own.map_or("CUSTOM_API_KEY", String::as_str);
+        set_variable(home, variable, &key.secret)?;
+        reference = own.is_none().then(|| format!("${{{variable}}}"));
     }
-    rewrite(&home.config_file(), |text| with_section(text, "model", &settings))
+    let current =
+        config.model.as_ref().ok().filter(|current| current.endpoint.base_url == endpoint.base_url);
+    let mut settings = vec![
+        ("default", Some(name.clone())),
+        ("provider", Some(endpoint.id.clone())),
+        (
+            "base_url",
+            (usual.is_none() || endpoint.id == "custom").then(|| endpoint.base_url.to_string()),
+        ),
+        ("api_key", reference),
+    ];
+    // What was true of the last model need not be of this one.
+    settings.extend(current.is_none().then_some(("api_mode", None)));
+    if current.is_none_or(|current| current.name != *name) {
+        settings.extend([("context_length", None), ("max_tokens", None)]);
+    }
+    let file = file_for_provider(home, &endpoint.id)?;
+    rewrite(&file, |text| {
+        let set = |text: String, (key, value): (_, Option<String>)| {
+            with_setting(&text, &format!("model.{key}"), value.map(Value::from).as_ref())
+        };
+        settings.into_iter().try_fold(text.to_owned(), set)
+    })?;
+    leave_own_model(home, &file)
+}
+
+/// `NAME` in capitals is a variable of `.env`. Any other key is checked, and so is the value.
+pub fn set(
+    home: &Home,
+    env: &Env,
+    key: &str,
+    text: &str,
+    is_forced: bool,
+) -> anyhow::Result<PathBuf> {
+    if is_variable(key) {
+        return set_variable(home, key, text).map(|()| home.env_file());
+    }
+    let load =
+        |draft| Config::load_with(home.clone(), env.clone(), Flags::default(), home.path(), draft);
+    // The user's own file may be broken, and this may be what mends it.
+    let inventory = Config::load_with(
+        Home::at("/nonexistent".into()),
+        Env::default(),
+        Flags::default(),
+        Path::new("/nonexistent"),
+        None,
+    )?
+    .inventory;
+    let short = SHORT_FORMS.iter().find(|(section, _)| key.eq_ignore_ascii_case(section));
+    let key = short.map_or(key.to_owned(), |(section, inner)| format!("{section}.{inner}"));
+    let key = match inventory.find(&key) {
+        Some(known) if !known.is_open => known.key.clone(),
+        None if !is_forced => bail!("{}; --force sets it all the same", unknown(&inventory, &key)),
+        _ => key,
+    };
+    let has_own_model = Layer::open(&home.own_config_file(), false)?.find("model")?.is_some();
+    let file = match key.split_once('.') {
+        Some(("model", "provider")) if !has_own_model => file_for_provider(home, text)?,
+        Some(("model", _)) if has_own_model => home.own_config_file(),
+        _ => home.config_file(),
+    };
+    let value = read_value(text);
+    rewrite(&file, |before| {
+        let after = with_setting(before, &key, value.as_ref())?;
+        let is_ours = |error: &anyhow::Error| {
+            load(None).err().is_none_or(|old| old.to_string() != error.to_string())
+        };
+        match Config::load_with(
+            home.clone(),
+            env.clone(),
+            Flags::default(),
+            home.path(),
+            Some((&file, &after)),
+        ) {
+            Err(error) if is_ours(&error) => {
+                bail!("{}", without_place(&format!("{error:#}"), &key))
+            }
+            Ok(config) if key == "model.provider" && !["", "auto", "custom"].contains(&text) => {
+                config.directory.endpoint(text).map(|_| after)
+            }
+            _ => Ok(after),
+        }
+    })?;
+    Ok(file)
+}
+
+/// Sets a key of `config.yaml` that needs no check.
+pub fn set_list(home: &Home, key: &str, items: &[String]) -> anyhow::Result<()> {
+    rewrite(&home.config_file(), |text| with_setting(text, key, Some(&items.into())))
+}
+
+/// Moves what stands under an older spelling to its proper key. Returns those keys, old and new.
+pub fn migrate(config: &Config) -> anyhow::Result<Vec<(String, String)>> {
+    let (file, mut moved) = (config.home.config_file(), Vec::new());
+    let layer = Layer::open(&file, false)?;
+    // Hermes Agent reads `toolsets` for other things too.
+    for known in config.inventory.known.iter().filter(|known| known.key != "platform_toolsets.cli")
+    {
+        for alias in &known.aliases {
+            let is_unset = |value: Option<&Value>| value.is_none_or(|value| value == "");
+            if let Some(value) = layer.find(alias)?.filter(|&value| !is_unset(Some(value)))
+                && is_unset(layer.find(&known.key)?)
+                && moved.iter().all(|(_, key, _)| *key != known.key)
+            {
+                moved.push((alias.clone(), known.key.clone(), value));
+            }
+        }
+    }
+    if !moved.is_empty() {
+        rewrite(&file, |text| {
+            moved.iter().try_fold(text.to_owned(), |text, (old, new, value)| {
+                with_setting(&with_setting(&text, new, Some(value))?, old, None)
+            })
+        })?;
+    }
+    Ok(moved.into_iter().map(|(old, new, _)| (old, new)).collect())
+}
+
+pub fn is_variable(key: &str) -> bool {
+    key.starts_with(|c: char| c.is_ascii_uppercase())
+        && key.bytes().all(|byte| matches!(byte, b'A'..=b'Z' | b'0'..=b'9' | b'_'))
+}
+
+pub fn unknown(inventory: &Inventory, key: &str) -> String {
+    let keys: Vec<_> = inventory.known.iter().map(|known| &*known.key).collect();
+    let close = similar::get_close_matches(key, &keys, 1, 0.7);
+    let hint = close.first().map(|close| format!(" (there is {close})")).unwrap_or_default();
+    format!("{key} is not a setting of the workbench{hint}")
+}
+
+/// A number, a truth value or a list is itself, nothing unsets the key, and all else is text.
+fn read_value(text: &str) -> Option<Value> {
+    let is_itself = |value: &Value| match value {
+        Value::Number(number) => number.to_string() == text,
+        Value::Bool(_) => true,
+        Value::Sequence(_) | Value::Mapping(_) => text.starts_with(['[', '{']),
+        _ => false,
+    };
+    (!text.is_empty())
+        .then(|| yaml_serde::from_str(text).ok().filter(is_itself).unwrap_or(text.into()))
+}
+
+/// The line that an error names is that of a draft, which is never saved.
+fn without_place<'a>(error: &'a str, key: &str) -> &'a str {
+    error.find(&format!(" {key}: ")).map_or(error, |at| &error[at + 1..])
+}
+
+/// Our own file, for a provider that would keep Hermes Agent from starting in the same home.
+fn file_for_provider(home: &Home, id: &str) -> anyhow::Result<PathBuf> {
+    let is_shared = Layer::open(&home.config_file(), false)?.find("_config_version")?.is_some();
+    if is_shared && Provider::named(id).is_some_and(|provider| provider.has(Quirk::ForeignToHermes))
+    {
+        home.state_folder("")?;
+        return Ok(home.own_config_file());
+    }
+    Ok(home.config_file())
+}
+
+/// A model in our own file would hide the one that has just been saved in the other.
+fn leave_own_model(home: &Home, saved_in: &Path) -> anyhow::Result<()> {
+    match home.own_config_file() {
+        own if own != saved_in && own.exists() => {
+            rewrite(&own, |text| with_setting(text, "model", None))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn set_variable(home: &Home, name: &str, value: &str) -> anyhow::Result<()> {
+    let path = home.env_file();
+    rewrite(&path, |text| with_variable(&path, text, name, value))?;
+    Ok(fs::set_permissions(&path, fs::Permissions::from_mode(PRIVATE))?)
+}
+
+/// `model: NAME` becomes a section first, so that the name is not lost.
+fn with_setting(text: &str, key: &str, value: Option<&Value>) -> anyhow::Result<String> {
+    let (path, root): (Vec<_>, Value) = (key.split('.').collect(), yaml_serde::from_str(text)?);
+    let short = SHORT_FORMS
+        .iter()
+        .find(|(section, _)| path.len() > 1 && path[0].eq_ignore_ascii_case(section));
+    let plain = yaml::get(&root, path[0])
+        .map(|(_, plain)| plain)
+        .filter(|plain| plain.is_bool() || plain.as_str().is_some_and(|text| !text.is_empty()));
+    let text = match short.zip(plain) {
+        Some((&(section, inner), plain)) => yaml::with_value(text, &[section, inner], Some(plain))?,
+        None => text.to_owned(),
+    };
+    yaml::with_value(&text, &path, value)
 }
 
 /// Removes an item from a top-level list of `config.yaml`.
@@ -84,71 +275,9 @@ fn with_variable(path: &Path, text: &str, name: &str, value: &str) -> anyhow::Re
     Ok(lines.join("\n") + "\n")
 }
 
-/// Sets, or with `None` removes, keys of one top-level section.
-fn with_section(text: &str, name: &str, keys: &[(&str, Option<&str>)]) -> anyhow::Result<String> {
-    let mut expected = yaml_serde::from_str::<Option<Mapping>>(text)?.unwrap_or_default();
-    let mut section = expected.get(name).and_then(Value::as_mapping).cloned().unwrap_or_default();
-    for &(key, value) in keys {
-        match value {
-            Some(value) => section.insert(key.into(), value.into()),
-            None => section.shift_remove(key),
-        };
-    }
-    let block =
-        yaml_serde::to_string(&Mapping::from_iter([(name.into(), section.clone().into())]))?;
-    expected.insert(name.into(), section.into());
-
-    let file: YamlFile = text.parse()?;
-    let edited = match file.document().and_then(|document| document.get_mapping(name)) {
-        Some(section) => {
-            for &(key, value) in keys {
-                match value {
-                    Some(value) => section.set(key, value),
-                    None => _ = section.remove(key),
-                }
-            }
-            file.to_string()
-        }
-        None => {
-            let mut lines: Vec<_> = text.lines().collect();
-            let plain = lines.iter().position(|line| line.split(':').next() == Some(name));
-            let comment = plain.and_then(|at| Some(&lines[at][lines[at].find(" #")? + 1..]));
-            let place = plain.map_or(lines.len()..lines.len(), |at| at..at + 1);
-            lines.splice(place, comment.into_iter().chain(block.lines()));
-            lines.join("\n") + "\n"
-        }
-    };
-    let is_faithful = yaml_serde::from_str::<Mapping>(&edited).is_ok_and(|found| found == expected);
-    ensure!(is_faithful, "its layout cannot be edited safely; add this yourself:\n{block}");
-    Ok(edited)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    const KEYS: [(&str, Option<&str>); 3] =
-        [("default", Some("a/b:free")), ("provider", Some("custom")), ("api_key", None)];
-
-    #[test]
-    fn a_section_is_set_whatever_stood_there() {
-        let section = "model:\n  default: a/b:free\n  provider: custom\n";
-        for before in ["", "model: ''\n", "model: old\n", "model:\n"] {
-            assert_eq!(with_section(before, "model", &KEYS).unwrap(), section, "{before:?}");
-        }
-        let after = with_section("# mine\nfuture: 1 # why", "model", &KEYS).unwrap();
-        assert_eq!(after, format!("# mine\nfuture: 1 # why\n{section}"));
-    }
-
-    #[test]
-    fn comments_and_unknown_keys_survive() {
-        let before = "# top\nmodel:\n  default: old # why\n  api_key: x\n  mode: 1\nother: [1]\n";
-        let after = with_section(before, "model", &KEYS).unwrap();
-        for kept in ["# top\n", "# why\n", "  mode: 1\n", "other: [1]\n"] {
-            assert!(after.contains(kept), "{after}");
-        }
-        assert!(!after.contains("api_key"), "{after}");
-    }
 
     #[test]
     fn a_variable_is_replaced_in_place_and_reads_back() {

@@ -24,6 +24,18 @@ impl Home {
         Ok(Self::at(files::resolve(&path)?))
     }
 
+    /// The home that holds the profiles, which may be this one.
+    pub fn base(&self) -> Self {
+        let profiles = self.0.parent().filter(|folder| folder.ends_with("profiles"));
+        profiles.and_then(Path::parent).map_or(self.clone(), |base| Self(base.to_owned()))
+    }
+
+    /// The name of the profile that it is.
+    pub fn profile(&self) -> String {
+        let name = self.0.file_name().filter(|_| self.base().0 != self.0);
+        name.map_or("default".to_owned(), |name| name.display().to_string())
+    }
+
     pub fn at(path: PathBuf) -> Self {
         Self(path)
     }
@@ -34,6 +46,11 @@ impl Home {
 
     pub fn config_file(&self) -> PathBuf {
         self.0.join("config.yaml")
+    }
+
+    /// For what Hermes Agent would reject in the one that we share.
+    pub fn own_config_file(&self) -> PathBuf {
+        self.state().join("config.yaml")
     }
 
     pub fn env_file(&self) -> PathBuf {

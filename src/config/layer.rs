@@ -10,10 +10,10 @@ use yaml_serde::{Mapping, Value};
 use crate::files;
 
 /// A plain value of one of these sections stands for that key in it.
-const SHORT_FORMS: [(&str, &str); 2] = [("model", "default"), ("checkpoints", "enabled")];
+pub const SHORT_FORMS: [(&str, &str); 2] = [("model", "default"), ("checkpoints", "enabled")];
 
 pub struct Layer {
-    path: PathBuf,
+    pub path: PathBuf,
     text: String,
     pub root: Value,
     pub is_projects: bool,
@@ -23,6 +23,10 @@ impl Layer {
     pub fn open(path: &Path, is_projects: bool) -> anyhow::Result<Self> {
         let text =
             files::read_text(path).with_context(|| path.display().to_string())?.unwrap_or_default();
+        Self::parse(path, text, is_projects)
+    }
+
+    pub fn parse(path: &Path, text: String, is_projects: bool) -> anyhow::Result<Self> {
         let invalid = |error: yaml_serde::Error| {
             let line = error.location().map_or(1, |at| at.line());
             // These are invisible, so the parser's own words would not be understood.
@@ -52,6 +56,13 @@ impl Layer {
             }
         }
         Ok(Self { path: path.to_owned(), text, root, is_projects })
+    }
+
+    /// Of the top level.
+    pub fn remove(&mut self, keys: &[&str]) {
+        if let Some(settings) = self.root.as_mapping_mut() {
+            settings.retain(|key, _| !keys.iter().any(|name| is_named(key, name)));
+        }
     }
 
     pub fn fault(&self, key: &str, message: impl fmt::Display) -> anyhow::Error {

@@ -3,18 +3,24 @@
 //!
 //! [`Config::load`] is the one list of the keys that have an effect.
 
+mod auth;
+mod directory;
 pub mod edit;
 mod env;
 mod home;
+mod inventory;
 mod layer;
 mod model;
 mod providers;
 mod reader;
+mod requests;
 mod safety;
 mod secrets;
 mod sessions;
 mod shapes;
+mod target;
 mod trust;
+mod yaml;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -24,14 +30,19 @@ use std::time::Duration;
 
 use strum::{Display, EnumString, VariantArray};
 
+pub use auth::{Auth, Credential};
+pub use directory::Directory;
 pub use env::Env;
 pub use home::Home;
-pub use model::{Auxiliary, Endpoint, Model, parse_address};
-pub use providers::{PROVIDERS, Provider};
+pub use inventory::{Inventory, Known};
+pub use model::{Endpoint, Key, Model, Strategy, is_loopback, parse_address};
+pub use providers::{Kind as ProviderKind, PROVIDERS, Provider, Quirk, Reasoning, Wire};
 use reader::{Choice, Reader};
+use requests::Sides;
+pub use requests::{Auxiliary, Prefilled, RequestConfig, Routing};
 pub use safety::{Hook, HookEvent, QuickCommand, SafetyConfig, SandboxConfig, TirithConfig};
-pub use secrets::Secrets;
-pub use sessions::{BusyMode, CompactionConfig, GoalConfig};
+pub use secrets::{Secrets, names_a_secret};
+pub use sessions::{BusyMode, CompactionConfig, GoalConfig, TitleConfig};
 pub use trust::Gated;
 
 /// The layer that the command line sets.
@@ -45,6 +56,8 @@ pub struct Flags {
     pub checkpoints: bool,
     pub verbose: bool,
     pub pass_session_id: bool,
+    /// Whether a stored session takes the tools that are set now, and not those that it began with.
+    pub renews_tools: bool,
 }
 
 #[derive(Clone)]
@@ -53,16 +66,21 @@ pub struct Config {
     pub env: Env,
     pub flags: Flags,
     pub secrets: Secrets,
-    /// `None` until a model is set up.
-    pub model: Option<Model>,
+    /// The error says why there is none.
+    pub model: Result<Model, String>,
+    pub directory: Directory,
+    pub requests: RequestConfig,
+    /// What is set, and cannot be used.
+    pub warnings: Vec<String>,
+    pub inventory: Inventory,
     pub max_turns: u32,
     pub max_retries: u32,
-    pub toolsets: Vec<String>,
+    pub toolsets: Toolsets,
     pub safety: SafetyConfig,
     pub sandbox: SandboxConfig,
     /// For `approvals.mode: smart`.
-    pub approval_model: Option<Auxiliary>,
-    pub title_model: Option<Auxiliary>,
+    pub approval_model: Auxiliary,
+    pub titles: TitleConfig,
     pub compaction: CompactionConfig,
     pub goals: GoalConfig,
     pub hooks: Vec<Hook>,
@@ -76,6 +94,12 @@ pub struct Config {
     pub terminal: TerminalConfig,
     pub display: DisplayConfig,
     pub logging: LoggingConfig,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Toolsets {
+    pub enabled: Vec<String>,
+    pub disabled: Vec<String>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -115,69 +139,96 @@ pub struct LoggingConfig {
 }
 
 impl Config {
-    pub fn load(home: Home, mut env: Env, flags: Flags, root: &Path) -> anyhow::Result<Self> {
-        env.load(&home.env_file())?;
-        let (file, gated) = Reader::open(&home, root, &env)?;
-        let positive = |key, default| file.get(key).map(|set| set.map_or(default, NonZeroU32::get));
+    pub fn load(home: Home, env: Env, flags: Flags, root: &Path) -> anyhow::Result<Self> {
+        Self::load_with(home, env, flags, root, None)
+    }
 
-        let model = model::Settings::read(&file)?.resolve(&file, &env, &flags)?;
-        let secrets = Secrets::gather(&env, &file.texts())?;
-        let redacts =
-            file.overridden("security.redact_secrets", "HERMES_REDACT_SECRETS")?.unwrap_or(true);
+    /// A `draft` is a text that stands in for that file.
+    fn load_with(
+        home: Home,
+        mut env: Env,
+        flags: Flags,
+        root: &Path,
+        draft: Option<(&Path, &str)>,
+    ) -> anyhow::Result<Self> {
+        env.load(&home.env_file())?;
+        let (file, gated) = Reader::open(&home, root, &env, draft)?;
+        let positive = |key, default| file.or(key, default).map(NonZeroU32::get);
+
+        let auth = Auth::load(&home)?;
+        let secrets = Secrets::gather(&env, &[file.texts(), auth.secrets()].concat())?;
+        let directory = Directory::read(&file, &env, auth)?;
+        let model = directory.main(flags.provider.as_deref(), flags.model.as_deref());
+        let mut sides = Sides {
+            file: &file,
+            directory: &directory,
+            main: model.as_ref().ok(),
+            warnings: Vec::new(),
+        };
+
+        let redacts = file.overridden("security.redact_secrets", "HERMES_REDACT_SECRETS")?;
         let passthrough: Vec<_> = file.get("terminal.env_passthrough")?.unwrap_or_default();
         let toolsets = file.first(&["platform_toolsets.cli", "toolsets"])?;
-        let tool_progress = file.get("display.tool_progress")?.unwrap_or(ToolProgress::All);
+        let toolsets = Toolsets {
+            enabled: file.otherwise("platform_toolsets.cli", toolsets, "hermes-cli")?,
+            disabled: file.get("agent.disabled_toolsets")?.unwrap_or_default(),
+        };
         let max_turns = file.overridden("agent.max_turns", "HERMES_MAX_ITERATIONS")?;
 
-        Ok(Self {
-            approval_model: model::auxiliary(
-                &file,
-                &env,
-                &["auxiliary.approval."],
-                model.as_ref(),
-                30,
-            )?,
-            title_model: sessions::title_model(&file, &env, model.as_ref())?,
-            compaction: CompactionConfig::read(&file, &env, model.as_ref())?,
-            goals: GoalConfig::read(&file, &env, model.as_ref())?,
-            model,
-            max_turns: max_turns.map_or(90, NonZeroU32::get),
-            max_retries: file.get("agent.api_max_retries")?.unwrap_or(4),
-            toolsets: flags.toolsets.clone().or(toolsets).unwrap_or(vec!["hermes-cli".into()]),
+        let mut config = Self {
+            requests: RequestConfig::read(&mut sides, &home)?,
+            approval_model: sides.auxiliary(&["auxiliary.approval."], "30")?,
+            titles: TitleConfig::read(&mut sides)?,
+            compaction: CompactionConfig::read(&mut sides)?,
+            goals: GoalConfig::read(&mut sides)?,
+            warnings: sides.warnings,
+            model: model.map_err(|error| format!("{error:#}")),
+            directory,
+            max_turns: file.otherwise::<NonZeroU32>("agent.max_turns", max_turns, "90")?.get(),
+            max_retries: file.or("agent.api_max_retries", "4")?,
+            toolsets: flags
+                .toolsets
+                .clone()
+                .map_or(toolsets, |enabled| Toolsets { enabled, disabled: Vec::new() }),
             safety: SafetyConfig::read(&file, &flags)?,
             sandbox: SandboxConfig::read(&file)?,
             hooks: Hook::read_all(&file, &flags)?,
             quick_commands: QuickCommand::read_all(&file)?,
             root: root.to_owned(),
             gated,
-            file_read_max_chars: positive("file_read_max_chars", 100_000)? as usize,
-            context_file_max_chars: positive("context_file_max_chars", 40_000)? as usize,
+            file_read_max_chars: positive("file_read_max_chars", "100000")? as usize,
+            context_file_max_chars: positive("context_file_max_chars", "40000")? as usize,
             checkpoints: CheckpointConfig::read(&file, &flags)?,
             terminal: TerminalConfig {
-                timeout: Duration::from_secs(positive("terminal.timeout", 180)?.into()),
+                timeout: Duration::from_secs(positive("terminal.timeout", "180")?.into()),
                 env: secrets.child_env(&env, &passthrough),
             },
-            display: DisplayConfig {
-                tool_progress: if flags.verbose { ToolProgress::Verbose } else { tool_progress },
-                show_reasoning: file.get("display.show_reasoning")?.unwrap_or(false),
-                inline_diffs: file.get("display.inline_diffs")?.unwrap_or(true),
-                show_cost: file.get("display.show_cost")?.unwrap_or(true),
-                busy: file.get("display.busy_input_mode")?.unwrap_or(BusyMode::Steer),
-                bell_after: match file.get::<bool>("display.bell_on_complete")? {
-                    Some(always) => always.then_some(Duration::ZERO),
-                    None => Some(LONG_TURN),
-                },
-            },
+            display: DisplayConfig::read(&file, &flags)?,
             logging: LoggingConfig {
-                level: file.get("logging.level")?.unwrap_or(LogLevel::Info),
-                max_size_mb: file.get("logging.max_size_mb")?.unwrap_or(DEFAULT_LOG_MB),
-                backup_count: file.get("logging.backup_count")?.unwrap_or(3),
+                level: file.or("logging.level", "INFO")?,
+                max_size_mb: file.or("logging.max_size_mb", "5")?,
+                backup_count: file.or("logging.backup_count", "3")?,
             },
-            secrets: secrets.redacting(redacts),
+            secrets: secrets.redacting(file.otherwise(
+                "security.redact_secrets",
+                redacts,
+                "true",
+            )?),
+            inventory: file.into_inventory(),
             home,
             env,
             flags,
-        })
+        };
+        let Self { inventory, flags, .. } = &mut config;
+        inventory.flag("model.default", "--model", flags.model.clone());
+        inventory.flag("model.provider", "--provider", flags.provider.clone());
+        inventory.flag(
+            "platform_toolsets.cli",
+            "--toolsets",
+            flags.toolsets.as_ref().map(|names| names.join(",")),
+        );
+        inventory.flag("approvals.mode", "--yolo", flags.yolo.then(|| "off".to_owned()));
+        Ok(config)
     }
 
     /// Reads the files again, under the same environment and flags.
@@ -192,13 +243,13 @@ impl Config {
 
 impl CheckpointConfig {
     fn read(file: &Reader, flags: &Flags) -> anyhow::Result<Self> {
-        let positive = |key, default| file.get(key).map(|set| set.map_or(default, NonZeroU32::get));
+        let positive = |key, default| file.or(key, default).map(NonZeroU32::get);
         let days: Option<u32> = file.get("checkpoints.retention_days")?;
         Ok(Self {
-            enabled: file.get("checkpoints.enabled")?.unwrap_or(true) || flags.checkpoints,
-            max_turns: positive("checkpoints.max_snapshots", 50)?,
-            max_total_size: u64::from(positive("checkpoints.max_total_size_mb", 500)?) << 20,
-            max_file_size: u64::from(positive("checkpoints.max_file_size_mb", 10)?) << 20,
+            enabled: file.or("checkpoints.enabled", "true")? || flags.checkpoints,
+            max_turns: positive("checkpoints.max_snapshots", "50")?,
+            max_total_size: u64::from(positive("checkpoints.max_total_size_mb", "500")?) << 20,
+            max_file_size: u64::from(positive("checkpoints.max_file_size_mb", "10")?) << 20,
             retention: days
                 .filter(|&days| days > 0)
                 .map(|days| Duration::from_hours(u64::from(days) * 24)),
@@ -206,8 +257,35 @@ impl CheckpointConfig {
     }
 }
 
-const LONG_TURN: Duration = Duration::from_secs(15);
-const DEFAULT_LOG_MB: NonZeroU32 = NonZeroU32::new(5).unwrap();
+impl DisplayConfig {
+    fn read(file: &Reader, flags: &Flags) -> anyhow::Result<Self> {
+        const LONG_TURN: Duration = Duration::from_secs(15);
+        let tool_progress = file.or("display.tool_progress", "all")?;
+        Ok(Self {
+            tool_progress: if flags.verbose { ToolProgress::Verbose } else { tool_progress },
+            show_reasoning: file.or("display.show_reasoning", "false")?,
+            inline_diffs: file.or("display.inline_diffs", "true")?,
+            show_cost: file.or("display.show_cost", "true")?,
+            busy: file.or("display.busy_input_mode", "steer")?,
+            bell_after: match file.get::<bool>("display.bell_on_complete")? {
+                Some(always) => always.then_some(Duration::ZERO),
+                None => Some(LONG_TURN),
+            },
+        })
+    }
+}
+
+/// Lays `over` on `base`, section by section.
+pub fn merge(base: &mut serde_json::Value, over: &serde_json::Value) {
+    match (base.as_object_mut(), over.as_object()) {
+        (Some(base), Some(over)) => {
+            over.iter().for_each(|(key, value)| {
+                merge(base.entry(key).or_insert(serde_json::Value::Null), value)
+            });
+        }
+        _ => base.clone_from(over),
+    }
+}
 
 /// How much of the tools' work the conversation shows.
 ///

@@ -2,27 +2,174 @@
 
 use std::sync::LazyLock;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use strum::{Display, EnumString, VariantArray};
+use url::Url;
+
+use super::reader::Choice;
+use super::{Env, parse_address};
 
 pub static PROVIDERS: LazyLock<Vec<Provider>> = LazyLock::new(|| {
     yaml_serde::from_str(include_str!("../../assets/providers.yaml"))
         .expect("the embedded provider table is valid")
 });
 
-#[derive(Debug, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields)]
+/// What Hermes Agent signs in to through a browser.
+pub const SUBSCRIPTIONS: [&str; 8] = [
+    "openai-codex",
+    "codex",
+    "copilot",
+    "copilot-acp",
+    "qwen-oauth",
+    "google-gemini-cli",
+    "xai-oauth",
+    "minimax-oauth",
+];
+
+#[derive(Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct Provider {
     pub id: String,
+    pub aliases: Vec<String>,
     pub name: String,
-    pub about: String,
-    /// A hosted service has a fixed address, and needs a key.
+    pub kind: Kind,
     pub base_url: Option<String>,
-    pub key_env: String,
+    /// A variable that moves the address, and the key with it.
+    pub base_url_env: Option<String>,
+    pub keys: Vec<String>,
     pub key_page: Option<String>,
+    /// Its name at models.dev.
+    pub catalog: Option<String>,
+    pub default_model: Option<String>,
+    pub wire: Wire,
+    pub reasoning: Reasoning,
+    pub quirks: Vec<Quirk>,
+    /// Goes into every Chat Completions request.
+    pub body: Value,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    /// It needs a key.
+    #[default]
+    Hosted,
+    /// The user runs it, on a usual port.
+    Server,
+    /// It has no address of its own.
+    Custom,
+    /// We run it.
+    Local,
+}
+
+/// The names are those of Hermes Agent's `api_mode`.
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    Default,
+    PartialEq,
+    Serialize,
+    Deserialize,
+    Display,
+    EnumString,
+    VariantArray,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(ascii_case_insensitive)]
+pub enum Wire {
+    #[default]
+    #[strum(to_string = "chat_completions", serialize = "openai_chat")]
+    Chat,
+    #[strum(to_string = "codex_responses", serialize = "responses")]
+    Responses,
+    #[strum(to_string = "anthropic_messages", serialize = "messages")]
+    Messages,
+    #[strum(to_string = "gemini")]
+    Gemini,
+}
+
+impl Choice for Wire {}
+
+/// How a Chat Completions server is told to reason.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reasoning {
+    /// `reasoning_effort`
+    #[default]
+    Effort,
+    /// `reasoning: {effort}`
+    Object,
+    /// `thinking: {type}`
+    Switch,
+    SwitchAndEffort,
+    /// `enable_thinking`
+    Flag,
+    /// `chat_template_kwargs: {enable_thinking}`
+    Template,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Quirk {
+    /// Its list of models tells their sizes or prices.
+    ListsFacts,
+    /// Its key is there for other uses, and so never selects it.
+    GeneralToken,
+    /// Hermes Agent would reject it in the `config.yaml` that we share.
+    ForeignToHermes,
+    /// It takes `Authorization` on the Messages wire.
+    Bearer,
+    /// It takes Anthropic's beta features.
+    Betas,
+    /// It passes `cache_control` on to Claude.
+    CacheMarks,
+    SessionId,
+    CacheKey,
+    /// It wants `max_completion_tokens`, and not `max_tokens`.
+    CompletionTokens,
+    /// A step with calls has to have `reasoning_content`.
+    NeedsReasoningBack,
+    RefusesReasoningBack,
+    /// It refuses `stream_options` and `service_tier`.
+    RefusesExtras,
+    /// Every object in a schema has to have `required`.
+    NeedsRequired,
+    /// Ids are nine letters or digits, and no user message follows a result.
+    MistralTemplate,
+    /// The first call of a step has to have a signature.
+    SignsCalls,
+    CountsReasoningApart,
 }
 
 impl Provider {
     pub fn named(id: &str) -> Option<&'static Self> {
-        PROVIDERS.iter().find(|provider| provider.id.eq_ignore_ascii_case(id))
+        let is_it = |provider: &&Self| {
+            std::iter::once(&provider.id)
+                .chain(&provider.aliases)
+                .any(|name| name.eq_ignore_ascii_case(id))
+        };
+        PROVIDERS.iter().find(is_it)
+    }
+
+    /// The service that runs at an address. Of several on one host, the one whose path it has.
+    pub fn at(address: &Url) -> Option<&'static Self> {
+        let on_host = PROVIDERS.iter().filter(|provider| {
+            let own = provider.base_url.as_deref().and_then(parse_address);
+            provider.kind == Kind::Hosted && own.is_some_and(|own| own.origin() == address.origin())
+        });
+        on_host.min_by_key(|provider| {
+            provider.base_url.as_deref() != Some(address.as_str().trim_end_matches('/'))
+        })
+    }
+
+    pub fn has(&self, quirk: Quirk) -> bool {
+        self.quirks.contains(&quirk)
+    }
+
+    /// The variable that holds its key, and the key.
+    pub fn key<'a>(&'a self, env: &'a Env) -> Option<(&'a str, &'a str)> {
+        self.keys.iter().find_map(|variable| Some((&**variable, env.get(variable)?)))
     }
 }

@@ -1,5 +1,6 @@
 //! Typed access to the layers of `config.yaml`, by dotted key.
 
+use std::cell::RefCell;
 use std::fmt;
 use std::num::NonZeroU32;
 use std::path::Path;
@@ -7,8 +8,10 @@ use std::path::Path;
 use anyhow::anyhow;
 use yaml_serde::Value;
 
+use super::inventory::{Inventory, Known};
 use super::layer::Layer;
 use super::{Env, Gated, Home, trust};
+use crate::files;
 
 /// A type that a setting can have. Each is read from text, so `${VAR}` works for all of them.
 pub trait Setting: Sized {
@@ -23,15 +26,32 @@ pub trait Setting: Sized {
 
 pub struct Reader<'a> {
     user: Layer,
+    /// What Hermes Agent would reject in the user's.
+    own: Layer,
     /// Without what needs trust, unless it has that.
     project: Option<Layer>,
     env: &'a Env,
+    known: RefCell<Vec<Known>>,
 }
 
 impl<'a> Reader<'a> {
-    pub fn open(home: &Home, root: &Path, env: &'a Env) -> anyhow::Result<(Self, Option<Gated>)> {
-        let (path, user) =
-            (root.join(".hermes/config.yaml"), Layer::open(&home.config_file(), false)?);
+    /// A `draft` is a text that stands in for that file.
+    pub fn open(
+        home: &Home,
+        root: &Path,
+        env: &'a Env,
+        draft: Option<(&Path, &str)>,
+    ) -> anyhow::Result<(Self, Option<Gated>)> {
+        let open = |path: &Path| match draft.filter(|&(file, _)| file == path) {
+            Some((_, text)) => Layer::parse(path, text.to_owned(), false),
+            None => Layer::open(path, false),
+        };
+        let (mut user, own) = (open(&home.config_file())?, open(&home.own_config_file())?);
+        if own.find("model")?.is_some() {
+            // Half of each section could pair one provider's key with another's address.
+            user.remove(&["model", "provider", "base_url", "context_length"]);
+        }
+        let path = root.join(".hermes/config.yaml");
         let is_users_own =
             [Some(home.path().to_owned()), std::env::home_dir().map(|user| user.join(".hermes"))]
                 .into_iter()
@@ -48,33 +68,69 @@ impl<'a> Reader<'a> {
                 *settings = harmless;
             }
         }
-        Ok((Self { user, project, env }, gated))
+        Ok((Self { user, own, project, env, known: RefCell::default() }, gated))
+    }
+
+    pub fn into_inventory(self) -> Inventory {
+        Inventory::new(self.known.take(), self.layers().map(|layer| &layer.root))
     }
 
     /// A setting's value. One that is absent, null or empty is unset.
     pub fn get<T: Setting>(&self, key: &str) -> anyhow::Result<Option<T>> {
-        let Some(value) = self.find(key)? else { return Ok(None) };
-        let (parsed, found) = match (self.scalar(value), value) {
-            (Some(text), _) if text.is_empty() => return Ok(None),
-            (Some(text), _) => (T::from_text(&text), format!("`{text}`")),
-            (None, Value::Sequence(items)) => {
-                let items: Option<Vec<_>> = items.iter().map(|item| self.scalar(item)).collect();
-                (items.and_then(T::from_list), "a list".to_owned())
-            }
-            (None, _) => (None, "a section".to_owned()),
-        };
-        let expected = || self.fault(key, format!("expected {}, found {found}", T::expected()));
-        parsed.ok_or_else(expected).map(Some)
+        self.first(&[key])
+    }
+
+    pub fn or<T: Setting>(&self, key: &str, default: &str) -> anyhow::Result<T> {
+        self.otherwise(key, self.get(key)?, default)
+    }
+
+    /// For a setting that has just been read.
+    pub fn otherwise<T: Setting>(
+        &self,
+        key: &str,
+        value: Option<T>,
+        default: &str,
+    ) -> anyhow::Result<T> {
+        self.note(key, |known| {
+            known.default = Some(default.to_owned());
+            known.value.get_or_insert(default.to_owned());
+        });
+        value.or_else(|| T::from_text(default)).ok_or_else(|| anyhow!("{key} has no valid default"))
     }
 
     /// The first of a setting's spellings that is set.
     pub fn first<T: Setting>(&self, keys: &[&str]) -> anyhow::Result<Option<T>> {
-        keys.iter().find_map(|key| self.get(key).transpose()).transpose()
+        self.note(keys[0], |known| {
+            known.aliases = keys[1..].iter().map(|&key| key.to_owned()).collect()
+        });
+        for key in keys {
+            let Some((layer, value)) = self.layered(key)?.into_iter().next() else { continue };
+            let (parsed, found) = match (self.scalar(value), value) {
+                (Some(text), _) if text.is_empty() => continue,
+                (Some(text), _) => (T::from_text(&text), format!("`{text}`")),
+                (None, Value::Sequence(items)) => {
+                    let items: Option<Vec<_>> =
+                        items.iter().map(|item| self.scalar(item)).collect();
+                    (items.and_then(T::from_list), "a list".to_owned())
+                }
+                (None, _) => (None, "a section".to_owned()),
+            };
+            self.note_value(keys[0], layer, value);
+            let expected =
+                || layer.fault(key, format!("expected {}, found {found}", T::expected()));
+            return parsed.ok_or_else(expected).map(Some);
+        }
+        Ok(None)
     }
 
     /// A setting that an environment variable overrides.
     pub fn overridden<T: Setting>(&self, key: &str, variable: &str) -> anyhow::Result<Option<T>> {
         let configured = self.get(key)?;
+        if let Some(text) = self.env.get(variable) {
+            self.note(key, |known| {
+                (known.value, known.origin) = (Some(text.to_owned()), format!("${variable}"))
+            });
+        }
         Ok(self.variable(variable)?.or(configured))
     }
 
@@ -114,9 +170,28 @@ impl<'a> Reader<'a> {
 
     /// A key's value in each layer that sets it, the project's first.
     pub fn values(&self, key: &str) -> anyhow::Result<Vec<(&Layer, &Value)>> {
-        self.layers()
-            .filter_map(|layer| layer.find(key).map(|value| Some((layer, value?))).transpose())
-            .collect()
+        let values = self.layered(key)?;
+        self.note(key, |known| known.is_open = true);
+        values.iter().rev().for_each(|(layer, value)| self.note_value(key, layer, value));
+        Ok(values)
+    }
+
+    /// Of a section or a list, in all layers: the key that an error names, the name, and the value.
+    pub fn entries(&self, key: &str) -> anyhow::Result<Vec<(String, Option<String>, &Value)>> {
+        let mut entries = Vec::new();
+        for (layer, value) in self.values(key)? {
+            match value {
+                Value::Sequence(items) => {
+                    entries.extend(items.iter().map(|item| (key.to_owned(), None, item)))
+                }
+                Value::Mapping(named) => entries.extend(named.iter().map(|(name, value)| {
+                    let name = self.scalar(name).unwrap_or_default();
+                    (format!("{key}.{name}"), Some(name), value)
+                })),
+                _ => return Err(layer.fault(key, "expected a section or a list")),
+            }
+        }
+        Ok(entries)
     }
 
     /// A list that the layers add to. A plain value is one item, commas and all.
@@ -134,14 +209,35 @@ impl<'a> Reader<'a> {
     }
 
     fn layers(&self) -> impl Iterator<Item = &Layer> {
-        self.project.iter().chain([&self.user])
+        self.project.iter().chain([&self.own, &self.user])
     }
 
-    fn find(&self, key: &str) -> anyhow::Result<Option<&Value>> {
-        Ok(self.values(key)?.first().map(|&(_, value)| value))
+    fn layered(&self, key: &str) -> anyhow::Result<Vec<(&Layer, &Value)>> {
+        self.layers()
+            .filter_map(|layer| layer.find(key).map(|value| Some((layer, value?))).transpose())
+            .collect()
     }
 
-    fn scalar(&self, value: &Value) -> Option<String> {
+    fn note(&self, key: &str, change: impl FnOnce(&mut Known)) {
+        let mut all = self.known.borrow_mut();
+        match all.iter_mut().rev().find(|known| known.key == key) {
+            Some(known) => change(known),
+            None => change(all.push_mut(Known {
+                key: key.to_owned(),
+                origin: "default".to_owned(),
+                ..Known::default()
+            })),
+        }
+    }
+
+    fn note_value(&self, key: &str, layer: &Layer, value: &Value) {
+        let text = value.as_str().map(str::to_owned).or_else(|| serde_json::to_string(value).ok());
+        self.note(key, |known| {
+            (known.value, known.origin) = (text, files::abbreviate(&layer.path))
+        });
+    }
+
+    pub fn scalar(&self, value: &Value) -> Option<String> {
         match value {
             Value::String(text) => Some(self.env.expand(text).trim().to_owned()),
             Value::Number(number) => Some(number.to_string()),

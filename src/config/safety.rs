@@ -43,33 +43,29 @@ pub struct SandboxConfig {
 
 impl SafetyConfig {
     pub(super) fn read(file: &Reader, flags: &Flags) -> anyhow::Result<Self> {
-        let seconds = |key| {
-            anyhow::Ok(
-                file.get::<u32>(key)?
-                    .filter(|&seconds| seconds > 0)
-                    .map(|seconds| Duration::from_secs(seconds.into())),
-            )
-        };
-        let mode = file.get("approvals.mode")?.unwrap_or_default();
+        let timeout = file.get::<u32>("approvals.timeout")?.filter(|&seconds| seconds > 0);
+        let mode = file.or("approvals.mode", "manual")?;
         let is_yolo = flags.yolo || file.variable("HERMES_YOLO_MODE")?.unwrap_or(false);
         let tirith = TirithConfig {
-            path: file.get("security.tirith_path")?.unwrap_or("tirith".to_owned()),
-            timeout: seconds("security.tirith_timeout")?.unwrap_or(Duration::from_secs(5)),
-            fails_open: file.get("security.tirith_fail_open")?.unwrap_or(true),
+            path: file.or("security.tirith_path", "tirith")?,
+            timeout: Duration::from_secs(
+                file.or::<NonZeroU32>("security.tirith_timeout", "5")?.get().into(),
+            ),
+            fails_open: file.or("security.tirith_fail_open", "true")?,
         };
         let is_remote = |backend: Option<String>| {
             backend.is_some_and(|backend| !backend.eq_ignore_ascii_case("local"))
         };
         let remote = [
-            ("terminal.backend", file.get("terminal.backend")?),
+            ("terminal.backend", Some(file.or("terminal.backend", "local")?)),
             ("TERMINAL_ENV", file.variable("TERMINAL_ENV")?),
         ];
         Ok(Self {
             approvals: if is_yolo { ApprovalMode::Off } else { mode },
-            timeout: seconds("approvals.timeout")?,
+            timeout: timeout.map(|seconds| Duration::from_secs(seconds.into())),
             allowlist: file.all("command_allowlist")?,
             deny: file.all("approvals.deny")?,
-            tirith: file.get("security.tirith_enabled")?.unwrap_or(true).then_some(tirith),
+            tirith: file.or::<bool>("security.tirith_enabled", "true")?.then_some(tirith),
             unhonoured: remote
                 .into_iter()
                 .filter_map(|(key, backend)| is_remote(backend).then_some(key))
@@ -81,8 +77,8 @@ impl SafetyConfig {
 impl SandboxConfig {
     pub(super) fn read(file: &Reader) -> anyhow::Result<Self> {
         Ok(Self {
-            enabled: file.get("sandbox.enabled")?.unwrap_or(true),
-            network: file.get("sandbox.network")?.unwrap_or(true),
+            enabled: file.or("sandbox.enabled", "true")?,
+            network: file.or("sandbox.network", "true")?,
             writable: file.all("sandbox.writable")?,
         })
     }
@@ -120,8 +116,9 @@ pub struct Hook {
 
 impl Hook {
     pub(super) fn read_all(file: &Reader, flags: &Flags) -> anyhow::Result<Vec<Self>> {
-        let accepts_all = flags.accept_hooks
-            || file.overridden("hooks_auto_accept", "HERMES_ACCEPT_HOOKS")?.unwrap_or(false);
+        let accepts_all = file.overridden("hooks_auto_accept", "HERMES_ACCEPT_HOOKS")?;
+        let accepts_all =
+            file.otherwise("hooks_auto_accept", accepts_all, "false")? || flags.accept_hooks;
         let mut hooks = Vec::new();
         for &event in HookEvent::VARIANTS {
             let key = format!("hooks.{event}");

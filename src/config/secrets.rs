@@ -69,11 +69,17 @@ impl Secrets {
         let loaded = loaded.map(|(name, value)| (name.as_str(), value.as_str()));
         let inherited = env.inherited.iter().filter_map(|(name, value)| {
             let (name, value) = (name.to_str()?, value.to_str()?);
-            is_provider_key(name).then_some((name, value))
+            let is_named = configured
+                .iter()
+                .any(|(key, variable)| key.ends_with("key_env") && variable == name);
+            (is_named || is_provider_key(name)).then_some((name, value))
         });
         // `record_key` and the like name keys of the keyboard.
         let is_secret = |name: &str| {
-            names_a_secret(name) && !name.ends_with("record_key") && !name.ends_with("_env")
+            let name = name.to_lowercase().replace('-', "_");
+            (names_a_secret(&name) || name == "authorization")
+                && !name.ends_with("record_key")
+                && !name.ends_with("env")
         };
         let configured = configured
             .iter()
@@ -180,10 +186,10 @@ impl Secrets {
 }
 
 fn is_provider_key(name: &str) -> bool {
-    PROVIDERS.iter().any(|provider| provider.key_env == name) || name == "OPENAI_API_KEY"
+    PROVIDERS.iter().any(|provider| provider.keys.iter().any(|key| key == name))
 }
 
-fn names_a_secret(name: &str) -> bool {
+pub fn names_a_secret(name: &str) -> bool {
     let name = name.to_ascii_uppercase();
     let names_a_place = ["_PATH", "_FILE", "_DIR"].iter().any(|end| name.ends_with(end));
     let is_secret = |word: &str| {

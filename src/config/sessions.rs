@@ -4,9 +4,8 @@ use std::num::NonZeroU32;
 
 use strum::{Display, EnumString, VariantArray};
 
-use super::Env;
-use super::model::{self, Auxiliary, Model};
-use super::reader::{Choice, Reader, Setting};
+use super::reader::{Choice, Setting};
+use super::requests::{Auxiliary, Sides};
 
 #[derive(Clone)]
 pub struct CompactionConfig {
@@ -16,13 +15,13 @@ pub struct CompactionConfig {
     /// The part of the threshold that the latest messages may fill, and stay as they are.
     pub target_ratio: f64,
     pub protect_last: usize,
-    pub model: Option<Auxiliary>,
+    pub model: Auxiliary,
 }
 
 #[derive(Clone)]
 pub struct GoalConfig {
     pub max_turns: u32,
-    pub judge: Option<Auxiliary>,
+    pub judge: Auxiliary,
 }
 
 /// What Enter does during a turn.
@@ -49,37 +48,39 @@ impl Setting for Fraction {
 }
 
 impl CompactionConfig {
-    pub(super) fn read(file: &Reader, env: &Env, main: Option<&Model>) -> anyhow::Result<Self> {
-        let fraction =
-            |key, default| file.get(key).map(|set| set.map_or(default, |Fraction(part)| part));
-        let sections = ["auxiliary.compression.", "compression.summary_"];
+    pub(super) fn read(sides: &mut Sides) -> anyhow::Result<Self> {
+        let file = sides.file;
+        let fraction = |key, default| file.or(key, default).map(|Fraction(part)| part);
         Ok(Self {
-            enabled: file.get("compression.enabled")?.unwrap_or(true),
-            threshold: fraction("compression.threshold", 0.8)?,
-            target_ratio: fraction("compression.target_ratio", 0.2)?,
-            protect_last: file.get::<u32>("compression.protect_last_n")?.unwrap_or(20) as usize,
-            model: model::auxiliary(file, env, &sections, main, 600)?,
+            enabled: file.or("compression.enabled", "true")?,
+            threshold: fraction("compression.threshold", "0.8")?,
+            target_ratio: fraction("compression.target_ratio", "0.2")?,
+            protect_last: file.or::<u32>("compression.protect_last_n", "20")? as usize,
+            model: sides.auxiliary(&["auxiliary.compression.", "compression.summary_"], "600")?,
         })
     }
 }
 
 impl GoalConfig {
-    pub(super) fn read(file: &Reader, env: &Env, main: Option<&Model>) -> anyhow::Result<Self> {
+    pub(super) fn read(sides: &mut Sides) -> anyhow::Result<Self> {
         Ok(Self {
-            max_turns: file.get("goals.max_turns")?.map_or(20, NonZeroU32::get),
-            judge: model::auxiliary(file, env, &["auxiliary.goal_judge."], main, 120)?,
+            max_turns: sides.file.or::<NonZeroU32>("goals.max_turns", "20")?.get(),
+            judge: sides.auxiliary(&["auxiliary.goal_judge."], "120")?,
         })
     }
 }
 
-/// A title is not worth a request to the main model, so one has to be named for it.
-pub(super) fn title_model(
-    file: &Reader,
-    env: &Env,
-    main: Option<&Model>,
-) -> anyhow::Result<Option<Auxiliary>> {
-    let is_named = file.get::<String>("auxiliary.title_generation.model")?.is_some();
-    let is_wanted = is_named && file.get("auxiliary.title_generation.enabled")?.unwrap_or(true);
-    Ok(model::auxiliary(file, env, &["auxiliary.title_generation."], main, 30)?
-        .filter(|_| is_wanted))
+#[derive(Clone)]
+pub struct TitleConfig {
+    pub writer: Auxiliary,
+    /// With `None`, the user has not said.
+    pub is_wanted: Option<bool>,
+}
+
+impl TitleConfig {
+    pub(super) fn read(sides: &mut Sides) -> anyhow::Result<Self> {
+        let writer = sides.auxiliary(&["auxiliary.title_generation."], "30")?;
+        let is_enabled = sides.file.get("auxiliary.title_generation.enabled")?;
+        Ok(Self { is_wanted: is_enabled.or(writer.model.is_some().then_some(true)), writer })
+    }
 }

@@ -34,7 +34,7 @@ const SECRETS_IN_HOME: [&str; 19] = [
     ".vault-token",
     ".cache/huggingface/token",
 ];
-const SECRETS_IN_HERMES: [&str; 2] = [".env", "auth.json"];
+const SECRETS_IN_HERMES: [&str; 3] = [".env", "auth.json", "workbench/snapshots"];
 const SECRETS_IN_SYSTEM: [&str; 4] =
     ["/etc/shadow", "/etc/gshadow", "/etc/ssl/private", "/etc/sudoers"];
 
@@ -43,7 +43,9 @@ pub fn secret_places(home: &Home) -> Vec<PathBuf> {
     let user = user
         .iter()
         .flat_map(|user| SECRETS_IN_HOME.iter().chain(&SECRET_FOLDERS).map(|name| user.join(name)));
-    let own = SECRETS_IN_HERMES.iter().map(|name| home.path().join(name));
+    let profiles = home.base().path().join("profiles").read_dir().into_iter().flatten().flatten();
+    let homes = profiles.map(|profile| profile.path()).chain([home.base().path().to_owned()]);
+    let own = homes.flat_map(|home| SECRETS_IN_HERMES.map(|name| home.join(name)));
     user.chain(own).chain(SECRETS_IN_SYSTEM.map(PathBuf::from)).collect()
 }
 
@@ -92,7 +94,7 @@ impl Policy {
         };
         let what = match () {
             () if has(".git") => "which belongs to git",
-            () if place.starts_with(self.config.home.path()) || has(".hermes") => {
+            () if place.starts_with(self.config.home.base().path()) || has(".hermes") => {
                 "which is part of the agent's own set-up"
             }
             () if self.hook_files.iter().any(|file| file == place) => "which a hook runs",

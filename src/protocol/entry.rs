@@ -1,6 +1,7 @@
 //! The provider-neutral record of a session. These types are the stored format.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -37,6 +38,20 @@ impl Entry {
         }
     }
 
+    pub fn images(&self) -> &[Image] {
+        match self {
+            Self::Prompt(prompt) => &prompt.images,
+            entry => entry.output().map_or(&[], |output| &output.images),
+        }
+    }
+
+    pub fn images_mut(&mut self) -> Option<&mut Vec<Image>> {
+        match self {
+            Self::Prompt(prompt) => Some(&mut prompt.images),
+            entry => entry.output_mut().map(|output| &mut output.images),
+        }
+    }
+
     pub fn output_mut(&mut self) -> Option<&mut ToolOutput> {
         match self {
             Self::ToolResult(ToolResult { output, .. }) | Self::Shell(ShellRun { output, .. }) => {
@@ -69,6 +84,15 @@ pub struct Prompt {
     pub text: String,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub attachments: Vec<Attachment>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub images: Vec<Image>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Image {
+    pub media_type: String,
+    /// In base 64.
+    pub data: Arc<str>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -209,6 +233,8 @@ pub struct ToolOutput {
     pub plan: Option<Vec<Todo>>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub stamps: Vec<Stamp>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub images: Vec<Image>,
 }
 
 impl ToolOutput {
@@ -299,6 +325,11 @@ pub enum Topic {
         is_on: bool,
     },
     Goal(Goal),
+    /// The user has chosen another model, as `PROVIDER:NAME`. It holds while the default is `over`.
+    Model {
+        spec: String,
+        over: String,
+    },
     /// What a hook had to add.
     Hook,
     /// Stands for the entries that a compaction has summarised. It is never stored.

@@ -8,6 +8,7 @@ mod long;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use strum::{Display, EnumString, VariantArray};
 use tokio::sync::mpsc;
 
 pub use approval::*;
@@ -48,6 +49,17 @@ pub enum Op {
     Restore,
     Goal {
         order: GoalOrder,
+    },
+    /// To `NAME` or `PROVIDER:NAME`, from the next step on.
+    SwitchModel {
+        spec: String,
+    },
+    /// With `None`, the model's own default.
+    SetEffort {
+        effort: Option<Effort>,
+    },
+    SetFast {
+        is_on: bool,
     },
     /// Ends what commands have left running.
     StopJobs,
@@ -115,6 +127,15 @@ pub enum Event {
     /// By a request that no entry records, such as one for a summary.
     Spent {
         usage: Usage,
+    },
+    /// The model that is being asked now, and how.
+    Model {
+        #[serde(flatten)]
+        model: ModelInfo,
+    },
+    /// A local model is being downloaded or loaded.
+    Preparing {
+        what: String,
     },
     TurnStarted,
     Compacting,
@@ -204,8 +225,45 @@ pub struct SessionInfo {
     /// For display only, so a name that is not UTF-8 is approximated.
     pub folder: String,
     pub branch: Option<String>,
-    pub model: String,
+    #[serde(flatten)]
+    pub model: ModelInfo,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct ModelInfo {
+    pub provider: String,
+    #[serde(rename = "model")]
+    pub name: String,
     pub context_length: Option<u64>,
+    pub effort: Option<Effort>,
+    pub is_fast: bool,
+}
+
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    Display,
+    EnumString,
+    VariantArray,
+)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
+pub enum Effort {
+    #[strum(to_string = "none", serialize = "off", serialize = "false")]
+    None,
+    Minimal,
+    Low,
+    Medium,
+    High,
+    XHigh,
+    Max,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

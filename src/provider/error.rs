@@ -10,7 +10,9 @@ use crate::text;
 
 const MAX_BODY: usize = 64 << 10;
 
-const OVERFLOW_PHRASES: [&str; 10] = [
+const OVERFLOW_PHRASES: [&str; 12] = [
+    "exceed context limit",
+    "exceeded model token limit",
     "prompt is too long",
     "exceeds the context window",
     "context_length_exceeded",
@@ -23,12 +25,33 @@ const OVERFLOW_PHRASES: [&str; 10] = [
     "context size has been exceeded",
 ];
 
+const BILLING_PHRASES: [&str; 8] = [
+    "insufficient_quota",
+    "insufficient credits",
+    "insufficient balance",
+    "credit balance is too low",
+    "spend limit",
+    "spending limit",
+    "usage limits",
+    "perday",
+];
+const STATE_PHRASES: [&str; 5] = [
+    "signature",
+    "encrypted_content",
+    "encrypted content",
+    "bound to a different conversation",
+    "reasoning_details",
+];
+
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
 pub struct Error {
     pub kind: Kind,
     pub message: String,
+    pub status: Option<u16>,
     pub retry_after: Option<Duration>,
+    /// Whether it says that the cap on the reply is too high.
+    pub blames_cap: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -41,7 +64,11 @@ pub enum Kind {
     Billing,
     NotFound,
     Overflow,
+    /// The server does not accept a signature or other state that it is given back.
+    State,
     Refused,
+    /// It failed on this side, and the message says all.
+    Ours,
 }
 
 impl Kind {
@@ -62,14 +89,53 @@ impl Kind {
             Self::Overflow => {
                 "The conversation no longer fits this model: try /compress, or /undo a large message."
             }
-            Self::Refused => "The same request would fail again.",
+            Self::State | Self::Refused => "The same request would fail again.",
+            Self::Ours => "",
         }
     }
 }
 
 impl Error {
     pub fn new(kind: Kind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), retry_after: None }
+        Self { kind, message: message.into(), status: None, retry_after: None, blames_cap: false }
+    }
+
+    pub(super) fn ours(error: anyhow::Error) -> Self {
+        Self::new(Kind::Ours, format!("{error:#}"))
+    }
+
+    /// What went wrong, and on a line of its own what the user can do.
+    pub fn explain(&self) -> String {
+        let advice = match self
+            .retry_after
+            .filter(|wait| self.kind.is_worth_retrying() && !wait.is_zero())
+        {
+            Some(wait) => format!("The server asks you to wait {}.", text::duration(wait)),
+            None => self.kind.advice().to_owned(),
+        };
+        format!("{self}\n{advice}").trim_end().to_owned()
+    }
+
+    fn classified(status: u16, body: &str, message: impl Into<String>) -> Self {
+        let kind = classify(status, body);
+        let (body, words) = (body.to_lowercase(), message.into());
+        let names_cap =
+            ["max_tokens", "max_output_tokens", "maxoutputtokens", "max_completion_tokens"]
+                .iter()
+                .any(|name| body.contains(name));
+        let names_limit = ["exceed", ">", "too large", "at most", "less than", "range", "limit"]
+            .iter()
+            .any(|word| words.contains(word));
+        // Gemini says in the body how long to wait.
+        let delay = body
+            .split_once("\"retrydelay\"")
+            .and_then(|(_, rest)| rest.split('"').nth(1)?.strip_suffix('s')?.parse().ok());
+        Self {
+            status: Some(status),
+            retry_after: delay.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()),
+            blames_cap: names_cap && names_limit && matches!(kind, Kind::Overflow | Kind::Refused),
+            ..Self::new(kind, words)
+        }
     }
 
     pub(super) fn transport(error: &(dyn std::error::Error + 'static)) -> Self {
@@ -89,28 +155,34 @@ impl Error {
             "" => status.to_string(),
             message => format!("{}: {}", status.as_u16(), text::clip(message, 600)),
         };
-        let kind =
-            match (classify(status.as_u16(), &body), response.headers().get("x-should-retry")) {
-                (Kind::Passing, Some(retry)) if retry == "false" => Kind::Refused,
-                (Kind::Refused, Some(retry)) if retry == "true" => Kind::Passing,
-                (kind, _) => kind,
-            };
-        Self { kind, message, retry_after: retry_after(response.headers()) }
+        let error = Self::classified(status.as_u16(), &body, message);
+        let kind = match (error.kind, response.headers().get("x-should-retry")) {
+            (Kind::Passing, Some(retry)) if retry == "false" => Kind::Refused,
+            (Kind::Refused, Some(retry)) if retry == "true" => Kind::Passing,
+            (kind, _) => kind,
+        };
+        Self { kind, retry_after: retry_after(response.headers()).or(error.retry_after), ..error }
     }
 
     /// The error that a payload carries, although it came with HTTP 200.
     pub(super) fn in_payload(payload: &Value) -> Option<Self> {
-        let carrier = [payload, &payload[0], &payload["choices"][0]].into_iter().find(|value| {
-            ["error", "error_message"].iter().any(|key| !value[key].is_null() && value[key] != "")
-                || value["object"] == "error"
-        })?;
+        let carrier = [payload, &payload[0], &payload["choices"][0], &payload["x_groq"]]
+            .into_iter()
+            .find(|value| {
+                ["error", "error_message"]
+                    .iter()
+                    .any(|key| !value[key].is_null() && value[key] != "")
+                    || value["object"] == "error"
+                    || value["type"] == "error"
+                    || value["base_resp"]["status_code"].as_u64().is_some_and(|code| code != 0)
+            })?;
         let code = &carrier["error"]["code"];
         let status = code.as_u64().and_then(|code| code.try_into().ok());
         let status =
             status.or_else(|| code.as_str()?.parse().ok()).filter(|code| (400..600).contains(code));
         let whole = carrier.to_string();
         let message = message_in(carrier).unwrap_or_else(|| whole.clone());
-        Some(Self::new(classify(status.unwrap_or(500), &whole), text::clip(&message, 600)))
+        Some(Self::classified(status.unwrap_or(500), &whole, text::clip(&message, 600)))
     }
 }
 
@@ -138,6 +210,7 @@ fn message_in(json: &Value) -> Option<String> {
         "/0/error/message",
         "/error",
         "/error_message",
+        "/base_resp/status_msg",
         "/message",
         "/detail",
     ];
@@ -148,12 +221,21 @@ fn classify(status: u16, body: &str) -> Kind {
     let body = body.to_lowercase();
     let says = |phrases: &[&str]| phrases.iter().any(|phrase| body.contains(phrase));
     match status {
-        _ if says(&["insufficient_quota", "insufficient credits", "spend limit"]) => Kind::Billing,
+        _ if says(&BILLING_PHRASES) => Kind::Billing,
         402 => Kind::Billing,
         401 | 403 => Kind::Key,
         408 | 409 | 429 => Kind::Passing,
         _ if says(&OVERFLOW_PHRASES) => Kind::Overflow,
-        _ if says(&["invalid_api_key", "invalid api key"]) => Kind::Key,
+        _ if says(&[
+            "invalid_api_key",
+            "invalid api key",
+            "api_key_invalid",
+            "authentication_error",
+        ]) =>
+        {
+            Kind::Key
+        }
+        _ if says(&STATE_PHRASES) => Kind::State,
         300..=399 | 404 | 405 => Kind::NotFound,
         500.. if !says(&["invalid_request_error"]) => Kind::Passing,
         _ => Kind::Refused,

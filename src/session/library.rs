@@ -255,8 +255,9 @@ impl Library {
             "DELETE FROM steps WHERE session = ?1",
             "DELETE FROM spending WHERE session = ?1",
             "DELETE FROM drafts WHERE session = ?1",
-            "DELETE FROM blobs WHERE hash IN (SELECT output FROM entries WHERE session = ?1)
-             AND NOT EXISTS (SELECT 1 FROM entries WHERE output = hash AND session != ?1)",
+            "DELETE FROM blobs WHERE hash IN (
+                 SELECT output FROM entries WHERE session = ?1 UNION SELECT images FROM entries WHERE session = ?1
+             ) AND NOT EXISTS (SELECT 1 FROM entries WHERE (output = hash OR images = hash) AND +session != ?1)",
             "DELETE FROM entries WHERE session = ?1",
             "DELETE FROM sessions WHERE id = ?1",
         ];

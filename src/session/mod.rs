@@ -206,6 +206,13 @@ impl Claim {
     }
 }
 
+/// Whether a workbench has any session of that home open.
+pub fn is_any_open(home: &Home) -> bool {
+    let locks = home.state().join("locks").read_dir().into_iter().flatten().flatten();
+    let claims = locks.filter(|lock| lock.file_name().as_encoded_bytes().starts_with(b"session-"));
+    claims.flat_map(|lock| File::open(lock.path())).any(|file| file.try_lock_shared().is_err())
+}
+
 fn new_id() -> String {
     let time = jiff::ZonedDateTime::now().strftime("%Y%m%d_%H%M%S").to_string();
     format!("{time}_{:06x}", fastrand::u32(..1 << 24))

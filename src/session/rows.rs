@@ -20,7 +20,8 @@ pub(super) const LINEAGE: &str = "WITH RECURSIVE lineage (id) AS (
 )";
 /// What [`Stored::read`] reads.
 pub(super) const STORED: &str =
-    "SELECT id, parent, at, body, data, session FROM entries LEFT JOIN blobs ON hash = output";
+    "SELECT id, parent, at, body, (SELECT data FROM blobs WHERE hash = output),
+    (SELECT data FROM blobs WHERE hash = images), session FROM entries";
 
 pub struct Stored {
     pub id: EntryId,
@@ -44,6 +45,11 @@ impl Stored {
             (entry.output_mut(), row.get_ref(4)?.as_bytes_or_null()?)
         {
             output.text = String::from_utf8_lossy(data).into_owned();
+        }
+        if let (Some(images), Some(data)) =
+            (entry.images_mut(), row.get_ref(5)?.as_bytes_or_null()?)
+        {
+            *images = serde_json::from_slice(data)?;
         }
         Ok(Self { id, parent: row.get(1)?, at: row.get(2)?, entry: Arc::new(entry) })
     }
@@ -74,13 +80,19 @@ pub(super) fn insert(
     origin: Option<i64>,
     entry: &Entry,
 ) -> anyhow::Result<EntryId> {
-    let (mut body, mut hash) = (entry.clone(), None);
-    if let Some(output) = body.output_mut().filter(|output| output.text.len() > INLINE_OUTPUT) {
-        let data = std::mem::take(&mut output.text).into_bytes();
-        hash = Some(*blake3::hash(&data).as_bytes());
+    let set_apart = |data: Vec<u8>| {
+        let hash = *blake3::hash(&data).as_bytes();
         db.prepare_cached("INSERT OR IGNORE INTO blobs VALUES (?1, ?2)")?
             .execute(params![hash, data])?;
-    }
+        anyhow::Ok(hash)
+    };
+    let mut body = entry.clone();
+    let output = body.output_mut().filter(|output| output.text.len() > INLINE_OUTPUT);
+    let output = output
+        .map(|output| set_apart(std::mem::take(&mut output.text).into_bytes()))
+        .transpose()?;
+    let images = body.images_mut().filter(|images| !images.is_empty()).map(std::mem::take);
+    let images = images.map(|images| set_apart(serde_json::to_vec(&images)?)).transpose()?;
     let (title, model) = match entry {
         Entry::Prompt(prompt) => (text::headline(&prompt.text, TITLE_CHARS), None),
         Entry::Shell(run) => {
@@ -96,10 +108,18 @@ pub(super) fn insert(
     .execute(params![session, at, entry.is_message(), &*title, model])?;
     Ok(db
         .prepare_cached(
-            "INSERT INTO entries (session, parent, at, origin, output, body)
-             VALUES (?1, ?2, ?3, ?4, ?5, ?6)",
+            "INSERT INTO entries (session, parent, at, origin, output, images, body)
+             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)",
         )?
-        .insert(params![session, parent, at, origin, hash, serde_json::to_string(&body)?])?)
+        .insert(params![
+            session,
+            parent,
+            at,
+            origin,
+            output,
+            images,
+            serde_json::to_string(&body)?
+        ])?)
 }
 
 pub(super) fn leaf(db: &Connection, session: &str) -> anyhow::Result<Option<EntryId>> {

@@ -159,7 +159,7 @@ fn batch(
     ))?;
     let (mut rows, mut texts, mut bytes) = (query.query([after, until])?, BTreeMap::new(), 0);
     while let Some(row) = rows.next()? {
-        let (Stored { id, entry, .. }, number) = (Stored::read(row)?, row.get::<_, i64>(6)?);
+        let (Stored { id, entry, .. }, number) = (Stored::read(row)?, row.get::<_, i64>(7)?);
         let text = text_of(&entry);
         bytes += text.len();
         texts.extend((!text.is_empty()).then_some((number << ENTRY_BITS | id, text)));

@@ -7,6 +7,7 @@ use crate::text;
 
 /// Each message's role and delimiters.
 const FRAME_TOKENS: u64 = 5;
+const IMAGE_TOKENS: u64 = 1500;
 const SUMMARY_LEAD: &str = "Earlier parts of this conversation were summarised to save room. \
     Go on from where it stands, and do not repeat what is done.";
 
@@ -176,7 +177,7 @@ pub fn tokens(entry: &Entry) -> u64 {
             return 0;
         }
     };
-    content + FRAME_TOKENS
+    content + FRAME_TOKENS + IMAGE_TOKENS * entry.images().len() as u64
 }
 
 /// A token is about four characters of ASCII, or three bytes of anything else.

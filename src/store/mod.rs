@@ -23,8 +23,10 @@ struct Format {
     migrations: &'static [&'static str],
 }
 
-const SESSIONS: Format =
-    Format { file: "sessions.db", migrations: &[include_str!("sessions-v1.sql")] };
+const SESSIONS: Format = Format {
+    file: "sessions.db",
+    migrations: &[include_str!("sessions-v1.sql"), include_str!("sessions-v2.sql")],
+};
 /// Apart from the sessions, so that a large snapshot never holds up a conversation.
 const OBJECTS: Format =
     Format { file: "checkpoints.db", migrations: &[include_str!("objects-v1.sql")] };
@@ -102,6 +104,25 @@ impl Store {
         tokio::task::spawn_blocking(move || store.with(work)).await?
     }
 
+    /// Reads all of it.
+    pub fn check(&self) -> anyhow::Result<()> {
+        let verdict: String =
+            self.with(|db| Ok(db.pragma_query_value(None, "quick_check", |row| row.get(0))?))?;
+        ensure!(verdict == "ok", "{} is damaged: {verdict}", self.format.file);
+        Ok(())
+    }
+
+    pub fn copy_to(&self, path: &Path) -> anyhow::Result<()> {
+        self.with(|db| Ok(_ = db.execute("VACUUM INTO ?1", [&*path.to_string_lossy()])?))
+    }
+
+    pub fn remove(self) -> std::io::Result<()> {
+        self.connection.lock().take();
+        let files = ["", "-wal", "-shm"]
+            .map(|end| Self::folder(&self.home).join(format!("{}{end}", self.format.file)));
+        files.iter().filter(|file| file.exists()).try_for_each(std::fs::remove_file)
+    }
+
     /// Gives the space of deleted rows back to the file system.
     pub fn shrink_file(&self) -> anyhow::Result<()> {
         self.with(|db| {
@@ -146,7 +167,7 @@ fn open(path: &Path, migrations: &[&str]) -> anyhow::Result<Connection> {
         .pragma(None, "journal_mode", if is_shared { "TRUNCATE" } else { "WAL" }, |_| Ok(()))?;
     connection.execute_batch(
         "PRAGMA journal_size_limit = 8000000;
-         PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON;",
+         PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON; PRAGMA secure_delete = FAST;",
     )?;
     for (next, migration) in (1..).zip(migrations).skip(version) {
         let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;

@@ -20,6 +20,7 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use crate::config::Toolsets;
 use crate::policy::Effect;
 use crate::protocol::{FileDiff, ToolCall, ToolOutput, ToolSpec};
 pub use context::{Context, Workspace};
@@ -119,14 +120,23 @@ impl Definition {
 }
 
 /// The tools of these toolsets that can work here.
-pub fn offered(toolsets: &[String], is_attended: bool) -> Vec<ToolSpec> {
-    let is_named = |name: &str| toolsets.iter().any(|toolset| toolset.eq_ignore_ascii_case(name));
+pub fn offered(toolsets: &Toolsets, is_attended: bool) -> Vec<ToolSpec> {
     TOOLS
         .iter()
-        .filter(|tool| is_named(tool.toolset) || ALL_TOOLSETS.into_iter().any(is_named))
+        .filter(|tool| is_on(toolsets, tool.toolset))
         .filter(|tool| is_attended || !tool.needs_a_person)
         .map(|tool| tool.spec.clone())
         .collect()
+}
+
+pub fn is_on(Toolsets { enabled, disabled }: &Toolsets, toolset: &str) -> bool {
+    let has = |list: &[String], name: &str| list.iter().any(|own| own.eq_ignore_ascii_case(name));
+    ALL_TOOLSETS.iter().chain([&toolset]).any(|name| has(enabled, name)) && !has(disabled, toolset)
+}
+
+/// Whether a tool is worth its room in a small window.
+pub fn is_essential(tool: &ToolSpec) -> bool {
+    ["terminal", "read_file", "write_file", "patch", "search_files"].contains(&&*tool.name)
 }
 
 pub fn toolset_names() -> Vec<&'static str> {

@@ -50,6 +50,7 @@ pub enum Phase {
     Writing,
     Working,
     Compacting,
+    Preparing(String),
     Retrying { until: Instant, attempt: u32, attempts: u32, reason: String },
     Stopping,
 }
@@ -132,6 +133,10 @@ impl Chat {
             }
             Event::Waiting { messages } => self.waiting = messages,
             Event::Spent { usage } => self.spent += usage,
+            Event::Model { model } => {
+                self.info.iter_mut().for_each(|info| info.model.clone_from(&model))
+            }
+            Event::Preparing { what } => self.enter(Phase::Preparing(what)),
             Event::Compacting => self.enter(Phase::Compacting),
             Event::TurnStarted => self.turn = Some(Turn { started: now, phase: Phase::Working }),
             Event::Requested => {

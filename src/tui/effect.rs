@@ -7,8 +7,10 @@ use std::sync::Arc;
 use super::lookup::{Lookup, Outcome};
 use crate::agent::Start;
 use crate::checkpoint::{Applied, Plan, Target, Turn};
-use crate::config::{Config, Endpoint};
+use crate::commands::HomeRequest;
+use crate::config::{Config, Endpoint, Model};
 use crate::protocol::{FileStat, Op};
+use crate::provider::Facts;
 use crate::review::{Delta, Review, Scope};
 
 pub type Effects = Vec<Effect>;
@@ -31,8 +33,11 @@ pub enum Effect {
     /// Adds to the composer's stored history.
     Remember(String),
     ListPaths,
-    ListModels(Endpoint),
-    SaveModel(String, Endpoint),
+    /// All that can be switched to.
+    ListModels,
+    /// In place of the one before.
+    SetUp(Box<SetupErrand>),
+    LookAfter(HomeRequest),
     /// Gives or takes back trust in the project's settings.
     Trust(bool),
     /// Hands the terminal to the user's editor, with this text.
@@ -49,8 +54,10 @@ pub enum Effect {
 pub enum Report {
     History(Vec<String>),
     Paths(Vec<String>),
-    Models(Endpoint, Result<Vec<String>, String>),
-    Saved(Result<Arc<Config>, String>),
+    Models(Vec<(Endpoint, Vec<(String, Facts)>)>),
+    SetUp(SetupNews),
+    /// With a word on what has changed.
+    Reloaded(Arc<Config>, String),
     Edited(String),
     Found(SessionKey, Finding),
     LookedUp(Outcome),
@@ -58,6 +65,29 @@ pub enum Report {
     /// The home holds sessions of Hermes Agent's, which have not been offered yet.
     Importable,
     Nothing,
+    Failed(String),
+}
+
+pub enum SetupErrand {
+    FindServers,
+    ListModels(Endpoint),
+    /// Saves it if it passes.
+    Test(Model),
+    Save(Model),
+    Abort,
+}
+
+impl From<SetupErrand> for Effect {
+    fn from(errand: SetupErrand) -> Self {
+        Self::SetUp(Box::new(errand))
+    }
+}
+
+pub enum SetupNews {
+    Servers(Vec<Endpoint>),
+    /// Each name with a few facts, and why they are not the server's own.
+    Models(Vec<(String, String)>, Option<String>),
+    Progress(String),
     Failed(String),
 }
 

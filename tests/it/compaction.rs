@@ -44,7 +44,7 @@ fn a_long_turn_goes_on_in_a_window_of_8k() {
         _ => run("echo short"),
     });
     bench.model.script([call("todo", plan)].into_iter().chain(steps));
-    bench.hermes(&["--yolo", "chat", "-q", "Keep THIS request, word for word."]).ok();
+    bench.hermes(&["--yolo", "-t", "all", "chat", "-q", "Keep THIS request, word for word."]).ok();
 
     let requests = bench.model.requests();
     assert_eq!(requests.iter().filter(|request| request.tokens() > 8192).count(), 0);

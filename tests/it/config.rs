@@ -1,12 +1,7 @@
-//! `config.yaml`, `.env`, the first run and the log.
+//! `config.yaml`, `.env` and the log.
 
-use std::os::unix::fs::MetadataExt;
-
-use crate::support::{Bench, KEY, Terminal, call, json, key};
+use crate::support::{Bench, CONFIG, DOT_ENV, KEY, call, json};
 use crate::{assert_has, assert_lacks};
-
-const CONFIG: &str = "../.hermes/config.yaml";
-const DOT_ENV: &str = "../.hermes/.env";
 
 #[test]
 fn a_home_that_hermes_agent_wrote_loads_and_is_left_as_it_is() {
@@ -108,37 +103,12 @@ fn openrouter_works_at_a_configured_address() {
 }
 
 #[test]
-fn the_first_screen_sets_up_a_model_and_saves_it() {
-    let bench = Bench::unconfigured();
-    assert_has!(bench.hermes(&["chat", "-q", "go"]).stderr, "no model is set up");
-    bench.write(CONFIG, "# mine\nmodel: ''\n");
-
-    let terminal = Terminal::start(&bench.command(&[]), 80, 24);
-    insta::assert_snapshot!(terminal.wait_for("Where does your model run?"));
-    terminal.send([key::DOWN, key::ENTER].concat());
-    terminal.submit(&bench.model.url);
-    terminal.submit(KEY);
-    terminal.wait_for("small");
-    terminal.submit("sm");
-    terminal.wait_for("sandbox");
-    terminal.submit("hello");
-    terminal.wait_idle("Done.");
-
-    assert_eq!(bench.model.last().body["model"], "small");
-    assert_has!(bench.model.last().head, KEY);
-    assert_has!(bench.read(CONFIG), "# mine\n", "default: small");
-    assert_lacks!(terminal.raw() + &bench.read(CONFIG) + &bench.stored(), KEY);
-    assert_eq!(bench.path(DOT_ENV).metadata().unwrap().mode() & 0o777, 0o600);
-    bench.hermes(&["chat", "-q", "again"]).ok();
-}
-
-#[test]
 fn the_log_rotates_in_a_private_folder() {
     let bench = Bench::new();
     bench.configure("logging:\n  level: info\n  max_size_mb: 1\n  backup_count: 1\n");
     let log = "../.hermes/workbench/logs/agent.log";
     bench.hermes(&["chat", "-q", "go"]).ok();
-    assert_eq!(bench.path("../.hermes/workbench").metadata().unwrap().mode() & 0o777, 0o700);
+    assert_eq!(bench.mode("../.hermes/workbench"), 0o700);
     for _ in 0..2 {
         bench.write(log, "old\n".repeat(300_000));
         bench.hermes(&["chat", "-q", "go"]).ok();

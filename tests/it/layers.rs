@@ -5,7 +5,7 @@ use std::path::Path;
 /// A module may use those in later rows, and those after it in its own.
 const LAYERS: [&[&str]; 4] = [
     &["cli", "tui"],
-    &["agent", "commands"],
+    &["admin", "agent", "commands"],
     &["tools", "hooks", "provider", "policy", "review", "checkpoint", "session"],
     &[
         "shell", "store", "logging", "git", "config", "project", "protocol", "signals", "files",

@@ -58,6 +58,7 @@ fn json_is_one_event_on_each_line() {
         [
             "opened",
             "turn_started",
+            "model",
             "entry",
             "entry",
             "titled",
@@ -67,7 +68,7 @@ fn json_is_one_event_on_each_line() {
             "turn_ended"
         ]
     );
-    assert_eq!(events[8]["outcome"], "done");
+    assert_eq!(events[9]["outcome"], "done");
 }
 
 #[test]

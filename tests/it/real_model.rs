@@ -1,21 +1,42 @@
-//! A real language model. `.ci/slow` starts one, and names it in the environment.
+//! A real language model. `.ci/slow` sets it up, and names it in the environment.
 
 use crate::assert_has;
-use crate::support::Bench;
+use crate::support::{Bench, CONFIG, json};
 
-#[test]
-#[ignore = "needs a model server, named by REAL_MODEL_URL and REAL_MODEL"]
-fn answers_from_the_result_of_its_tool_call() {
+fn variables<const N: usize>(names: [&str; N]) -> [String; N] {
+    names.map(|name| std::env::var(name).unwrap())
+}
+
+fn answers_from_the_result_of_its_tool_call(settings: serde_json::Value) {
     let bench = Bench::unconfigured();
-    let [url, model] = ["REAL_MODEL_URL", "REAL_MODEL"].map(|name| std::env::var(name).unwrap());
-    bench.write(
-        "../.hermes/config.yaml",
-        format!("model:\n  default: {model}\n  base_url: {url}\n"),
-    );
+    bench.write(CONFIG, settings.to_string());
     bench.write("notes.txt", "The harbour's code word is pelican.\n");
     let run =
         bench.hermes(&["chat", "-t", "file", "-q", "Read the file at path \"./notes.txt\""]).ok();
-    println!("{}{}", run.stderr, run.stdout);
+    println!("{}\n{}{}", settings["model"], run.stderr, run.stdout);
     assert_has!(run.stderr, "✓ read", "notes.txt");
-    assert_has!(run.stdout, "pelican");
+    assert_has!(run.stdout.to_lowercase(), "pelican");
+}
+
+#[test]
+#[ignore = "needs a model server, named by REAL_MODEL_URL and REAL_MODEL"]
+fn a_server_makes_a_call_on_three_wires() {
+    let [url, name] = variables(["REAL_MODEL_URL", "REAL_MODEL"]);
+    for wire in ["chat_completions", "codex_responses", "anthropic_messages"] {
+        answers_from_the_result_of_its_tool_call(json!({
+            "model": {"provider": "ollama", "default": name, "base_url": url, "api_mode": wire},
+            "providers": {"ollama": {"extra_body": {"temperature": 0}}},
+        }));
+    }
+}
+
+#[test]
+#[ignore = "needs llama-server and SmolLM2 as a file, named by REAL_LLAMA_SERVER and REAL_GGUF"]
+fn a_file_on_this_machine_makes_a_call() {
+    let [server, file] = variables(["REAL_LLAMA_SERVER", "REAL_GGUF"]);
+    let template = concat!(env!("CARGO_MANIFEST_DIR"), "/.ci/smollm2.jinja");
+    answers_from_the_result_of_its_tool_call(json!({
+        "model": {"provider": "local", "default": file, "context_length": 8192},
+        "local": {"server": server, "arguments": ["--temp", "0", "--chat-template-file", template]},
+    }));
 }

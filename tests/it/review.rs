@@ -62,9 +62,8 @@ fn it_is_unified_or_side_by_side_and_describes_what_lines_cannot() {
     terminal.send("s");
     insta::assert_snapshot!(
         "split",
-        terminal.wait_until(|text| text
-            .lines()
-            .any(|row| row.contains("abs()") && row.contains("3 +")))
+        terminal.wait_until(|text| text.contains("Whole session")
+            && text.lines().any(|row| row.contains("abs()") && row.contains("3 +")))
     );
     terminal.send(key::ENTER);
     terminal.wait_for("pub depth");

@@ -1,6 +1,6 @@
 //! The conversation and the side pane, in a real pseudo-terminal.
 
-use crate::support::{Bench, Reply, Terminal, call, json, key, run, say};
+use crate::support::{Bench, Reply, Terminal, call, json, key, run, say, think};
 use crate::{assert_has, assert_lacks};
 
 const TIDE: &str = "# Heights are in centimetres.\nheight() {\n    echo $(($1 + ${2#-}))\n}\n";
@@ -94,7 +94,7 @@ fn verbose_cycles_through_its_levels() {
 #[test]
 fn reasoning_and_output_unfold_by_key_and_by_click() {
     let bench = Bench::new();
-    let thought = Reply::default().delta(json!({"reasoning_content": "a private thought"}));
+    let thought = think("a private thought");
     bench.model.script([thought.call("terminal", json!({"command": "seq 101 108"}))]);
     let terminal = bench.open(&["--yolo"]);
     terminal.submit("go");

@@ -182,7 +182,7 @@ fn usage_is_added_up_by_day_model_project_and_tool() {
         bench.hermes(&["insights"]).ok().stdout,
         "Tokens by day",
         "~/tide",
-        "████",
+        "━━━━",
         "$0.75"
     );
 

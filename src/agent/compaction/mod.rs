@@ -48,7 +48,8 @@ enum Cause<'a> {
 impl Agent {
     /// Before a request.
     pub(super) async fn make_room(&mut self, cancel: &CancellationToken) -> anyhow::Result<()> {
-        let Some(size) = self.window_size().filter(|_| self.workspace.config.compaction.enabled)
+        let Some(size) =
+            self.window_size().await.filter(|_| self.workspace.config.compaction.enabled)
         else {
             return Ok(());
         };
@@ -70,7 +71,7 @@ impl Agent {
             return Ok(false);
         }
         let refused = Window::of(self.session.entries()).used();
-        let size = self.window_size().map_or(refused, |size| size.min(refused));
+        let size = self.window_size().await.map_or(refused, |size| size.min(refused));
         let is_smaller = self.compact(Cause::Size, size, cancel).await?;
         self.pressure.window = Some(size).filter(|_| is_smaller).or(self.pressure.window);
         Ok(is_smaller)
@@ -81,7 +82,7 @@ impl Agent {
         focus: &str,
         cancel: &CancellationToken,
     ) -> anyhow::Result<()> {
-        let size = self.window_size().unwrap_or(ASSUMED_WINDOW);
+        let size = self.window_size().await.unwrap_or(ASSUMED_WINDOW);
         self.compact(Cause::User(focus), size, cancel).await.map(drop)
     }
 
@@ -93,8 +94,8 @@ impl Agent {
         Ok(())
     }
 
-    fn window_size(&self) -> Option<u64> {
-        self.model.context_length.into_iter().chain(self.pressure.window).min()
+    async fn window_size(&mut self) -> Option<u64> {
+        self.context_size().await.into_iter().chain(self.pressure.window).min()
     }
 
     /// Once the user has undone a compaction, the next waits until it cannot be helped.
@@ -153,7 +154,7 @@ impl Agent {
             cause == Cause::Size && size_after(&compaction) as f64 <= limit as f64 * ENOUGH;
         if has_old && !is_enough {
             let commission = Commission {
-                model: settings.model.as_ref().context("no model is set up for summaries")?,
+                model: &settings.model,
                 window: size,
                 earlier: window.summary().map_or("", |summary| &summary.text),
                 focus: if let Cause::User(focus) = cause { focus } else { "" },

@@ -31,7 +31,7 @@ impl<'a> Converter<'a> {
                 let text = Some(said()).filter(|text| !text.trim().is_empty());
                 Entry::Prompt(Prompt {
                     text: text.unwrap_or("[empty]".to_owned()),
-                    attachments: Vec::new(),
+                    ..Prompt::default()
                 })
             }
             "assistant" => {

@@ -16,7 +16,8 @@ use crate::tui::{attach, finder, side};
 const QUEUED_SHOWN: usize = 3;
 /// On a wider screen, the header has room for the session's title.
 const TITLE_FROM: usize = 110;
-const MODEL_CHARS: usize = 32;
+/// The model's name gives way before the figures beside it do.
+const MODEL_WIDTHS: (usize, usize) = (10, 32);
 
 impl App {
     pub(super) fn header(&self, width: usize) -> Row {
@@ -57,7 +58,7 @@ impl App {
         let (files, is_waiting) =
             (self.chat.changes.len(), self.tab != Tab::Chat && !self.chat.prompts.is_empty());
         let mut tabs = vec![(Action::Chat, ui.line(Role::Heading, "Hermes"))];
-        if self.start.config.model.is_some() {
+        if self.start.config.model.is_ok() {
             tabs.push(tab(Tab::Chat, Action::Chat, "Chat", is_waiting.then(|| " ●".to_owned())));
             tabs.push(tab(
                 Tab::Review,
@@ -127,6 +128,7 @@ impl App {
             Phase::Writing => "Writing",
             Phase::Working => "Working",
             Phase::Compacting => "Compacting",
+            Phase::Preparing(what) => what,
             Phase::Stopping => "Stopping",
             Phase::Retrying { until, attempt, attempts, reason } => {
                 let seconds = until.saturating_duration_since(self.now).as_millis().div_ceil(1000);
@@ -148,20 +150,24 @@ impl App {
     }
 
     pub(super) fn status_bar(&self, width: usize) -> Row {
-        let facts =
-            self.facts().into_iter().flat_map(|fact| [self.ui.span(Role::Muted, " · "), fact]);
-        let facts: Row = facts.skip(1).collect();
+        let joined = |model_width| {
+            let facts = self.facts(model_width).into_iter();
+            Row::from_iter(facts.flat_map(|fact| [self.ui.span(Role::Muted, " · "), fact]).skip(1))
+        };
         // The first hint is the way out, so it has its room before the facts do.
         let hints = self.hints();
         let least = self.ui.hints(&hints[..hints.len().min(1)], width).width();
+        let (narrowest, widest) = MODEL_WIDTHS;
+        let spare = width.saturating_sub(line::line_width(&joined(narrowest)) + 2 + least);
+        let facts = joined((narrowest + spare).min(widest));
         let room = width.saturating_sub(line::line_width(&facts) + 2).max(least);
         line::spread(&facts, &self.ui.hints(&hints, room), width)
     }
 
-    fn facts(&self) -> Vec<Span<'static>> {
+    fn facts(&self, model_width: usize) -> Vec<Span<'static>> {
         let (ui, chat) = (&self.ui, &self.chat);
         let Some(info) = &chat.info else { return Vec::new() };
-        let context = chat.tokens.map(|used| match info.context_length {
+        let context = chat.tokens.map(|used| match info.model.context_length {
             Some(length) => {
                 let percent = used.saturating_mul(100) / length.max(1);
                 let role = if percent >= 80 { Role::Warning } else { Role::Muted };
@@ -204,7 +210,12 @@ impl App {
             others(Activity::Done),
             (!self.start.config.checkpoints.enabled)
                 .then(|| ui.span(Role::Warning, "checkpoints off")),
-            is_chatting.then(|| ui.span(Role::Muted, line::end_of(&info.model, MODEL_CHARS))),
+            is_chatting.then(|| ui.span(Role::Muted, line::end_of(&info.model.name, model_width))),
+            info.model
+                .effort
+                .filter(|_| is_chatting)
+                .map(|effort| ui.span(Role::Muted, effort.to_string())),
+            info.model.is_fast.then(|| ui.span(Role::Accent, "fast")),
             context.filter(|_| is_chatting),
             chat.spent
                 .cost

@@ -5,6 +5,7 @@ mod changes;
 mod chrome;
 mod keys;
 mod sessions;
+mod settings;
 mod view;
 
 use std::time::{Duration, Instant};
@@ -17,13 +18,13 @@ use super::effect::{Effect, Effects, Errand, Purpose, Report, SessionKey, Wish};
 use super::finder::Finder;
 use super::keymap::Context;
 use super::lookup::Arrival;
-use super::overlay::{Help, Overlay, Pager, Picker, Setup, Trust};
+use super::overlay::{Help, Overlay, Pager, Picker, Trust};
 use super::review;
 use super::theme::Depth;
 use super::ui::{SPINNER_STEP, Ui};
 use crate::agent::{Open, Readiness, Start};
 use crate::checkpoint::Target;
-use crate::commands::{Request, SessionRequest};
+use crate::commands::{Request, SettingRequest};
 use crate::config::DisplayConfig;
 use crate::protocol::{Answer, Event, Level, Notice, Op, Timing};
 
@@ -39,7 +40,7 @@ enum Tab {
 /// What the screen starts with, above its first session.
 pub enum Opening {
     Chat,
-    Browser,
+    Request(Request),
     Question(Box<Readiness>),
 }
 
@@ -97,10 +98,11 @@ impl App {
             tab: Tab::Chat,
             review: review::Pane::default(),
             loading: changes::Loading::default(),
-            overlay: match config.gated.clone().filter(|gated| !gated.is_trusted) {
-                _ if config.model.is_none() => Some(Box::new(Setup::new(&config))),
-                untrusted => untrusted.map(|gated| Box::new(Trust::new(gated)) as _),
-            },
+            overlay: config
+                .gated
+                .clone()
+                .filter(|gated| !gated.is_trusted)
+                .map(|gated| Box::new(Trust::new(gated)) as _),
             attached: None,
             is_side_toggled: false,
             flash: None,
@@ -108,13 +110,18 @@ impl App {
             now,
             effects: Effects::new(),
         };
-        if config.model.is_some() {
+        let is_set_up = !config.directory.is_guessing()
+            || config.flags.model.is_some()
+            || config.flags.provider.is_some();
+        if config.model.is_ok() {
             app.reopen();
-            match opening {
-                Opening::Chat => {}
-                Opening::Browser => app.grant_on_sessions(SessionRequest::Browse(String::new())),
-                Opening::Question(question) => app.proceed(*question, Arrival::default()),
-            }
+        }
+        match opening {
+            _ if config.model.is_err() => app.grant_on_settings(SettingRequest::Setup),
+            Opening::Chat if !is_set_up => app.grant_on_settings(SettingRequest::Setup),
+            Opening::Chat => {}
+            Opening::Request(request) => app.grant(request),
+            Opening::Question(question) => app.proceed(*question, Arrival::default()),
         }
         Ok(app)
     }
@@ -216,11 +223,8 @@ impl App {
         match report {
             Report::History(inputs) => self.composer.history.load(inputs),
             Report::Paths(paths) => self.composer.offer_paths(paths),
-            Report::Saved(Ok(config)) => {
-                self.composer.quick.clone_from(&config.quick_commands);
-                (self.display, self.start.config, self.overlay) = (config.display, config, None);
-                self.reopen();
-            }
+            Report::Reloaded(config, news) => self.take_config(config, news),
+            Report::Models(usable) => self.offer_models(usable),
             Report::Edited(text) => self.set_draft(&text),
             Report::Found(key, finding) if key == self.key => self.learn(finding),
             Report::LookedUp(outcome) => self.take_outcome(outcome),
@@ -234,7 +238,7 @@ impl App {
                 self.chat.transcript.notice(Notice::new(Level::Info, offer));
             }
             Report::Failed(error) => self.chat.transcript.notice(Notice::new(Level::Error, error)),
-            Report::Found(..) | Report::Models(..) | Report::Saved(Err(_)) | Report::Nothing => {}
+            Report::Found(..) | Report::SetUp(_) | Report::Nothing => {}
         }
         self.guard_prompts();
     }
@@ -313,7 +317,7 @@ impl App {
                 None => self.flash(Level::Info, "This project has no settings that need trust."),
             },
             Request::SidePane => self.is_side_toggled = !self.is_side_toggled,
-            Request::Setup => self.overlay = Some(Box::new(Setup::new(&self.start.config))),
+            Request::Settings(request) => self.grant_on_settings(request),
             Request::Help => {
                 let first = match self.tab {
                     Tab::Chat => None,

@@ -25,7 +25,7 @@ impl App {
                 .areas(screen);
         canvas.line(header, &self.header(header.width.into()));
         match self.tab {
-            _ if self.start.config.model.is_none() => {}
+            _ if self.start.config.model.is_err() => {}
             Tab::Chat => self.draw_chat(canvas, main),
             Tab::Review | Tab::Sessions => {
                 let mut news = self.news(main.width.saturating_sub(2).into());

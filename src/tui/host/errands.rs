@@ -7,9 +7,8 @@ use std::sync::Arc;
 
 use anyhow::{Context, ensure};
 
-use crate::config::{Config, Endpoint, Secrets, edit};
+use crate::config::Config;
 use crate::files;
-use crate::provider::Client;
 
 /// Completion offers no more than this many paths.
 const MAX_PATHS: usize = 200_000;
@@ -28,27 +27,6 @@ pub async fn list_paths(folder: PathBuf) -> anyhow::Result<Vec<String>> {
         paths
     };
     Ok(tokio::task::spawn_blocking(list).await?)
-}
-
-pub async fn list_models(endpoint: Endpoint) -> anyhow::Result<Vec<String>> {
-    let secrets = Secrets::new(endpoint.key.as_deref().map(|key| ("key", key)))?;
-    let client = tokio::task::spawn_blocking(|| Client::new(endpoint)).await??;
-    client.models().await.map_err(|error| anyhow::anyhow!("{}", secrets.mask(&error.message)))
-}
-
-pub async fn save_model(
-    config: Arc<Config>,
-    name: String,
-    endpoint: Endpoint,
-) -> anyhow::Result<Arc<Config>> {
-    let save = move || {
-        edit::save_model(&config.home, &name, &endpoint)?;
-        let mut config = Config::clone(&config);
-        // What was just chosen is newer than what the command line said.
-        (config.flags.model, config.flags.provider) = (None, None);
-        config.reload().map(Arc::new)
-    };
-    tokio::task::spawn_blocking(save).await?
 }
 
 pub async fn set_trust(config: Arc<Config>, is_trusted: bool) -> anyhow::Result<Arc<Config>> {

@@ -6,6 +6,7 @@ mod keyboard;
 mod library;
 mod screen;
 mod sessions;
+mod setup;
 
 use std::panic::AssertUnwindSafe;
 use std::process::ExitCode;
@@ -20,8 +21,9 @@ use tokio::task::JoinSet;
 use tokio_util::task::TaskTracker;
 
 use super::app::{App, Opening};
-use super::effect::{Effect, Errand, Finding, Report, SessionKey};
-use super::lookup::Lookup;
+use super::effect::{Effect, Errand, Finding, Report, SessionKey, SetupErrand};
+use super::lookup::{Lookup, Outcome};
+use crate::admin;
 use crate::agent::Start;
 use crate::checkpoint::Checkpoints;
 use crate::protocol;
@@ -40,6 +42,8 @@ struct Host {
     app: App,
     sessions: Sessions,
     library: Library,
+    /// The setup screen's errand, which ends when this is dropped.
+    setting_up: JoinSet<bool>,
     /// `None` while another program has the terminal.
     terminal: Option<(Screen, Keyboard)>,
     endings: Endings,
@@ -54,6 +58,7 @@ pub async fn run(start: Start, opening: Opening) -> anyhow::Result<ExitCode> {
         app: App::new(start, opening, Instant::now())?,
         sessions: Sessions::default(),
         library: Library::new(&home),
+        setting_up: JoinSet::new(),
         endings: Endings::listen()?,
         terminal: Some((Screen::enter().context("cannot use this terminal")?, Keyboard::listen())),
         reports: mpsc::unbounded_channel(),
@@ -159,16 +164,16 @@ impl Host {
             Effect::ListPaths => {
                 self.errand(errands::list_paths(project.folder).map(|p| p.map(Report::Paths)));
             }
-            Effect::ListModels(endpoint) => self.errand(async move {
-                let models = errands::list_models(endpoint.clone()).await;
-                Ok(Report::Models(endpoint, models.map_err(explain)))
-            }),
-            Effect::SaveModel(name, endpoint) => {
-                let saved = errands::save_model(config, name, endpoint);
-                self.errand(self.writes.track_future(
-                    saved.map(move |saved| Ok(Report::Saved(saved.map_err(explain)))),
-                ));
+            Effect::ListModels => {
+                self.errand(async move { Ok(Report::Models(admin::usable_models(&config).await)) })
             }
+            Effect::SetUp(errand) => self.set_up(*errand),
+            Effect::LookAfter(request) => self.errand(self.writes.track_future(async move {
+                let report =
+                    tokio::task::spawn_blocking(move || setup::look_after(request, &config))
+                        .await?;
+                Ok(report.unwrap_or_else(|error| Report::LookedUp(Outcome::Failed(explain(error)))))
+            })),
             Effect::Edit(text) => match self.lend_terminal(errands::edit(&config, &text)).await? {
                 Ok(edited) => self.app.hear(
                     edited.map_or_else(|error| Report::Failed(explain(error)), Report::Edited),
@@ -190,7 +195,7 @@ impl Host {
             }
             Effect::Trust(is_trusted) => {
                 let saved = errands::set_trust(config, is_trusted)
-                    .map(|saved| saved.map(|config| Report::Saved(Ok(config))));
+                    .map(|saved| saved.map(|config| Report::Reloaded(config, String::new())));
                 self.errand(self.writes.track_future(saved));
             }
             Effect::Run(errand) => self.run(errand),
@@ -234,6 +239,16 @@ impl Host {
             let outcome =
                 tokio::task::spawn_blocking(move || library::run(lookup, &library, &start));
             Ok(Report::LookedUp(outcome.await?))
+        });
+    }
+
+    fn set_up(&mut self, errand: SetupErrand) {
+        let (config, reports) = (self.app.start.config.clone(), self.reports.0.clone());
+        self.setting_up = JoinSet::new();
+        self.setting_up.spawn(async move {
+            let report =
+                setup::run(errand, config, |news| _ = reports.send(Report::SetUp(news))).await;
+            reports.send(report).is_ok()
         });
     }
 

@@ -35,6 +35,8 @@ pub struct Picker<T> {
     title: &'static str,
     items: Vec<Item<T>>,
     query: Field,
+    /// Whether what stands at an item's far end is a name to search by.
+    has_names: bool,
     /// Of indices into `items`.
     matches: Menu<usize>,
 }
@@ -77,9 +79,18 @@ impl Picker<Verdict> {
 
 impl<T> Picker<T> {
     pub fn new(title: &'static str, items: Vec<Item<T>>) -> Self {
-        let mut picker = Self { title, items, query: Field::default(), matches: Menu::new([]) };
-        picker.narrow();
-        picker
+        Self { has_names: true, ..Self::by_label(title, items) }
+    }
+
+    pub fn by_label(title: &'static str, items: Vec<Item<T>>) -> Self {
+        Self { title, items, query: Field::default(), has_names: false, matches: Menu::new([]) }
+            .searching("")
+    }
+
+    pub fn searching(mut self, query: &str) -> Self {
+        self.query.set(query);
+        self.narrow();
+        self
     }
 
     pub fn query(&self) -> String {
@@ -101,7 +112,10 @@ impl<T> Picker<T> {
     /// A match in a name, such as `/new`, counts for more than one in a description.
     fn narrow(&mut self) {
         let query = self.query.text();
-        let by_name = menu::rank(query, self.items.iter().map(|item| &*item.aside));
+        let by_name = menu::rank(
+            query,
+            self.items.iter().filter(|_| self.has_names).map(|item| &*item.aside),
+        );
         let by_label = menu::rank(query, self.items.iter().map(|item| &*item.label));
         let mut seen = HashSet::new();
         let ranked = by_name.into_iter().chain(by_label).filter(|&index| seen.insert(index));

@@ -124,6 +124,9 @@ impl Transcript {
                 self.push(info(format!("From a hook: {}", text::headline(text, 200))))
             }
             Entry::Note(Note { topic: Topic::Goal(goal), .. }) => self.push(info(goal.headline())),
+            Entry::Note(Note { topic: Topic::Model { spec, .. }, .. }) => {
+                self.push(info(format!("The model is now {spec}.")))
+            }
             Entry::Notice(notice) => self.notice(notice.clone()),
             Entry::Compaction(compaction) => self.push(Cell::compaction(compaction)),
             Entry::Restoration => self.push(info("The last compaction is undone.".to_owned())),

@@ -13,6 +13,9 @@ use super::model::{Model, Reply};
 use super::{Terminal, eventually};
 
 pub const KEY: &str = "sk-test-0123456789abcdef";
+/// These two are paths from the project.
+pub const CONFIG: &str = "../.hermes/config.yaml";
+pub const DOT_ENV: &str = "../.hermes/.env";
 
 pub struct Bench {
     pub model: Model,
@@ -34,13 +37,20 @@ impl Run {
         assert_eq!(self.code, Some(0), "{}{}", self.stdout, self.stderr);
         self
     }
+
+    /// What it said of its failure.
+    #[track_caller]
+    pub fn failure(self) -> String {
+        assert_eq!(self.code, Some(1), "{}{}", self.stdout, self.stderr);
+        self.stdout + &self.stderr
+    }
 }
 
 impl Bench {
     pub fn new() -> Self {
         let bench = Self::unconfigured();
         bench.configure("");
-        bench.write("../.hermes/.env", format!("TEST_API_KEY={KEY}\n"));
+        bench.write(DOT_ENV, format!("TEST_API_KEY={KEY}\n"));
         bench
     }
 
@@ -54,7 +64,11 @@ impl Bench {
             ("TERM", "xterm-256color".to_owned()),
             ("COLORTERM", "truecolor".to_owned()),
         ];
-        Self { model: Model::start(), user, env: env.into(), _scratch: scratch }
+        // The setup screen looks for these, and must not find the machine's own.
+        let servers = ["OLLAMA_BASE_URL", "LM_BASE_URL", "LLAMACPP_BASE_URL", "VLLM_BASE_URL"];
+        let model = Model::start();
+        let absent = servers.map(|name| (name, format!("{}/absent", model.origin())));
+        Self { env: env.into_iter().chain(absent).collect(), model, user, _scratch: scratch }
     }
 
     /// Writes a `config.yaml` of six lines for the model, followed by `settings`.
@@ -64,7 +78,12 @@ impl Bench {
              api_key: ${{TEST_API_KEY}}\n  context_length: 200000\n",
             self.model.url
         );
-        self.write("../.hermes/config.yaml", model + settings);
+        self.write(CONFIG, model + settings);
+    }
+
+    /// Moves a hosted provider to the scripted server, and gives it a key of its own.
+    pub fn host(&mut self, address: &'static str, key: &'static str) {
+        self.env.extend([(address, self.model.url.clone()), (key, format!("key-in-{key}"))]);
     }
 
     /// From the project.
@@ -82,6 +101,10 @@ impl Bench {
         let source = format!("{name}.source");
         self.write(&source, script);
         assert!(self.program("install").args([&source, name]).status().unwrap().success());
+    }
+
+    pub fn mode(&self, name: &str) -> u32 {
+        self.path(name).metadata().unwrap().mode() & 0o777
     }
 
     #[track_caller]

@@ -2,13 +2,15 @@ mod bench;
 mod model;
 mod svg;
 mod terminal;
+mod wires;
 
 use std::time::{Duration, Instant};
 
-pub use bench::{Bench, KEY, Run};
-pub use model::{Reply, Request, call, read, replace, run, say, write};
+pub use bench::{Bench, CONFIG, DOT_ENV, KEY, Run};
+pub use model::{Model, Reply, Request, call, read, replace, run, say, think, write};
 pub use serde_json::json;
 pub use terminal::{Terminal, key};
+pub use wires::{Item, Wire};
 
 /// Only a failing test waits this long.
 const PATIENCE: Duration = Duration::from_secs(30);

@@ -1,6 +1,6 @@
-//! A scripted Chat Completions server. Like hosted ones, it rejects a history that is not valid.
+//! A scripted server of all four wires. Like hosted ones, it rejects a history that is not valid.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::{HashMap, VecDeque};
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, mpsc};
@@ -8,9 +8,11 @@ use std::sync::{Arc, mpsc};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
+use super::wires::{Item, Part, Wire};
+
 #[derive(Default)]
 pub struct Reply {
-    deltas: Vec<Value>,
+    parts: Vec<Part>,
     calls: usize,
     /// Sent instead of a stream: the status, further headers and the body.
     raw: Option<(u16, String, String)>,
@@ -23,6 +25,10 @@ pub struct Reply {
 
 pub fn say(text: &str) -> Reply {
     Reply::default().say(text)
+}
+
+pub fn think(thought: &str) -> Reply {
+    Reply { parts: vec![Part::Thought(thought.to_owned())], ..Reply::default() }
 }
 
 pub fn call(name: &str, arguments: Value) -> Reply {
@@ -50,13 +56,13 @@ impl Reply {
         Self { raw: Some((status, headers.to_owned(), body.to_owned())), ..Self::default() }
     }
 
-    pub fn delta(mut self, delta: Value) -> Self {
-        self.deltas.push(delta);
-        self
+    pub fn error(status: u16, message: &str) -> Self {
+        Self::raw(status, "", &json!({"error": {"message": message}}).to_string())
     }
 
-    pub fn say(self, text: &str) -> Self {
-        self.delta(json!({"content": text}))
+    pub fn say(mut self, text: &str) -> Self {
+        self.parts.push(Part::Text(text.to_owned()));
+        self
     }
 
     pub fn call(self, name: &str, arguments: Value) -> Self {
@@ -66,9 +72,9 @@ impl Reply {
     /// Every step uses the same ids, as some servers do.
     pub fn call_with(mut self, name: &str, arguments: &str) -> Self {
         self.calls += 1;
-        let function = json!({"name": name, "arguments": arguments});
-        let call = json!({"index": self.calls - 1, "id": format!("c{}", self.calls), "function": function});
-        self.delta(json!({"tool_calls": [call]}))
+        let (id, name, arguments) = (format!("c{}", self.calls), name.into(), arguments.into());
+        self.parts.push(Part::Call { id, name, arguments });
+        self
     }
 
     pub fn live(self) -> (Self, mpsc::Sender<String>) {
@@ -90,7 +96,7 @@ impl Reply {
         Self { hook: Some(Box::new(hook)), ..self }
     }
 
-    fn send(self, mut to: TcpStream) -> io::Result<()> {
+    fn send(self, wire: Wire, mut to: TcpStream) -> io::Result<()> {
         self.hook.into_iter().for_each(|hook| hook());
         if let Some((status, headers, body)) = self.raw {
             return write!(to, "HTTP/1.1 {status} X\r\nconnection: close\r\n{headers}\r\n{body}");
@@ -99,23 +105,22 @@ impl Reply {
             to,
             "HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\nconnection: close\r\n\r\n"
         )?;
-        let mut send = |payload: Value| to.write_all(format!("data: {payload}\n\n").as_bytes());
-        let live = self.live.into_iter().flatten().map(|text| json!({"content": text}));
-        for delta in self.deltas.into_iter().chain(live) {
-            send(json!({"choices": [{"delta": delta}]}))?;
+        let mut sent = Vec::new();
+        for part in self.parts.into_iter().chain(self.live.into_iter().flatten().map(Part::Text)) {
+            sent.push(part);
+            to.write_all(wire.part(&sent).as_bytes())?;
         }
         if self.is_cut {
             return Ok(());
         }
-        send(json!({"choices": [{"delta": {}, "finish_reason": "stop"}]}))?;
         let usual = json!({"prompt_tokens": 24_000, "completion_tokens": 10});
-        send(json!({"choices": [], "usage": self.usage.unwrap_or(usual)}))?;
-        to.write_all(b"data: [DONE]\n\n")
+        to.write_all(wire.ending(&self.usage.unwrap_or(usual)).as_bytes())
     }
 }
 
 #[derive(Clone)]
 pub struct Request {
+    pub wire: Wire,
     pub head: String,
     pub body: Value,
 }
@@ -140,31 +145,23 @@ impl Request {
         tools.map(|tool| tool["function"]["name"].as_str().unwrap()).collect()
     }
 
-    fn fault(&self) -> Option<&'static str> {
-        let (mut waiting, mut ids, mut previous) = (HashSet::new(), HashSet::new(), "");
-        for message in self.messages() {
-            let role = message["role"].as_str().unwrap();
-            let calls = message["tool_calls"].as_array().map_or(&[][..], Vec::as_slice);
-            match role {
-                "tool" if waiting.remove(&message["tool_call_id"]) => {}
-                "tool" => return Some("a result answers no call"),
-                _ if !waiting.is_empty() => return Some("a call has no result"),
-                _ if role == previous => return Some("one role speaks twice in a row"),
-                _ if calls.is_empty() && message["content"].as_str().is_none_or(str::is_empty) => {
-                    return Some("a message is empty");
-                }
-                _ => waiting.extend(calls.iter().map(|call| &call["id"])),
-            }
-            for call in calls {
-                let arguments = call["function"]["arguments"].as_str().unwrap();
-                if !ids.insert(&call["id"]) || serde_json::from_str::<Value>(arguments).is_err() {
-                    return Some("a call has a used id, or arguments that are not JSON");
-                }
-            }
-            previous = role;
-        }
-        (!waiting.is_empty() || previous == "assistant").then_some("nothing is left to reply to")
+    pub fn items(&self) -> Vec<Item<'_>> {
+        self.wire.items(&self.body)
     }
+
+    pub fn header(&self, name: &str) -> Option<&str> {
+        header(&self.head, name)
+    }
+
+    fn fault(&self) -> Option<&'static str> {
+        let is_unversioned =
+            self.wire == Wire::Messages && self.header("anthropic-version").is_none();
+        self.wire.judge(&self.body).err().or(is_unversioned.then_some("the version is missing"))
+    }
+}
+
+fn header<'a>(head: &'a str, name: &str) -> Option<&'a str> {
+    head.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(": "))
 }
 
 #[derive(Default)]
@@ -173,7 +170,11 @@ struct State {
     requests: Vec<Request>,
     responder: Option<Responder>,
     window: Option<usize>,
+    pages: HashMap<String, Page>,
 }
+
+/// Answers a request's head, at a path that is no wire's.
+type Page = Box<dyn FnMut(&str) -> Reply + Send>;
 
 type Responder = Box<dyn FnMut(&Request) -> Option<Reply> + Send>;
 
@@ -195,7 +196,22 @@ impl Model {
                 std::thread::spawn(move || serve(stream, &state).is_ok());
             }
         });
-        Self { url, state }
+        let model = Self { url, state };
+        model.publish("/v1/models", json!({"data": [{"id": "big"}, {"id": "small"}]}));
+        model
+    }
+
+    /// The address without `/v1`.
+    pub fn origin(&self) -> &str {
+        self.url.trim_end_matches("/v1")
+    }
+
+    pub fn publish(&self, path: &str, json: Value) {
+        self.answer(path, move |_| Reply::raw(200, "", &json.to_string()));
+    }
+
+    pub fn answer(&self, path: &str, page: impl FnMut(&str) -> Reply + Send + 'static) {
+        self.state.lock().pages.insert(path.to_owned(), Box::new(page));
     }
 
     /// Once the script has run out, every reply is "Done."
@@ -223,7 +239,11 @@ impl Model {
 
     /// The tool results in the last request.
     pub fn results(&self) -> Vec<String> {
-        self.last().said_by("tool")
+        let result = |item| match item {
+            Item::Result { text, .. } => Some(String::from(text)),
+            _ => None,
+        };
+        self.last().items().into_iter().filter_map(result).collect()
     }
 }
 
@@ -231,7 +251,7 @@ impl Drop for Model {
     fn drop(&mut self) {
         if !std::thread::panicking() {
             for request in self.requests() {
-                assert_eq!(request.fault(), None, "{:#}", request.body["messages"]);
+                assert_eq!(request.fault(), None, "{:#}", request.body);
             }
         }
     }
@@ -241,12 +261,15 @@ fn serve(stream: TcpStream, state: &Mutex<State>) -> io::Result<()> {
     stream.set_nodelay(true)?;
     let (mut reader, mut head) = (BufReader::new(&stream), String::new());
     while reader.read_line(&mut head)? > 2 {}
-    if head.starts_with("GET /v1/models ") {
-        return Reply::raw(200, "", r#"{"data": [{"id": "big"}, {"id": "small"}]}"#).send(stream);
-    }
-    let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
-    let request =
-        Request { body: serde_json::from_reader(reader.take(length.unwrap_or(0)))?, head };
+    let mut body = Vec::new();
+    let length = header(&head, "content-length").and_then(|length| length.parse().ok());
+    reader.take(length.unwrap_or(0)).read_to_end(&mut body)?;
+    let path = head.split([' ', '?']).nth(1).unwrap_or_default();
+    let Some(wire) = Wire::at(path) else {
+        let page = state.lock().pages.get_mut(path).map(|page| page(&head));
+        return page.unwrap_or(Reply::raw(404, "", "")).send(Wire::Chat, stream);
+    };
+    let request = Request { wire, body: serde_json::from_slice(&body)?, head };
     let mut state = state.lock();
     let reply = match request.fault() {
         Some(fault) => Reply::raw(400, "", fault),
@@ -263,5 +286,5 @@ fn serve(stream: TcpStream, state: &Mutex<State>) -> io::Result<()> {
     let reply = Reply { usage: reply.usage.or(counted), ..reply };
     state.requests.push(request);
     drop(state);
-    reply.send(stream)
+    reply.send(wire, stream)
 }

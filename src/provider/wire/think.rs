@@ -1,6 +1,6 @@
 //! Separates reasoning that a model wrote inline, as `<think>…</think>` before its answer.
 
-use super::Delta;
+use crate::provider::Delta;
 
 const OPEN: &str = "<think>";
 const CLOSE: &str = "</think>";

@@ -10,7 +10,7 @@ use tokio_util::bytes::Bytes;
 use tokio_util::codec::{AnyDelimiterCodec, AnyDelimiterCodecError, FramedRead};
 use tokio_util::io::StreamReader;
 
-use super::{Error, Kind};
+use crate::provider::{Error, Kind};
 
 /// The most that one payload may hold. Real ones are a thousand times smaller.
 const MAX_PAYLOAD: usize = 32 << 20;

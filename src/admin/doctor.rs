@@ -1,0 +1,206 @@
+//! Checks that really try each thing, and say what to do about a failure.
+
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Serialize;
+
+use crate::config::{Auth, Config, Home, ProviderKind};
+use crate::project::Project;
+use crate::provider::{self, local};
+use crate::shell::Sandbox;
+use crate::store::Store;
+use crate::{files, text};
+
+const MODEL_PATIENCE: Duration = Duration::from_secs(90);
+const LOW_DISK: u64 = 200 << 20;
+
+#[derive(Serialize)]
+pub struct Check {
+    pub name: String,
+    pub health: Health,
+    pub finding: String,
+    pub remedy: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Health {
+    Ok,
+    Fixed,
+    Warning,
+    Failed,
+}
+
+impl Check {
+    fn ok(name: &str, finding: impl Into<String>) -> Self {
+        Self { name: name.to_owned(), health: Health::Ok, finding: finding.into(), remedy: None }
+    }
+
+    fn warning(name: &str, finding: impl Into<String>, remedy: &str) -> Self {
+        Self { health: Health::Warning, remedy: Some(remedy.to_owned()), ..Self::ok(name, finding) }
+    }
+
+    fn failed(name: &str, finding: impl Into<String>, remedy: &str) -> Self {
+        Self { health: Health::Failed, ..Self::warning(name, finding, remedy) }
+    }
+
+    /// Runs the fix if that is wanted.
+    fn fixable(self, is_fixing: bool, fix: impl FnOnce() -> std::io::Result<()>) -> Self {
+        match is_fixing.then(fix) {
+            None => self,
+            Some(Ok(())) => Self { health: Health::Fixed, remedy: None, ..self },
+            Some(Err(error)) => {
+                Self { remedy: Some(format!("It could not be fixed: {error}")), ..self }
+            }
+        }
+    }
+}
+
+/// Each check is reported as soon as it is made, since a model can be slow.
+pub async fn examine(
+    home: &Home,
+    config: anyhow::Result<Config>,
+    project: Project,
+    is_fixing: bool,
+    mut report: impl FnMut(Check),
+) {
+    privacy(home, is_fixing).into_iter().chain(stores(home, is_fixing)).for_each(&mut report);
+    let config = match config {
+        Ok(config) => Arc::new(config),
+        Err(error) => {
+            return report(Check::failed(
+                "settings",
+                format!("{error:#}"),
+                "Correct it with `hermes config edit`.",
+            ));
+        }
+    };
+    report(Check::ok("settings", "they load"));
+    for warning in &config.warnings {
+        report(Check::warning("settings", warning, "Give it a key, or remove it."));
+    }
+    for (program, remedy) in [
+        ("bash", "Install it; until then, commands run in sh."),
+        ("git", "Install it, for worktrees and for reviewing what is uncommitted."),
+    ] {
+        report(match which::which_in(program, config.env.get("PATH"), "/") {
+            Ok(path) => Check::ok(program, path.display().to_string()),
+            Err(_) => Check::warning(program, "it is not on PATH", remedy),
+        });
+    }
+    report(match Sandbox::new(config.clone(), project).lack() {
+        None => Check::ok("sandbox", "it held a test command"),
+        Some(lack) => Check::warning(
+            "sandbox",
+            lack,
+            "It needs Linux 5.19 and a project folder. Without it, most commands ask.",
+        ),
+    });
+    for key in &config.safety.unhonoured {
+        report(Check::failed(
+            "commands",
+            format!("{key} names a back end that the workbench lacks"),
+            "Remove that setting.",
+        ));
+    }
+    let model = match config.model.clone() {
+        Ok(model) => model,
+        Err(why) => return report(Check::failed("model", why, "Run `hermes setup`.")),
+    };
+    let fallbacks = config.requests.fallbacks.iter().map(|model| ("fallback", model.clone()));
+    for (name, model) in std::iter::once(("model", model)).chain(fallbacks) {
+        let (spec, is_local) = (model.spec(), model.endpoint.provider.kind == ProviderKind::Local);
+        if let Some(Err(error)) = is_local.then(|| local::program(&config)) {
+            report(Check::failed(name, spec, &error.to_string()));
+            continue;
+        }
+        report(
+            match tokio::time::timeout(MODEL_PATIENCE, provider::test(config.clone(), model, drop))
+                .await
+            {
+                Ok(Ok(link)) => match link.facts.context {
+                    Some(size) => Check::ok(
+                        name,
+                        format!("{spec} answers, with a window of {}", text::short(size)),
+                    ),
+                    None => Check::warning(
+                        name,
+                        format!("{spec} answers, and its window is unknown"),
+                        "Set model.context_length, so that it is compacted in time.",
+                    ),
+                },
+                Ok(Err(error)) => {
+                    Check::failed(name, format!("{spec}: {error}"), error.kind.advice())
+                }
+                Err(_) => Check::warning(
+                    name,
+                    format!("{spec} did not answer in {} s", MODEL_PATIENCE.as_secs()),
+                    "If it is still loading, try again.",
+                ),
+            },
+        );
+    }
+}
+
+fn privacy(home: &Home, is_fixing: bool) -> Vec<Check> {
+    let check = |(path, mode): (PathBuf, u32)| {
+        let (name, is_open) =
+            (files::abbreviate(&path), path.metadata().ok()?.permissions().mode() & 0o077 != 0);
+        Some(match is_open {
+            false => Check::ok("privacy", format!("only you can read {name}")),
+            true => Check::failed(
+                "privacy",
+                format!("others could read {name}"),
+                "Run `hermes doctor --fix`.",
+            )
+            .fixable(is_fixing, || std::fs::set_permissions(&path, Permissions::from_mode(mode))),
+        })
+    };
+    [(home.env_file(), 0o600), (Auth::file(home), 0o600), (home.state(), 0o700)]
+        .into_iter()
+        .filter_map(check)
+        .collect()
+}
+
+fn stores(home: &Home, is_fixing: bool) -> Vec<Check> {
+    let own = [
+        ("sessions", Store::sessions(home.clone())),
+        ("checkpoints", Store::objects(home.clone())),
+    ];
+    let mut checks: Vec<_> = own
+        .iter()
+        .map(|(name, store)| match store.check() {
+            Ok(()) => Check::ok(name, "the database is sound"),
+            Err(error) => Check::failed(
+                name,
+                format!("{error:#}"),
+                "Restore that file from a backup, or move it away to start afresh.",
+            ),
+        })
+        .collect();
+    let index = Store::search(home.clone());
+    checks.push(match index.check() {
+        Ok(()) => Check::ok("search", "the index is sound"),
+        Err(error) => Check::failed(
+            "search",
+            format!("{error:#}"),
+            "Run `hermes doctor --fix`, and it is made again.",
+        )
+        .fixable(is_fixing, || index.remove()),
+    });
+    checks.extend(rustix::fs::statvfs(home.path()).map(|disk| {
+        match disk.f_bavail * disk.f_frsize {
+            free @ ..LOW_DISK => Check::warning(
+                "disk",
+                format!("{} free", text::size(free)),
+                "Free some, for example with `hermes checkpoints prune`.",
+            ),
+            free => Check::ok("disk", format!("{} free", text::size(free))),
+        }
+    }));
+    checks
+}

@@ -1,0 +1,65 @@
+//! Lists and copies the files of a home. All of it blocks.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+
+use crate::config::Home;
+use crate::store::Store;
+
+/// What makes a home the user's own, short of its history. None of it is secret by its nature.
+pub const SET_UP: [&str; 9] = [
+    "config.yaml",
+    "SOUL.md",
+    "AGENTS.md",
+    "memories",
+    "skills",
+    "skins",
+    "scripts",
+    "workbench/config.yaml",
+    "workbench/rules.yaml",
+];
+pub const SECRETS: [&str; 2] = [".env", "auth.json"];
+pub const SESSIONS: &str = "workbench/db/sessions.db";
+
+/// The plain files at or below those paths, from the folder. A link to a file counts as the file.
+pub fn files<'a>(
+    folder: &Path,
+    paths: impl IntoIterator<Item = &'a &'a str>,
+) -> anyhow::Result<Vec<PathBuf>> {
+    let mut found = Vec::new();
+    for start in paths.into_iter().map(|path| folder.join(path)).filter(|start| start.exists()) {
+        for entry in ignore::WalkBuilder::new(start)
+            .standard_filters(false)
+            .sort_by_file_name(Ord::cmp)
+            .build()
+        {
+            let entry = entry?;
+            if entry.depth() == 0 && entry.path().is_file()
+                || entry.file_type().is_some_and(|kind| kind.is_file())
+            {
+                found.push(entry.path().strip_prefix(folder)?.to_owned());
+            }
+        }
+    }
+    Ok(found)
+}
+
+pub fn copy(from: &Path, to: &Path, files: &[PathBuf]) -> anyhow::Result<()> {
+    files.iter().try_for_each(|file| {
+        let (from, to) = (from.join(file), to.join(file));
+        to.parent().map_or(Ok(()), std::fs::create_dir_all)?;
+        std::fs::copy(&from, to).map(drop).with_context(|| from.display().to_string())
+    })
+}
+
+/// By way of SQLite, which alone may open a live database.
+pub fn copy_sessions(from: &Home, to: &Path) -> anyhow::Result<()> {
+    if !from.path().join(SESSIONS).exists() {
+        return Ok(());
+    }
+    Home::at(to.to_owned()).state_folder("db")?;
+    Store::sessions(from.clone()).copy_to(&to.join(SESSIONS))?;
+    // The content of checkpoints stays behind, so its ledger must too.
+    Store::sessions(Home::at(to.to_owned())).with(|db| Ok(db.execute_batch("DELETE FROM changes; DELETE FROM steps; UPDATE sessions SET inherited = coalesce(leaf, 0)")?))
+}

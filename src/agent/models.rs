@@ -1,0 +1,305 @@
+//! Which model is asked: the main one, a cheap one for a simple message, or a fallback.
+
+use std::sync::Arc;
+
+use super::Agent;
+use crate::config::{Config, Model, Routing};
+use crate::protocol::{Effort, Entry, Event, Level, ModelInfo, Note, Notice, Prompt, Topic, Usage};
+use crate::provider::{self, Link};
+use crate::session::Window;
+
+const FAST: &str = "priority";
+/// Below this, the estimate is too rough to accuse a server by.
+const TRUNCATION_FROM: u64 = 3000;
+/// A message with a word that starts so is about work, however short it is.
+const WORK_WORDS: [&str; 24] = [
+    "add",
+    "analy",
+    "bug",
+    "build",
+    "chang",
+    "commit",
+    "creat",
+    "debug",
+    "delet",
+    "design",
+    "edit",
+    "error",
+    "fail",
+    "fix",
+    "implement",
+    "optimi",
+    "patch",
+    "plan",
+    "refactor",
+    "remov",
+    "review",
+    "run",
+    "test",
+    "writ",
+];
+
+pub struct Models {
+    main: Model,
+    pub effort: Option<Effort>,
+    pub service_tier: Option<String>,
+    /// Each is opened when it is first needed, since that may load the system's certificates.
+    links: Vec<Link>,
+    /// Those that have failed in this turn.
+    failed: Vec<Model>,
+    is_routed: bool,
+    has_seen_truncation: bool,
+}
+
+pub enum Adjustment {
+    Model(String),
+    Effort(Option<Effort>),
+    Fast(bool),
+}
+
+/// The model that the user last switched this session to, unless they have since set another default.
+pub fn chosen(config: &Config, default: &Model, entries: &[Arc<Entry>]) -> anyhow::Result<Model> {
+    let is_flagged = config.flags.model.is_some() || config.flags.provider.is_some();
+    match noted(entries).filter(|&(_, over)| !is_flagged && over == default.spec()) {
+        Some((spec, _)) => config.directory.spec(spec, Some(default)),
+        None => Ok(default.clone()),
+    }
+}
+
+fn noted(entries: &[Arc<Entry>]) -> Option<(&str, &str)> {
+    entries.iter().rev().find_map(|entry| match &**entry {
+        Entry::Note(Note { topic: Topic::Model { spec, over }, .. }) => Some((&**spec, &**over)),
+        _ => None,
+    })
+}
+
+impl Models {
+    pub fn new(config: &Config, main: Model) -> Self {
+        Self {
+            main,
+            effort: config.requests.effort,
+            service_tier: config.requests.service_tier.clone(),
+            links: Vec::new(),
+            failed: Vec::new(),
+            is_routed: false,
+            has_seen_truncation: false,
+        }
+    }
+
+    pub fn info(&self, model: &Model) -> ModelInfo {
+        ModelInfo {
+            provider: model.endpoint.id.clone(),
+            name: model.name.clone(),
+            context_length: self
+                .link(model)
+                .map_or(model.context_length, |link| link.facts.context),
+            effort: self.effort,
+            is_fast: self.service_tier.as_deref() == Some(FAST),
+        }
+    }
+
+    pub fn link(&self, model: &Model) -> Option<&Link> {
+        self.links.iter().find(|link| link.model == *model)
+    }
+}
+
+impl Agent {
+    /// To the model that is being asked now.
+    pub(super) async fn connect(&mut self) -> Result<&mut Link, provider::Error> {
+        let index = self.models.links.iter().position(|link| link.model == self.model);
+        if index.is_none() {
+            self.models
+                .links
+                .push(Link::open(self.workspace.config.clone(), self.model.clone()).await?);
+            self.announce_model();
+        }
+        let index = index.unwrap_or(self.models.links.len() - 1);
+        Ok(&mut self.models.links[index])
+    }
+
+    /// `None` if nobody has told it, or if the model cannot be reached, which its request will report.
+    pub(super) async fn context_size(&mut self) -> Option<u64> {
+        self.connect().await.ok()?.facts.context
+    }
+
+    /// Each turn gives the main model, and each key, another chance.
+    pub(super) async fn return_to_main(&mut self) -> anyhow::Result<()> {
+        let had_failed = std::mem::take(&mut self.models.failed).contains(&self.models.main);
+        self.models.is_routed = false;
+        self.models.links.iter_mut().try_for_each(Link::choose_key)?;
+        if self.take_up(self.models.main.clone()) && had_failed {
+            self.tell(Level::Info, format!("Trying {} again.", self.model.name)).await?;
+        }
+        Ok(())
+    }
+
+    /// After a turn's first message.
+    pub(super) async fn route(&mut self) -> anyhow::Result<()> {
+        let routing = self.workspace.config.requests.routing.clone();
+        let last = self.session.entries().iter().rfind(|entry| entry.is_message());
+        if let (Some(routing), Some(Entry::Prompt(prompt))) = (routing, last.map(|entry| &**entry))
+            && is_simple(prompt, &routing)
+            && self.take_up(routing.cheap)
+        {
+            self.models.is_routed = true;
+            self.tell(Level::Info, format!("A simple message, so it goes to {}.", self.model.name))
+                .await?;
+        }
+        Ok(())
+    }
+
+    /// A message that needs tools was not simple after all.
+    pub(super) async fn unroute(&mut self) -> anyhow::Result<()> {
+        if std::mem::take(&mut self.models.is_routed) && self.take_up(self.models.main.clone()) {
+            self.tell(Level::Info, format!("It takes tools, so {} goes on.", self.model.name))
+                .await?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn fallback(&self) -> Option<Model> {
+        let mut all =
+            std::iter::once(&self.models.main).chain(&self.workspace.config.requests.fallbacks);
+        all.find(|&model| *model != self.model && !self.models.failed.contains(model)).cloned()
+    }
+
+    pub(super) async fn fall_back(&mut self, next: Model, reason: &str) -> anyhow::Result<()> {
+        self.models.failed.push(self.model.clone());
+        self.models.is_routed = false;
+        let text = format!(
+            "{} has failed ({reason}), so {} at {} takes over.",
+            self.model.name,
+            next.name,
+            next.endpoint.host()
+        );
+        self.take_up(next);
+        self.tell(Level::Warning, text).await
+    }
+
+    pub(super) async fn adjust(&mut self, adjustment: Adjustment) -> anyhow::Result<()> {
+        let news = match adjustment {
+            Adjustment::Model(spec) => {
+                match self.workspace.config.directory.spec(&spec, Some(&self.models.main)) {
+                    Ok(model) => {
+                        (self.models.main, self.models.is_routed) = (model.clone(), false);
+                        self.take_up(model);
+                        // A session that has stored nothing must leave no trace.
+                        if !self.session.entries().is_empty() {
+                            return self.note_model().await;
+                        }
+                        format!("The model is now {}.", self.model.spec())
+                    }
+                    Err(error) => {
+                        self.events.notice(
+                            Level::Warning,
+                            format!("The model stays as it is: {error:#}."),
+                        );
+                        return Ok(());
+                    }
+                }
+            }
+            Adjustment::Effort(effort) => {
+                self.models.effort = effort;
+                let is_fixed = self
+                    .connect()
+                    .await?
+                    .facts
+                    .reasoning
+                    .as_ref()
+                    .is_some_and(provider::Controls::is_fixed);
+                let level =
+                    effort.map_or("the model's default".to_owned(), |effort| effort.to_string());
+                format!(
+                    "Reasoning: {level}.{}",
+                    if is_fixed { " This model has no such setting." } else { "" }
+                )
+            }
+            Adjustment::Fast(is_on) => {
+                self.models.service_tier = is_on.then(|| FAST.to_owned());
+                match is_on {
+                    true => "Fast processing is asked for. Where a provider has it, it costs more."
+                        .to_owned(),
+                    false => "Fast processing is off.".to_owned(),
+                }
+            }
+        };
+        self.events.notice(Level::Info, news);
+        self.announce_model();
+        Ok(())
+    }
+
+    /// Stores the user's choice, unless the session implies it.
+    pub(super) async fn note_model(&mut self) -> anyhow::Result<()> {
+        let Ok(default) = &self.workspace.config.model else { return Ok(()) };
+        let (spec, over) = (self.models.main.spec(), default.spec());
+        if noted(self.session.entries()).unwrap_or((&over, &over)) != (&spec, &over) {
+            self.record(Entry::Note(Note {
+                topic: Topic::Model { spec, over },
+                text: String::new(),
+            }))
+            .await?;
+        }
+        Ok(())
+    }
+
+    /// Some servers drop the start of what does not fit, and say nothing.
+    pub(super) async fn check_for_truncation(
+        &mut self,
+        usage: Option<Usage>,
+    ) -> anyhow::Result<()> {
+        let Some(read) = usage.map(|usage| usage.input).filter(|&read| read > 0) else {
+            return Ok(());
+        };
+        let sent = Window::of(self.session.entries()).estimate();
+        let is_truncated =
+            sent >= TRUNCATION_FROM && read < sent / 2 && !self.models.has_seen_truncation;
+        let is_ollama = self.model.endpoint.provider.id == "ollama"
+            || self.model.endpoint.base_url.port() == Some(11434);
+        let link = self.connect().await?;
+        // Ollama tells a model's window only once that is loaded.
+        if is_truncated || (is_ollama && link.facts.context.is_none()) {
+            link.learn().await;
+            self.announce_model();
+        }
+        if is_truncated {
+            self.models.has_seen_truncation = true;
+            let text = format!(
+                "The server read {read} tokens of about {sent}, so it seems to truncate the conversation. \
+                 Give it a larger window (for Ollama, OLLAMA_CONTEXT_LENGTH), or set model.context_length to the real one."
+            );
+            self.tell(Level::Warning, text).await?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn tell(&mut self, level: Level, text: String) -> anyhow::Result<()> {
+        log::info!("{text}");
+        self.record(Entry::Notice(Notice::new(level, text))).await.map(drop)
+    }
+
+    /// Says whether that is a change.
+    fn take_up(&mut self, model: Model) -> bool {
+        let is_change = model != self.model;
+        if is_change {
+            (self.aside.model, self.model, self.pressure) =
+                (model.clone(), model, Default::default());
+            self.announce_model();
+        }
+        is_change
+    }
+
+    fn announce_model(&self) {
+        self.events.send(Event::Model { model: self.models.info(&self.model) });
+    }
+}
+
+fn is_simple(Prompt { text, attachments, images }: &Prompt, routing: &Routing) -> bool {
+    let lower = text.to_lowercase();
+    let is_about_work = |word: &str| WORK_WORDS.iter().any(|start| word.starts_with(start));
+    attachments.is_empty()
+        && images.is_empty()
+        && text.chars().count() <= routing.max_chars
+        && text.split_whitespace().count() <= routing.max_words
+        && !text.trim().contains(['\n', '`', '/'])
+        && !lower.split(|c: char| !c.is_alphanumeric()).any(is_about_work)
+}

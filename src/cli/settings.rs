@@ -1,0 +1,261 @@
+//! `hermes config`, `tools`, `status`, `doctor` and `model`.
+
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use anyhow::{Context, bail};
+use clap::Subcommand;
+use serde_json::json;
+
+use super::console::{self, remark, say};
+use super::{Setting, runtime};
+use crate::admin::doctor::{self, Check, Health};
+use crate::admin::{self, reports, toolsets};
+use crate::config::{self, Config, Known, Model, edit};
+use crate::{files, provider, text};
+
+#[derive(Subcommand)]
+pub enum ConfigCommand {
+    /// List every setting, with where its value comes from (the default)
+    #[command(alias = "list")]
+    Show,
+    /// Print a setting, a section, or a variable of .env
+    Get { key: String },
+    /// Check a value, and change only that. A NAME in capitals goes to .env; an empty value unsets
+    Set {
+        key: String,
+        #[arg(allow_hyphen_values = true)]
+        value: String,
+        /// Also a key that only Hermes Agent reads
+        #[arg(long)]
+        force: bool,
+    },
+    /// Open config.yaml in $EDITOR, and check it afterwards
+    Edit,
+    /// Print the path of config.yaml
+    Path,
+    /// Print the path of .env
+    EnvPath,
+    /// Check the settings, and name the keys that have no effect here
+    Check,
+    /// Move settings from their older spellings to the present ones
+    Migrate,
+}
+
+#[derive(Subcommand)]
+pub enum ToolsCommand {
+    /// List the toolsets (the default)
+    List,
+    /// Offer these toolsets to new sessions
+    Enable {
+        #[arg(required = true, value_name = "TOOLSET")]
+        names: Vec<String>,
+    },
+    /// Keep these toolsets from new sessions
+    Disable {
+        #[arg(required = true, value_name = "TOOLSET")]
+        names: Vec<String>,
+    },
+}
+
+/// Most of these work on a configuration that does not load.
+pub fn config(
+    setting: &Setting,
+    command: Option<&ConfigCommand>,
+    is_json: bool,
+) -> anyhow::Result<ExitCode> {
+    let Setting { home, env, .. } = setting;
+    match command.unwrap_or(&ConfigCommand::Show) {
+        ConfigCommand::Show => return list(&reports::settings(&setting.load()?), is_json),
+        ConfigCommand::Get { key } => return get(&setting.load()?, key, is_json),
+        ConfigCommand::Set { key, value, force } => {
+            let file = edit::set(home, env, key, value, *force)?;
+            say(&format!(
+                "{} {key} in {}.",
+                if value.is_empty() { "Unset" } else { "Set" },
+                files::abbreviate(&file)
+            ))?;
+        }
+        ConfigCommand::Edit => {
+            let editor = env.get("VISUAL").or(env.get("EDITOR")).unwrap_or("vi");
+            std::fs::create_dir_all(home.path())?;
+            let mut command = std::process::Command::new("/bin/sh");
+            let status = command
+                .args(["-c", &format!("{editor} \"$1\""), "sh"])
+                .arg(home.config_file())
+                .status()?;
+            anyhow::ensure!(status.success(), "`{editor}` failed ({status})");
+            setting.load()?;
+        }
+        ConfigCommand::Path => say(&home.config_file().display().to_string())?,
+        ConfigCommand::EnvPath => say(&home.env_file().display().to_string())?,
+        ConfigCommand::Check => return check(&setting.load()?),
+        ConfigCommand::Migrate => {
+            let moved = edit::migrate(&setting.load()?)?;
+            moved.iter().try_for_each(|(old, new)| say(&format!("Moved {old} to {new}.")))?;
+            moved.is_empty().then(|| say("Nothing needs to be moved.")).transpose()?;
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn list(settings: &[Known], is_json: bool) -> anyhow::Result<ExitCode> {
+    if is_json {
+        return console::json(settings);
+    }
+    let row = |Known { key, value, origin, .. }: &Known| match value {
+        Some(value) => [key.clone(), text::clip(value, 50).into_owned(), origin.clone()],
+        None => [key.clone(), String::new(), "unset".to_owned()],
+    };
+    console::table(&Vec::from_iter(settings.iter().map(row)))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn get(config: &Config, key: &str, is_json: bool) -> anyhow::Result<ExitCode> {
+    let section: Vec<_> =
+        config.inventory.below(key).map(|known| reports::masked(config, known)).collect();
+    let mut known = match config.inventory.find(key) {
+        _ if edit::is_variable(key) => {
+            let value = config.env.get(key).map(str::to_owned);
+            Known {
+                key: key.to_owned(),
+                value,
+                origin: "the environment or .env".to_owned(),
+                ..Known::default()
+            }
+        }
+        Some(known) => known.clone(),
+        None if section.is_empty() => bail!("{}", edit::unknown(&config.inventory, key)),
+        None => return list(&section, is_json),
+    };
+    if let Some(inner) =
+        key.get(known.key.len()..).filter(|inner| known.is_open && !inner.is_empty())
+    {
+        let whole: serde_json::Value =
+            serde_json::from_str(known.value.as_deref().unwrap_or("null"))?;
+        let value = whole.pointer(&inner.replace('.', "/"));
+        known.value =
+            value.map(|value| value.as_str().map_or_else(|| value.to_string(), str::to_owned));
+        known.key = key.to_owned();
+    }
+    let known = reports::masked(config, &known);
+    if is_json {
+        return console::object(&known);
+    }
+    say(&known.value.with_context(|| format!("{key} is not set"))?)?;
+    remark(&format!("from {}", known.origin))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn check(config: &Config) -> anyhow::Result<ExitCode> {
+    config.warnings.iter().try_for_each(|warning| say(warning))?;
+    config.inventory.unused.iter().try_for_each(|key| {
+        say(&format!("No effect here: {}", edit::unknown(&config.inventory, key)))
+    })?;
+    let model = config.model.as_ref().map_err(|why| anyhow::anyhow!("{why}"))?;
+    say(&format!("The settings are valid, and the model is {}.", model.spec()))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+pub fn tools(
+    config: &Config,
+    command: Option<&ToolsCommand>,
+    is_json: bool,
+) -> anyhow::Result<ExitCode> {
+    match command.unwrap_or(&ToolsCommand::List) {
+        ToolsCommand::List => {}
+        ToolsCommand::Enable { names } => toolsets::switch(config, names, true)?,
+        ToolsCommand::Disable { names } => toolsets::switch(config, names, false)?,
+    }
+    let sets = toolsets::list(&config.reload()?);
+    if is_json {
+        return console::json(&sets);
+    }
+    let row = |set: &toolsets::Toolset| {
+        [
+            set.name.to_owned(),
+            if set.enabled { "on" } else { "off" }.to_owned(),
+            set.tools.join(", "),
+        ]
+    };
+    console::table(&Vec::from_iter(sets.iter().map(row)))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+pub fn status(config: &Config, is_json: bool) -> anyhow::Result<ExitCode> {
+    match is_json {
+        true => console::object(&serde_json::Value::from_iter(reports::status(config)?)),
+        false => console::sheet(&reports::status_sheet(config)?),
+    }
+}
+
+pub fn doctor(setting: &Setting, is_fixing: bool, is_json: bool) -> anyhow::Result<ExitCode> {
+    let (mut checks, mut printed) = (Vec::new(), Ok(()));
+    let print = |Check { name, health, finding, remedy }: &Check| {
+        let mark = match health {
+            Health::Ok => "✓",
+            Health::Fixed => "✓ fixed:",
+            Health::Warning => "!",
+            Health::Failed => "✗",
+        };
+        say(&format!("{mark} {name}: {finding}"))?;
+        remedy.iter().try_for_each(|remedy| say(&format!("    {remedy}")))
+    };
+    runtime()?.block_on(doctor::examine(
+        &setting.home,
+        setting.load(),
+        setting.project.clone(),
+        is_fixing,
+        |check| {
+            if !is_json && printed.is_ok() {
+                printed = print(&check);
+            }
+            checks.push(check);
+        },
+    ));
+    printed?;
+    is_json.then(|| console::json(&checks)).transpose()?;
+    Ok(if checks.iter().any(|check| check.health == Health::Failed) {
+        ExitCode::FAILURE
+    } else {
+        ExitCode::SUCCESS
+    })
+}
+
+pub fn refresh_catalog(config: &Config) -> anyhow::Result<ExitCode> {
+    let count = runtime()?.block_on(provider::refresh_catalog(config))?;
+    say(&format!("The catalogue now has {}.", text::counted(count, "model")))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+pub fn list_models(config: &Config, is_json: bool) -> anyhow::Result<ExitCode> {
+    let usable = runtime()?.block_on(admin::usable_models(config));
+    let models = usable.iter().flat_map(|(endpoint, models)| {
+        models.iter().map(move |(name, facts)| (endpoint, name, facts))
+    });
+    if is_json {
+        let json = |(endpoint, name, facts): (&config::Endpoint, _, &provider::Facts)| {
+            let rate = |index: usize| facts.prices.first().map(|price| price.1[index]);
+            json!({"provider": endpoint.id, "model": name, "context": facts.context, "input_price": rate(0), "output_price": rate(1)})
+        };
+        return console::json(&Vec::from_iter(models.map(json)));
+    }
+    console::table(&Vec::from_iter(models.map(|(endpoint, name, facts)| {
+        [format!("{}:{name}", endpoint.id), facts.summary(endpoint.is_own_server())]
+    })))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Tests it with one request first.
+pub fn choose_model(config: Arc<Config>, spec: &str) -> anyhow::Result<ExitCode> {
+    let model: Model = config.directory.spec(spec, config.model.as_ref().ok())?;
+    let tested = runtime()?
+        .block_on(provider::test(config.clone(), model.clone(), |what| console::progress(&what)));
+    console::progress("");
+    tested.map_err(|error| {
+        anyhow::anyhow!("nothing was saved: {}: {}", model.endpoint.host(), error.explain())
+    })?;
+    edit::save_model(&config, &model)?;
+    say(&format!("The model is now {}.", model.spec()))?;
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,334 @@
+//! Looks providers up, ours and the user's own. Here alone is a key paired with a host.
+
+use anyhow::{Context, anyhow, bail};
+use url::Url;
+
+use super::env::first_reference;
+use super::model::{Key, Pool, Strategy};
+use super::providers::{Kind, PROVIDERS, Provider, Quirk, SUBSCRIPTIONS, Wire};
+use super::reader::{Reader, Setting};
+use super::target::{self, Target};
+use super::{Auth, Endpoint, Env, Model, parse_address};
+
+#[derive(Clone)]
+pub struct Directory {
+    env: Env,
+    auth: Auth,
+    /// By their names in small letters.
+    customs: Vec<(String, Target)>,
+    strategies: Vec<(String, Strategy)>,
+    /// What the `model` section says.
+    main: Target,
+}
+
+impl Directory {
+    pub(super) fn read(file: &Reader, env: &Env, auth: Auth) -> anyhow::Result<Self> {
+        let (mut customs, mut strategies) = (Vec::new(), Vec::new());
+        for (key, name, entry) in
+            file.entries("providers")?.into_iter().chain(file.entries("custom_providers")?)
+        {
+            let name = name
+                .or(file.scalar(&entry["name"]))
+                .ok_or_else(|| file.fault(&key, "an entry has no `name`"))?;
+            let target = Target::entry(file, entry).map_err(|message| file.fault(&key, message))?;
+            customs.push((name.to_lowercase().replace(' ', "-"), target));
+        }
+        for (key, pool, value) in file.entries("credential_pool_strategies")? {
+            let strategy = file.scalar(value).and_then(|text| Strategy::from_text(&text));
+            let strategy = strategy
+                .ok_or_else(|| file.fault(&key, format!("expected {}", Strategy::expected())))?;
+            strategies.push((pool.unwrap_or_default().to_lowercase(), strategy));
+        }
+        Ok(Self { env: env.clone(), auth, customs, strategies, main: Target::main(file)? })
+    }
+
+    /// The configured model, or another if either is given.
+    pub fn main(&self, provider: Option<&str>, model: Option<&str>) -> anyhow::Result<Model> {
+        let provider = target::named(provider.map(str::to_owned));
+        let configured = self.imply(&self.main).ok();
+        let canonical = |id: &str| {
+            Provider::named(id)
+                .map_or(id.to_lowercase().replace("custom:", ""), |provider| provider.id.clone())
+        };
+        let is_own = provider.as_deref().is_none_or(|id| {
+            configured.map_or(self.main.base_url.is_none(), |own| canonical(id) == canonical(&own))
+        });
+        // The section's address and key belong to its provider, and its sizes to its model.
+        let mut target = if is_own { self.main.clone() } else { Target::default() };
+        if model.is_some() && model != target.model.as_deref() {
+            target = Target {
+                model: model.map(str::to_owned),
+                context_length: None,
+                max_tokens: None,
+                ..target
+            };
+        }
+        self.model(Target { provider: provider.or(target.provider), ..target })
+    }
+
+    /// From `NAME` or `PROVIDER:NAME`. A bare name is looked for where `near` is.
+    pub fn spec(&self, spec: &str, near: Option<&Model>) -> anyhow::Result<Model> {
+        let is_provider = |id: &str| {
+            Provider::named(id).is_some()
+                || self.custom(id).is_some()
+                || SUBSCRIPTIONS.contains(&id)
+        };
+        // A model's own name can hold a colon, and `qwen:7b` is one of Ollama's.
+        let colons = spec.match_indices(':').map(|(at, _)| (&spec[..at], &spec[at + 1..])).take(2);
+        let is_tag = |id: &str, rest: &str| {
+            near.is_some_and(|near| {
+                near.endpoint.provider.kind != Kind::Hosted && id != near.endpoint.id
+            }) && (rest == "latest" || rest.starts_with(|c: char| c.is_ascii_digit()))
+        };
+        match colons.filter(|&(id, rest)| is_provider(id) && !is_tag(id, rest)).last() {
+            Some((id, name)) => self.main(Some(id), Some(name).filter(|name| !name.is_empty())),
+            None => self.main(near.map(|near| &*near.endpoint.id), Some(spec)),
+        }
+    }
+
+    /// A model beside the main one, at whose address it is unless it names another.
+    pub(super) fn side(&self, target: Target, main: Option<&Model>) -> anyhow::Result<Model> {
+        let is_custom =
+            target.provider.as_deref().is_none_or(|id| id.eq_ignore_ascii_case("custom"));
+        let mut model = match main {
+            Some(main) if is_custom && target.base_url.is_none() => {
+                let key = target.api_key.map(Key::configured).or(main.endpoint.key.clone());
+                Model::new(
+                    target.model.unwrap_or(main.name.clone()),
+                    Endpoint { key, ..main.endpoint.clone() },
+                )
+            }
+            _ if target.base_url.is_none()
+                && target.api_key.is_none()
+                && target.key_env.is_none() =>
+            {
+                self.main(target.provider.as_deref(), target.model.as_deref())?
+            }
+            _ => self.model(Target {
+                model: target.model.or(main.map(|main| main.name.clone())),
+                ..target
+            })?,
+        };
+        let same_host =
+            main.filter(|main| main.endpoint.base_url.origin() == model.endpoint.base_url.origin());
+        model.endpoint.key =
+            model.endpoint.key.or(same_host.and_then(|main| main.endpoint.key.clone()));
+        Ok(model)
+    }
+
+    /// Those that can be used as they are: the configured one, the user's own, and those with a key.
+    pub fn usable(&self) -> Vec<Endpoint> {
+        let customs = self.customs.iter().map(|(name, _)| format!("custom:{name}"));
+        let hosted = PROVIDERS
+            .iter()
+            .filter(|provider| provider.kind == Kind::Hosted)
+            .map(|provider| provider.id.clone());
+        let mut found: Vec<_> =
+            self.main(None, None).map(|model| model.endpoint).into_iter().collect();
+        for endpoint in customs.chain(hosted).flat_map(|id| self.endpoint(&id)) {
+            let is_ready = endpoint.has_key() || endpoint.provider.kind != Kind::Hosted;
+            if is_ready && found.iter().all(|other| other.id != endpoint.id) {
+                found.push(endpoint);
+            }
+        }
+        found
+    }
+
+    /// A provider at its usual address, with the key that there is for it.
+    pub fn endpoint(&self, id: &str) -> anyhow::Result<Endpoint> {
+        self.locate(Target { provider: Some(id.to_owned()), ..Target::default() })
+            .map(|(endpoint, _)| endpoint)
+    }
+
+    /// The models that the user has listed for a provider of their own.
+    pub fn listed(&self, id: &str) -> Vec<String> {
+        let own = self.custom(id).into_iter().map(|(_, own)| own);
+        own.flat_map(|own| own.model.iter().chain(own.models.iter().map(|(name, _)| name)))
+            .cloned()
+            .collect()
+    }
+
+    /// Whether the model would be chosen by the one key that there is.
+    pub fn is_guessing(&self) -> bool {
+        self.main.provider.is_none() && self.main.model.is_none()
+    }
+
+    fn model(&self, target: Target) -> anyhow::Result<Model> {
+        let (endpoint, Target { model, context_length, max_tokens, .. }) = self.locate(target)?;
+        let Provider { id, name: service, kind, keys, default_model, .. } = endpoint.provider;
+        if *kind == Kind::Hosted && !endpoint.has_key() {
+            match (endpoint.pool.is_at_home, keys.first()) {
+                (true, Some(variable)) => {
+                    bail!("{service} needs {variable}, in the environment or in .env")
+                }
+                _ => bail!(
+                    "{} needs an `api_key`, since the key for {service} goes only to its own host",
+                    endpoint.host()
+                ),
+            }
+        }
+        let name = model
+            .or(default_model.clone())
+            .with_context(|| format!("no model is named for {}", endpoint.id))?;
+        // `anthropic/claude` is how a gateway names what the maker calls `claude`.
+        let bare = name.split_once('/').filter(|(maker, rest)| {
+            Provider::named(maker) == Some(endpoint.provider)
+                && (rest.contains('/') || !["openrouter", "groq"].contains(&&**id))
+        });
+        let [context_length, max_tokens] =
+            [context_length, max_tokens].map(|size| size.map(|size| size.get().into()));
+        Ok(Model {
+            name: bare.map_or(&*name, |(_, rest)| rest).to_owned(),
+            endpoint,
+            context_length,
+            max_tokens,
+        })
+    }
+
+    fn locate(&self, mut target: Target) -> anyhow::Result<(Endpoint, Target)> {
+        let id = self.imply(&target)?;
+        let custom = self.custom(&id);
+        let home = custom.and_then(|(_, own)| own.base_url.clone());
+        if let Some((_, own)) = custom {
+            target = target.over(own);
+        }
+        let named = Provider::named(&id)
+            .or(custom.and(Provider::named("custom")))
+            .ok_or_else(|| self.unknown(&id))?;
+        // An address that an earlier provider has left in the section is not this one's.
+        let is_stale = |address: &mut Url| {
+            named.kind == Kind::Hosted && Provider::at(address).is_some_and(|there| there != named)
+        };
+        target.base_url.take_if(is_stale);
+        let base_url = target.base_url.clone().or(self.address(named)?);
+        let base_url = base_url.with_context(|| format!("{id} needs a `base_url`"))?;
+        let provider =
+            Provider::at(&base_url).filter(|_| named.kind == Kind::Custom).unwrap_or(named);
+
+        let is_here = |address: Option<Url>| {
+            address.is_some_and(|address| address.origin() == base_url.origin())
+        };
+        let is_usual = is_here(self.address(provider)?)
+            || is_here(provider.base_url.as_deref().and_then(parse_address));
+        if let Some((_, variable)) = target.api_key.as_deref().and_then(first_reference) {
+            bail!("the `api_key` of {id} needs {variable}, in the environment or in .env");
+        }
+        let variable = target
+            .key_env
+            .as_deref()
+            .or((provider.kind == Kind::Custom && is_usual).then_some("OPENAI_API_KEY"));
+        let in_variable = variable.and_then(|name| Some((name, self.env.get(name)?)));
+        let in_variable = in_variable.or(provider.key(&self.env).filter(|_| is_usual));
+
+        let shares_address = |(_, own): &&(String, Target)| {
+            named.kind == Kind::Custom && own.base_url.as_ref() == Some(&base_url)
+        };
+        let pool = match custom
+            .filter(|_| named.kind == Kind::Custom)
+            .or(self.customs.iter().find(shares_address))
+        {
+            Some((name, _)) => format!("custom:{name}"),
+            None => provider.id.clone(),
+        };
+        let mut endpoint = Endpoint {
+            id: if custom.is_some() { pool.clone() } else { named.id.clone() },
+            key: target.api_key.clone().map(Key::configured).or(in_variable.map(Key::in_variable)),
+            pool: Pool {
+                strategy: self
+                    .strategies
+                    .iter()
+                    .find(|(name, _)| *name == pool)
+                    .map_or_else(Strategy::default, |&(_, it)| it),
+                is_at_home: is_usual || is_here(home),
+                has_keys: false,
+                name: pool,
+            },
+            wire: target.wire.or(wire_at(&base_url, provider)),
+            headers: target.headers.clone(),
+            body: target.body.clone(),
+            checks_certificate: target.checks_certificate.unwrap_or(true),
+            ..Endpoint::new(provider, base_url.clone())
+        };
+        endpoint.pool.has_keys = self
+            .auth
+            .pool(&endpoint.pool.name)
+            .iter()
+            .any(|credential| endpoint.admits(credential));
+        Ok((endpoint, target))
+    }
+
+    /// The provider that a target names, or else the one that its address, its model or the keys point to.
+    fn imply(&self, target: &Target) -> anyhow::Result<String> {
+        if let Some(id) = &target.provider {
+            return Ok(id.clone());
+        } else if target.base_url.is_some() || self.env.get("OPENAI_BASE_URL").is_some() {
+            return Ok("custom".to_owned());
+        }
+        let has_key = |provider: &&Provider| {
+            let is_pooled =
+                || self.auth.pool(&provider.id).iter().any(|credential| credential.key.is_some());
+            provider.kind == Kind::Hosted
+                && !provider.has(Quirk::GeneralToken)
+                && (provider.key(&self.env).is_some() || is_pooled())
+        };
+        let keyed: Vec<_> =
+            PROVIDERS.iter().filter(has_key).map(|provider| &*provider.id).collect();
+        let maker =
+            target.model.as_deref().and_then(|name| Provider::named(name.split_once('/')?.0));
+        let by_name = target
+            .model
+            .as_ref()
+            .and(Some("openrouter"))
+            .into_iter()
+            .chain(maker.map(|maker| &*maker.id));
+        match (by_name.into_iter().find(|id| keyed.contains(id)), &keyed[..]) {
+            (Some(id), _) | (None, &[id]) => Ok(id.to_owned()),
+            (None, []) => bail!("no model is set up"),
+            (None, several) => {
+                bail!("there are keys for {}, and no provider is chosen", several.join(" and "))
+            }
+        }
+    }
+
+    fn custom(&self, id: &str) -> Option<&(String, Target)> {
+        let id = id.to_lowercase().replace(' ', "-");
+        self.customs.iter().find(|(name, _)| name == id.strip_prefix("custom:").unwrap_or(&id))
+    }
+
+    fn address(&self, provider: &Provider) -> anyhow::Result<Option<Url>> {
+        let Some((name, moved)) =
+            provider.base_url_env.as_deref().and_then(|name| Some((name, self.env.get(name)?)))
+        else {
+            return Ok(provider.base_url.as_deref().and_then(parse_address));
+        };
+        parse_address(moved)
+            .map(Some)
+            .with_context(|| format!("{name}: expected {}", Url::expected()))
+    }
+
+    fn unknown(&self, id: &str) -> anyhow::Error {
+        if SUBSCRIPTIONS.contains(&&*id.to_lowercase()) {
+            return anyhow!(
+                "`{id}` is a subscription login by OAuth, which the workbench does not have; it takes API keys"
+            );
+        }
+        let customs = self.customs.iter().map(|(name, _)| format!("custom:{name}"));
+        let known: Vec<_> =
+            PROVIDERS.iter().map(|provider| provider.id.clone()).chain(customs).collect();
+        anyhow!("`{id}` is not a provider; there are {}", known.join(", "))
+    }
+}
+
+/// Some services have a second wire below a path of its own.
+fn wire_at(address: &Url, provider: &Provider) -> Option<Wire> {
+    let has_part = |address: &str, part| address.split('/').any(|own| own == part);
+    match address.path() {
+        path if has_part(path, "anthropic") => Some(Wire::Messages),
+        path if has_part(path, "openai") && provider.wire == Wire::Gemini => Some(Wire::Chat),
+        _ => {
+            let is_at_side_door = Provider::at(address).is_some()
+                && has_part(provider.base_url.as_deref()?, "anthropic");
+            is_at_side_door.then_some(Wire::Chat)
+        }
+    }
+}

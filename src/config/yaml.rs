@@ -1,0 +1,152 @@
+//! Sets one value in a YAML text, and leaves every other line as it is.
+
+use std::ops::Range;
+
+use anyhow::ensure;
+use yaml_serde::{Mapping, Value};
+
+/// With `None`, the key is removed. A layout that cannot be followed is an error, never a guess.
+pub fn with_value(text: &str, path: &[&str], value: Option<&Value>) -> anyhow::Result<String> {
+    let before = Value::Mapping(yaml_serde::from_str::<Option<Mapping>>(text)?.unwrap_or_default());
+    let mut expected = before.clone();
+    put(&mut expected, path, value);
+    if expected == before {
+        return Ok(text.to_owned());
+    }
+    let mut lines: Vec<_> = text.lines().map(str::to_owned).collect();
+    let (mut within, mut section) = (0..lines.len(), &expected);
+    for (depth, name) in path.iter().enumerate() {
+        let indent = lines[within.clone()].iter().find_map(|line| indentation(line)).unwrap_or(0);
+        let (entry, found) = (get(section, name), find(&lines, within.clone(), indent, name));
+        // A section that is written on its key's line, or is left empty, is written anew.
+        let is_block =
+            |block: &Range<usize>| block.len() > 1 && rest_of(&lines[block.start]).0.is_empty();
+        let has_keys = |value: &Value| value.as_mapping().is_some_and(|keys| !keys.is_empty());
+        match (found, entry) {
+            (Some(block), Some((_, inner)))
+                if depth + 1 < path.len() && is_block(&block) && has_keys(inner) =>
+            {
+                (within, section) = (block.start + 1..block.end, inner);
+            }
+            (found, entry) => {
+                let written = entry.map(|(key, value)| {
+                    yaml_serde::to_string(&Mapping::from_iter([(key.clone(), value.clone())]))
+                });
+                let written = written.transpose()?.unwrap_or_default();
+                let mut written: Vec<_> =
+                    written.lines().map(|line| format!("{:indent$}{line}", "")).collect();
+                if let (Some(first), Some(block)) = (written.first_mut(), &found) {
+                    *first += rest_of(&lines[block.start]).1;
+                }
+                lines.splice(found.unwrap_or(within.end..within.end), written);
+                break;
+            }
+        }
+    }
+    let edited: String = lines.iter().map(|line| format!("{line}\n")).collect();
+    let found = yaml_serde::from_str::<Option<Mapping>>(&edited).map(Option::unwrap_or_default);
+    ensure!(
+        found.is_ok_and(|found| Value::Mapping(found) == expected),
+        "its layout cannot be edited safely; change {} with `hermes config edit`",
+        path.join(".")
+    );
+    Ok(edited)
+}
+
+/// In any letter case.
+pub fn get<'a>(section: &'a Value, name: &str) -> Option<(&'a Value, &'a Value)> {
+    section
+        .as_mapping()?
+        .iter()
+        .find(|(key, _)| key.as_str().is_some_and(|key| key.eq_ignore_ascii_case(name)))
+}
+
+fn put(section: &mut Value, path: &[&str], value: Option<&Value>) {
+    let [name, rest @ ..] = path else { return };
+    let key = get(section, name).map_or((*name).into(), |(key, _)| key.clone());
+    if value.is_some() && !section.is_mapping() {
+        *section = Mapping::new().into();
+    }
+    let Some(keys) = section.as_mapping_mut() else { return };
+    match (rest, value) {
+        ([], Some(value)) => _ = keys.insert(key, value.clone()),
+        ([], None) => _ = keys.shift_remove(key),
+        (_, Some(_)) => put(keys.entry(key).or_insert(Value::Null), rest, value),
+        (_, None) => keys.get_mut(key).into_iter().for_each(|inner| put(inner, rest, None)),
+    }
+}
+
+/// `None` for a line that says nothing.
+fn indentation(line: &str) -> Option<usize> {
+    line.find(|c| c != ' ').filter(|&at| !line[at..].starts_with('#') && line != "---")
+}
+
+/// The lines of a key and its value.
+fn find(lines: &[String], within: Range<usize>, indent: usize, name: &str) -> Option<Range<usize>> {
+    let is_it = |line: &str| {
+        let key = split_key(line).0.trim().trim_matches(['"', '\'']);
+        indentation(line) == Some(indent) && key.eq_ignore_ascii_case(name)
+    };
+    let start = within.clone().find(|&at| is_it(&lines[at]))?;
+    let said = (start + 1..within.end).filter_map(|at| Some((at, indentation(&lines[at])?)));
+    let inside = said.take_while(|&(at, own)| {
+        own > indent || (own == indent && lines[at][own..].starts_with('-'))
+    });
+    Some(start..inside.last().map_or(start, |(at, _)| at) + 1)
+}
+
+fn split_key(line: &str) -> (&str, &str) {
+    let ends_key =
+        |&(at, _): &(usize, &str)| line[at + 1..].chars().next().is_none_or(char::is_whitespace);
+    line.match_indices(':')
+        .find(ends_key)
+        .map_or((line, ""), |(at, _)| (&line[..at], &line[at + 1..]))
+}
+
+/// What follows a line's key: the value, and the comment with the spaces before it.
+fn rest_of(line: &str) -> (&str, &str) {
+    let rest = split_key(line).1;
+    let is_outside_quotes = |&at: &usize| yaml_serde::from_str::<Value>(&rest[..at]).is_ok();
+    let comment = rest.match_indices(" #").map(|(at, _)| at).find(is_outside_quotes);
+    let (value, comment) =
+        rest.split_at(comment.map_or(rest.len(), |at| rest[..at].trim_end().len()));
+    (value.trim(), comment)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn set(text: &str, key: &str, value: Option<&str>) -> String {
+        let value = value.map(|value| yaml_serde::from_str(value).unwrap());
+        with_value(text, &Vec::from_iter(key.split('.')), value.as_ref()).unwrap()
+    }
+
+    #[test]
+    fn only_that_value_changes() {
+        let before = "# top\nAgent:   # mine\n    steps: 'a #1'  # why\n\n    list:\n    - x\n# next\nother: [1]\n";
+        assert_eq!(set(before, "agent.steps", Some("5")), before.replace("'a #1'", "5"));
+        assert_eq!(
+            set(before, "agent.list", Some("[y, z]")),
+            before.replace("- x", "- y\n    - z")
+        );
+        assert_eq!(
+            set(before, "agent.new.deep", Some("1")),
+            before.replace("- x\n", "- x\n    new:\n      deep: 1\n")
+        );
+        assert_eq!(set(before, "agent.list", None), before.replace("    list:\n    - x\n", ""));
+        assert_eq!(set(before, "absent.key", None), before);
+    }
+
+    #[test]
+    fn a_section_is_made_whatever_stood_there() {
+        for before in ["", "model: ''\n", "model:\n", "model: {}"] {
+            assert_eq!(
+                set(before, "model.default", Some("a/b:free")),
+                "model:\n  default: a/b:free\n"
+            );
+        }
+        assert_eq!(set("a: {b: 1} # why\n", "a.c", Some("2")), "a: # why\n  b: 1\n  c: 2\n");
+        assert_eq!(set("a:\n  custom:x: 1\n", "a.custom:x", None), "a: {}\n");
+    }
+}

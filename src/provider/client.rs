@@ -1,0 +1,175 @@
+//! HTTP to one endpoint.
+
+use std::net::{IpAddr, Ipv4Addr};
+use std::time::Duration;
+
+use reqwest::redirect::Policy;
+use reqwest::{ClientBuilder, Method, RequestBuilder, Response};
+use serde_json::Value;
+use tokio::time::timeout;
+use url::Url;
+
+use super::wire::{Draft, Encoded, Payloads, Request};
+use super::{Delta, Error, Facts, Kind};
+use crate::config::{self, Config, Endpoint, Quirk, Wire};
+use crate::text;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
+/// A hosted model can think in silence for minutes.
+const STALL: Duration = Duration::from_mins(5);
+/// A local one can take far longer over a long prompt, or over a call that its server holds back.
+const NEAR_STALL: Duration = Duration::from_mins(60);
+
+pub struct Client {
+    http: reqwest::Client,
+    pub endpoint: Endpoint,
+    /// The endpoint's own at first, and later perhaps one from its pool.
+    pub key: Option<String>,
+    stall: Option<Duration>,
+}
+
+/// What all of our requests share. For an `https` address, building it loads the trusted roots.
+pub fn http(config: &Config, to: &Url) -> ClientBuilder {
+    let mut http = reqwest::Client::builder()
+        .user_agent(concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION")))
+        .local_address(config.requests.forces_ipv4.then_some(IpAddr::V4(Ipv4Addr::UNSPECIFIED)))
+        .connect_timeout(CONNECT_TIMEOUT);
+    if config::is_loopback(to) {
+        http = http.no_proxy();
+        if to.scheme() == "http" {
+            http = http.tls_certs_only([]);
+        }
+    }
+    http
+}
+
+pub async fn build(http: ClientBuilder) -> Result<reqwest::Client, Error> {
+    let built = tokio::task::spawn_blocking(|| http.build()).await;
+    Ok(built.map_err(|error| Error::new(Kind::Refused, error.to_string()))??)
+}
+
+impl Client {
+    pub async fn new(config: &Config, endpoint: Endpoint) -> Result<Self, Error> {
+        // A redirect could take the key and the conversation to another host.
+        let http = http(config, &endpoint.base_url).redirect(Policy::none());
+        let http =
+            build(http.tls_danger_accept_invalid_certs(!endpoint.checks_certificate)).await?;
+        let key = endpoint.key.as_ref().map(|key| key.secret.clone());
+        Ok(Self { http, key, endpoint, stall: config.requests.stall })
+    }
+
+    pub fn wire(&self, facts: Option<&Facts>) -> Wire {
+        self.endpoint
+            .wire
+            .or(facts.and_then(|facts| facts.wire))
+            .unwrap_or(self.endpoint.provider.wire)
+    }
+
+    /// Makes one request, and fills `draft` as the reply arrives.
+    pub async fn stream(
+        &self,
+        request: &Request<'_>,
+        draft: &mut Draft,
+        mut on_delta: impl FnMut(Delta),
+    ) -> Result<(), Error> {
+        *draft = Draft::new(
+            request.wire,
+            request.issuer(),
+            self.endpoint.provider.has(Quirk::CountsReasoningApart),
+        );
+        let Encoded { mut path, body, betas } = request.encode();
+        if request.wire == Wire::Gemini {
+            path += "?alt=sse";
+        }
+        let mut post = self.request(Method::POST, &path, request.wire).json(&body);
+        drop(body);
+        if !betas.is_empty() {
+            post = post.header("anthropic-beta", betas.join(","));
+        }
+        let usual = if self.endpoint.is_near() { NEAR_STALL } else { STALL };
+        let between = self.stall.unwrap_or(usual);
+        let mut patience = if self.endpoint.is_near() { between.max(usual) } else { between };
+        let stalled = |time| {
+            Error::new(
+                Kind::Passing,
+                format!("the server sent nothing for {}", text::duration(time)),
+            )
+        };
+        let response = timeout(patience, send(post)).await.map_err(|_| stalled(patience))??;
+        let mut payloads = Payloads::new(response.bytes_stream());
+        while !draft.is_done() {
+            match timeout(patience, payloads.next())
+                .await
+                .unwrap_or_else(|_| Err(stalled(patience)))
+            {
+                Ok(Some(payload)) => draft.push(&payload, &mut |delta| {
+                    patience = between;
+                    on_delta(delta);
+                })?,
+                // Once the reply is whole, no more than its usage can be lost.
+                Err(error) if !draft.is_whole() => return Err(error),
+                Ok(None) | Err(_) => break,
+            }
+        }
+        draft.close(&mut on_delta)
+    }
+
+    /// With a body it is a POST.
+    pub(super) async fn fetch(&self, path: &str, body: Option<Value>) -> Result<Value, Error> {
+        let method = if body.is_some() { Method::POST } else { Method::GET };
+        let request = self.request(method, path, self.wire(None)).timeout(CONNECT_TIMEOUT);
+        Ok(send(body.iter().fold(request, RequestBuilder::json)).await?.json().await?)
+    }
+
+    fn request(&self, method: Method, path: &str, wire: Wire) -> RequestBuilder {
+        let (path, query) =
+            path.split_once('?').map_or((path, None), |(path, query)| (path, Some(query)));
+        // People give these addresses as the makers' own clients take them, without a version.
+        let last = self
+            .endpoint
+            .base_url
+            .path()
+            .trim_end_matches('/')
+            .rsplit('/')
+            .next()
+            .unwrap_or_default();
+        let version = match wire {
+            _ if path.starts_with('/') || last.starts_with("v1") => "",
+            Wire::Messages => "v1/",
+            Wire::Gemini => "v1beta/",
+            Wire::Chat | Wire::Responses => "",
+        };
+        let mut url = self.endpoint.url(&format!("{version}{path}"));
+        url.set_query(query.or(self.endpoint.base_url.query()));
+        let mut request = self.http.request(method, url);
+        if wire == Wire::Messages {
+            request = request.header("anthropic-version", "2023-06-01");
+        }
+        let is_replaced = self
+            .endpoint
+            .headers
+            .iter()
+            .any(|(name, _)| name.eq_ignore_ascii_case("authorization"));
+        request = match (&self.key, wire) {
+            (Some(key), Wire::Messages) if !self.endpoint.provider.has(Quirk::Bearer) => {
+                request.header("x-api-key", key)
+            }
+            (Some(key), Wire::Gemini) => request.header("x-goog-api-key", key),
+            (Some(key), _) if !is_replaced => request.bearer_auth(key),
+            _ => request,
+        };
+        self.endpoint
+            .headers
+            .iter()
+            .fold(request, |request, (name, value)| request.header(name, value))
+    }
+}
+
+pub async fn send(request: RequestBuilder) -> Result<Response, Error> {
+    let response = request.send().await?;
+    if response.status().is_success() {
+        Ok(response)
+    } else {
+        Err(Error::from_response(response).await)
+    }
+}

@@ -1,0 +1,114 @@
+//! Fetches a model from Hugging Face. It goes on where it broke off, and checks the whole.
+
+use std::fs::File;
+use std::io::{Read, Write};
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use reqwest::StatusCode;
+use reqwest::redirect::Policy;
+use sha2::{Digest, Sha256};
+use tokio::task::block_in_place;
+use url::Url;
+
+use super::Offer;
+use crate::config::Config;
+use crate::provider::client;
+use crate::text;
+
+const SILENCE: Duration = Duration::from_mins(1);
+
+pub async fn fetch(
+    config: &Config,
+    offer: &Offer,
+    to: &Path,
+    progress: &impl Fn(String),
+) -> anyhow::Result<()> {
+    if to.is_file() {
+        return Ok(());
+    }
+    let hub =
+        config.env.get("HF_ENDPOINT").unwrap_or("https://huggingface.co").trim_end_matches('/');
+    let address = Url::parse(&format!("{hub}/{}/resolve/main/{}", offer.repository, offer.file))?;
+    let (size, checksum) = describe(config, &address).await?;
+
+    let part = to.with_extension("part");
+    let mut file = File::options().create(true).append(true).open(&part)?;
+    file.try_lock().ok().context("another workbench is downloading it")?;
+    let mut done = file.metadata()?.len();
+    if done < size {
+        let disk = rustix::fs::fstatvfs(&file)?;
+        ensure!(
+            disk.f_bavail * disk.f_frsize > size - done,
+            "it needs {} more on the disk",
+            text::size(size - done)
+        );
+        let http = client::build(client::http(config, &address).read_timeout(SILENCE)).await?;
+        let mut response =
+            client::send(http.get(address).header("range", format!("bytes={done}-"))).await?;
+        if response.status() != StatusCode::PARTIAL_CONTENT {
+            (done, ()) = (0, file.set_len(0)?);
+        }
+        let mut shown = None;
+        while let Some(chunk) =
+            response.chunk().await.context("it broke off, and will go on from there")?
+        {
+            block_in_place(|| file.write_all(&chunk))?;
+            done += chunk.len() as u64;
+            ensure!(done <= size, "it is longer than its stated size");
+            if shown.replace(done * 100 / size) != Some(done * 100 / size) {
+                progress(format!(
+                    "Downloading {}: {}% of {}",
+                    offer.name,
+                    done * 100 / size,
+                    text::size(size)
+                ));
+            }
+        }
+        ensure!(done == size, "it broke off, and will go on from there");
+    }
+    progress(format!("Checking {}", offer.name));
+    if block_in_place(|| sha256(&part))? != checksum {
+        std::fs::remove_file(&part)?;
+        anyhow::bail!("its checksum is wrong, so it was removed");
+    }
+    Ok(std::fs::rename(part, to)?)
+}
+
+/// The hub tells a file's size and SHA-256 beside its redirect, and a mirror beside the file.
+async fn describe(config: &Config, address: &Url) -> anyhow::Result<(u64, String)> {
+    let http =
+        client::build(client::http(config, address).redirect(Policy::none()).timeout(SILENCE))
+            .await?;
+    let head = http
+        .head(address.clone())
+        .send()
+        .await
+        .map_err(crate::provider::Error::from)?
+        .error_for_status()?;
+    let header = |names: [&str; 2]| {
+        Some(
+            names
+                .iter()
+                .find_map(|name| head.headers().get(*name))?
+                .to_str()
+                .ok()?
+                .trim_matches('"'),
+        )
+    };
+    let size = header(["x-linked-size", "content-length"])
+        .and_then(|size| size.parse().ok())
+        .filter(|&size| size > 0);
+    let checksum =
+        header(["x-linked-etag", "etag"]).filter(|tag| tag.len() == 64).map(str::to_lowercase);
+    size.zip(checksum).context("the hub states no size or checksum for it")
+}
+
+fn sha256(path: &Path) -> std::io::Result<String> {
+    let (mut file, mut hash, mut buffer) = (File::open(path)?, Sha256::new(), vec![0; 1 << 20]);
+    while let count @ 1.. = file.read(&mut buffer)? {
+        hash.update(&buffer[..count]);
+    }
+    Ok(text::hex(&hash.finalize()))
+}

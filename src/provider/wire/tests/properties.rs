@@ -1,0 +1,112 @@
+use proptest::prelude::*;
+use proptest::sample::select;
+
+use super::*;
+use crate::protocol::{Image, Note, ShellRun, Stop, Topic};
+
+const SERVICES: [(&str, &str); 7] = [
+    ("openrouter", "anthropic/claude-sonnet-5"),
+    ("deepseek", "deepseek-v4"),
+    ("mistral", "mistral-medium"),
+    ("openai", "gpt-5.6"),
+    ("anthropic", "claude-sonnet-5"),
+    ("minimax", "MiniMax-M3"),
+    ("gemini", "gemini-3"),
+];
+
+fn any_words() -> impl Strategy<Value = String> {
+    "[a \n]{0,2}"
+}
+
+fn any_part() -> impl Strategy<Value = Part> {
+    let id =
+        select(vec!["a", "b", "", "functions.read:0", "0123456789abcdefghij0123456789abcdefghij0"]);
+    let call = (id, "[a1. ]{0,3}", select(vec!["{}", r#"{"n":1}"#, r#"{"n"#, "[]", ""]));
+    let call = call.prop_map(|(id, name, arguments)| Part::Call {
+        id: id.into(),
+        name,
+        arguments: arguments.into(),
+    });
+    prop_oneof![any_words().prop_map(Part::Thought), any_words().prop_map(Part::Text), call]
+}
+
+/// Whole, stopped by a limit, or broken off. Results may be missing, doubled or out of place.
+fn any_entry() -> impl Strategy<Value = Entry> {
+    let stop = select(vec![Stop::Complete, Stop::Length, Stop::Cut, Stop::Interrupted]);
+    let reply = (select(&SERVICES), prop::collection::vec(any_part(), 0..5), stop);
+    let reply = reply.prop_map(|((provider, model), parts, stop)| {
+        let reply = Service::new(provider, model).reply(&parts).unwrap_or_default();
+        Entry::Reply(Reply { stop, ..reply })
+    });
+    let output = || any_words().prop_map(|text| ToolOutput::ok(text, ""));
+    let result = ("[ab]?", output())
+        .prop_map(|(call_id, output)| Entry::ToolResult(ToolResult { call_id, millis: 0, output }));
+    let shell = output()
+        .prop_map(|output| Entry::Shell(ShellRun { command: "ls".into(), millis: 0, output }));
+    let note = any_words().prop_map(|text| Entry::Note(Note { topic: Topic::Hook, text }));
+    let prompt = any_words().prop_map(|text| prompt(&text));
+    let entry = prop_oneof![4 => reply, 3 => result, 2 => prompt, 1 => shell, 1 => note];
+    (entry, prop::bool::weighted(0.2)).prop_map(|(mut entry, has_image)| {
+        if let Some(images) = entry.images_mut().filter(|_| has_image) {
+            images.push(Image { media_type: "image/png".into(), data: "AAAA".into() });
+        }
+        entry
+    })
+}
+
+fn any_history() -> impl Strategy<Value = Vec<Arc<Entry>>> {
+    prop::collection::vec(any_entry().prop_map(Arc::new), 0..12)
+}
+
+/// The marks move along with the conversation's end, and are no part of what is cached.
+fn unmark(value: &mut Value) {
+    match value {
+        Value::Object(fields) => {
+            fields.remove("cache_control");
+            fields.values_mut().for_each(unmark);
+        }
+        Value::Array(items) => {
+            items.iter_mut().for_each(unmark);
+            if let [only] = &items[..]
+                && only["type"] == "text"
+            {
+                *value = only["text"].clone();
+            }
+        }
+        _ => {}
+    }
+}
+
+proptest! {
+    #![proptest_config(crate::seeded(256))]
+
+    #[test]
+    fn any_history_makes_a_request_that_every_service_accepts(entries in any_history()) {
+        for (provider, model) in SERVICES {
+            let (service, body) = (Service::new(provider, model), |service: &Service| service.request(&entries).encode().body);
+            prop_assert_eq!(server_of(service.wire()).judge(&body(&service)), Ok(()), "{:#}", body(&service));
+        }
+    }
+
+    #[test]
+    fn each_request_extends_the_one_before(entries in any_history()) {
+        let is_answer = |entry: &Entry| {
+            matches!(entry, Entry::Reply(reply) if reply.calls().count() > 0 || !reply.text().trim().is_empty())
+        };
+        let ends = (0..=entries.len()).filter(|&end| entries.get(end).is_none_or(|next| is_answer(next)));
+        for (provider, model) in SERVICES {
+            let service = Service::new(provider, model);
+            let split = |end| {
+                let mut body = service.ask(&entries[..end]);
+                unmark(&mut body);
+                let history = body[server_of(service.wire()).field()].take();
+                (body, history.as_array().unwrap().clone())
+            };
+            let requests: Vec<_> = ends.clone().map(split).collect();
+            for [(frame, history), (next_frame, next_history)] in requests.array_windows() {
+                prop_assert_eq!(frame, next_frame);
+                prop_assert!(next_history.starts_with(history), "{}: {:#?}\n{:#?}", provider, history, next_history);
+            }
+        }
+    }
+}

@@ -1,0 +1,204 @@
+//! `hermes config`, `tools`, `status`, `doctor` and `completion`, and their slash commands.
+
+use std::os::unix::fs::PermissionsExt;
+
+use crate::support::{Bench, CONFIG, DOT_ENV, KEY, Reply, key};
+use crate::{assert_has, assert_lacks};
+
+#[test]
+fn the_manual_lists_every_key_with_its_default() {
+    let manual = include_str!("../../docs/configuration.md");
+    let rows = manual.split_once("## Keys").unwrap().1.split("\n## ").next().unwrap().lines();
+    let mut listed: Vec<_> = rows
+        .filter_map(|row| row.strip_prefix("| `")?.split_once("` |"))
+        .map(|(key, rest)| {
+            format!("{key} {}", rest.split('|').next().unwrap().trim().trim_matches('`'))
+        })
+        .collect();
+    listed.sort();
+    let known = Bench::unconfigured().listing(&["config"]);
+    let row = |it: &serde_json::Value| {
+        format!("{} {}", it["key"].as_str().unwrap(), it["default"].as_str().unwrap_or_default())
+    };
+    let known: Vec<_> = known.iter().map(row).collect();
+    assert_eq!(listed.join("\n"), known.join("\n"));
+}
+
+#[test]
+fn set_changes_one_value_and_keeps_every_other_byte() {
+    let bench = Bench::unconfigured();
+    let before = format!("\u{feff}{}", include_str!("../fixtures/hermes-home/config.yaml"))
+        .replace('\n', "\r\n");
+    let before = before + "# The end.\r\nfile_read_max_chars: 5000  # small\r\n";
+    bench.write(CONFIG, &before);
+    bench.hermes(&["config", "set", "file_read_max_chars", "7000"]).ok();
+    assert_eq!(bench.read(CONFIG), before.replace("5000  #", "7000  #"));
+    let got = bench.hermes(&["config", "get", "file_read_max_chars"]).ok();
+    assert_eq!(got.stdout, "7000\n");
+    assert_has!(got.stderr, "config.yaml");
+}
+
+#[test]
+fn set_refuses_a_bad_value_or_an_unknown_key() {
+    let bench = Bench::new();
+    let before = bench.read(CONFIG);
+    let failure = |key, value| bench.hermes(&["config", "set", key, value]).failure();
+    assert_has!(failure("agent.max_turns", "many"), "expected a whole number");
+    assert_has!(failure("agent.max_turn", "3"), "there is agent.max_turns");
+    assert_has!(failure("model.provider", "antropic"), "not a provider");
+    assert_eq!(bench.read(CONFIG), before);
+}
+
+#[test]
+fn a_value_stays_text_whatever_is_in_it() {
+    let bench = Bench::new();
+    for value in ["a: b # c", "- x\nagent: 1", "'\"", "007", "null"] {
+        bench.hermes(&["config", "set", "model.default", value]).ok();
+        let got = bench.hermes(&["--json", "config", "get", "model.default"]).ok().stdout;
+        assert_eq!(got.parse::<serde_json::Value>().unwrap()["value"], value);
+    }
+}
+
+#[test]
+fn secrets_go_to_dot_env_and_are_never_shown() {
+    let mut bench = Bench::new();
+    bench.configure(
+        "custom_providers:\n- {name: x, base_url: 'http://x', api_key: inline-secret}\n",
+    );
+    bench.env.insert("HERMES_MAX_ITERATIONS", "7".into());
+    bench.hermes(&["config", "set", "GROQ_API_KEY", "groq-secret-1"]).ok();
+    assert_has!(bench.read(DOT_ENV), "GROQ_API_KEY=groq-secret-1\n");
+    assert_eq!(bench.mode(DOT_ENV), 0o600);
+    let commands: [&[&str]; 5] = [
+        &["config"],
+        &["--json", "config"],
+        &["config", "get", "GROQ_API_KEY"],
+        &["config", "get", "custom_providers"],
+        &["status"],
+    ];
+    let shown = commands.map(|command| bench.hermes(command).ok().stdout).concat();
+    assert_lacks!(shown, KEY, "inline-secret", "groq-secret");
+    assert_has!(shown, "HERMES_MAX_ITERATIONS", "default", "custom:x, groq");
+}
+
+#[test]
+fn check_names_keys_without_effect_and_migrate_moves_old_spellings() {
+    let bench = Bench::new();
+    bench.configure(
+        "_config_version: 3\ncompression:\n  summary_model: small\nagent:\n  max_turn: 3\n",
+    );
+    assert_has!(bench.hermes(&["config", "check"]).ok().stdout, "agent.max_turn is not a setting");
+    assert_has!(
+        bench.hermes(&["config", "migrate"]).ok().stdout,
+        "compression.summary_model to auxiliary.compression.model"
+    );
+    assert_has!(bench.read(CONFIG), "_config_version: 3\n", "max_turn: 3");
+    assert_has!(
+        bench.hermes(&["config", "get", "auxiliary.compression.model"]).ok().stdout,
+        "small"
+    );
+    assert_has!(bench.hermes(&["config", "migrate"]).ok().stdout, "Nothing");
+}
+
+#[test]
+fn a_broken_file_can_still_be_found_and_edited() {
+    let mut bench = Bench::new();
+    bench.configure("agent: [\n");
+    assert_has!(bench.hermes(&["config", "path"]).ok().stdout, ".hermes/config.yaml\n");
+    assert_has!(bench.hermes(&["config", "env-path"]).ok().stdout, ".hermes/.env\n");
+    bench.env.insert("EDITOR", "true".into());
+    assert_has!(bench.hermes(&["config", "edit"]).failure(), "config.yaml:8");
+    bench.env.insert("EDITOR", "echo ']' >>".into());
+    assert_has!(bench.hermes(&["config", "edit"]).failure(), "agent: expected a section");
+}
+
+#[test]
+fn a_provider_that_hermes_agent_lacks_stays_out_of_its_file() {
+    let mut bench = Bench::new();
+    bench.host("GROQ_BASE_URL", "GROQ_API_KEY");
+    bench.configure("_config_version: 3\n");
+    let before = bench.read(CONFIG);
+    bench.hermes(&["model", "groq:fast"]).ok();
+    bench.turn([]);
+    assert_eq!(bench.model.last().body["model"], "fast");
+    assert_has!(bench.model.last().head, "key-in-GROQ_API_KEY");
+    assert_eq!(bench.read(CONFIG), before);
+}
+
+#[test]
+fn toolsets_are_switched_for_new_sessions_and_on_the_screen_for_this_one() {
+    let bench = Bench::new();
+    assert_has!(bench.hermes(&["tools", "disable", "fiel"]).failure(), "there are terminal, file");
+    bench.hermes(&["tools", "disable", "terminal", "todo"]).ok();
+    bench.hermes(&["tools", "enable", "TODO"]).ok();
+    let off = bench.listing(&["tools", "list"]).into_iter().filter(|set| set["enabled"] == false);
+    assert_eq!(Vec::from_iter(off.map(|set| set["name"].clone())), ["terminal"]);
+
+    let terminal = bench.open(&[]);
+    terminal.submit("go");
+    terminal.wait_idle("Done.");
+    assert!(!bench.model.last().tools().contains(&"terminal"));
+    terminal.submit("/toolsets");
+    terminal.wait_for("choose one to turn on or off");
+    terminal.send(key::ENTER);
+    terminal.wait_for("terminal is on.");
+    terminal.submit("again");
+    terminal.wait_until(|text| text.matches("Done.").count() == 2);
+    assert!(bench.model.last().tools().contains(&"terminal"));
+}
+
+#[test]
+fn config_and_reload_change_a_live_session() {
+    let bench = Bench::new();
+    let terminal = bench.open(&[]);
+    terminal.submit("/config model.default other");
+    terminal.wait_for("· other");
+    bench.write(DOT_ENV, "TEST_API_KEY=the-new-key-0123\n");
+    terminal.submit("/reload");
+    terminal.wait_for("have been read again");
+    terminal.submit("go");
+    terminal.wait_idle("Done.");
+    assert_has!(bench.model.last().head, "the-new-key-0123");
+    terminal.submit("/config max_turns");
+    assert_has!(terminal.wait_for("agent.max_turns"), "90 · default");
+}
+
+#[test]
+fn the_doctor_tries_the_model_and_mends_what_it_can() {
+    let bench = Bench::new();
+    bench.turn([]);
+    bench.found("go");
+    std::fs::set_permissions(bench.path(DOT_ENV), PermissionsExt::from_mode(0o644)).unwrap();
+    bench.write("../.hermes/workbench/db/search.db", "not a database".repeat(100));
+    bench.model.script([Reply::error(401, &format!("bad key {KEY}"))]);
+    let report = bench.hermes(&["doctor"]).failure();
+    assert_has!(report, "✗ privacy", "✗ search", "doctor --fix", "✗ model", "Check the key");
+    assert_lacks!(report, KEY);
+    assert_has!(bench.hermes(&["doctor", "--fix"]).ok().stdout, "fixed", "custom:scripted answers");
+    assert_eq!((bench.mode(DOT_ENV), bench.found("go").len()), (0o600, 1));
+}
+
+#[test]
+fn the_debug_report_holds_no_secret_and_no_conversation() {
+    let bench = Bench::new();
+    bench.configure("logging:\n  level: debug\n");
+    let terminal = bench.open(&[]);
+    terminal.submit("a private matter");
+    terminal.wait_idle("Done.");
+    terminal.submit("/debug");
+    terminal.wait_for("Wrote ~/.hermes/workbench/debug/");
+    let file =
+        bench.path("../.hermes/workbench/debug").read_dir().unwrap().next().unwrap().unwrap();
+    let report = std::fs::read_to_string(file.path()).unwrap();
+    assert_has!(report, "model: scripted", "logging.level", "asking scripted");
+    assert_lacks!(report, KEY, "private matter");
+}
+
+#[test]
+fn the_completion_script_completes_in_bash() {
+    let bench = Bench::unconfigured();
+    let script = bench.hermes(&["completion", "bash"]).ok().stdout
+        + r#"COMP_WORDS=(hermes doc); COMP_CWORD=1; _hermes hermes doc hermes; echo "${COMPREPLY[@]}""#;
+    bench.write("complete.bash", script);
+    assert_eq!(bench.program("bash").arg("complete.bash").output().unwrap().stdout, b"doctor\n");
+}

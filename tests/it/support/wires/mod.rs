@@ -1,0 +1,109 @@
+//! The server's side of the four wires, as their makers document it. It knows nothing of the
+//! product, whose unit tests use it too.
+
+mod streams;
+mod strict;
+
+use serde_json::Value;
+pub use streams::Part;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Wire {
+    Chat,
+    Responses,
+    Messages,
+    Gemini,
+}
+
+/// One thing in a request's history, whatever its wire.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Item<'a> {
+    Asked(&'a str),
+    Image,
+    Result {
+        id: &'a str,
+        text: &'a str,
+    },
+    Said(&'a str),
+    Call {
+        id: &'a str,
+        name: &'a str,
+    },
+    /// A signature, or encrypted reasoning.
+    Proof(&'a str),
+}
+
+impl Wire {
+    pub const ALL: [Self; 4] = [Self::Chat, Self::Responses, Self::Messages, Self::Gemini];
+
+    pub fn at(path: &str) -> Option<Self> {
+        let ends = ["chat/completions", "responses", "messages", ":streamGenerateContent"];
+        let path = path.trim_end_matches("?alt=sse");
+        Some(Self::ALL[ends.iter().position(|end| path.ends_with(end))?])
+    }
+
+    /// What this wire's server signs that thought with.
+    pub fn proof(self, thought: &str) -> String {
+        format!("{self:?} signs {thought}")
+    }
+
+    /// The one that holds the history.
+    pub fn field(self) -> &'static str {
+        match self {
+            Self::Chat | Self::Messages => "messages",
+            Self::Responses => "input",
+            Self::Gemini => "contents",
+        }
+    }
+
+    pub fn items(self, body: &Value) -> Vec<Item<'_>> {
+        let mut items = Vec::new();
+        for message in
+            list(&body[self.field()]).iter().filter(|message| message["role"] != "system")
+        {
+            let is_model = matches!(text(&message["role"]), "assistant" | "model");
+            gather(message, if is_model { Item::Said } else { Item::Asked }, &mut items);
+        }
+        items
+    }
+}
+
+/// The wires' fields differ enough for one reader to take them all.
+fn gather<'a>(part: &'a Value, words: fn(&'a str) -> Item<'a>, items: &mut Vec<Item<'a>>) {
+    let first = |places: &[&str]| places.iter().find_map(|place| part.pointer(place)?.as_str());
+    let result = first(&["/tool_call_id", "/tool_use_id", "/functionResponse/id"])
+        .or(first(&["/call_id"]).filter(|_| part["type"] == "function_call_output"));
+    let proofs = ["/signature", "/encrypted_content", "/thoughtSignature"];
+    items.extend(first(&proofs).map(Item::Proof));
+    items.extend(first(&["/extra_content/google/thought_signature"]).map(Item::Proof));
+    if let Some(id) = result {
+        let places = ["/content", "/content/0/text", "/output", "/output/0/text"];
+        let response = part["functionResponse"]["response"].as_object();
+        let said = first(&places).or(response.and_then(|fields| fields.values().next()?.as_str()));
+        items.push(Item::Result { id, text: said.unwrap_or_default() });
+        let more = list(&part["content"]).iter().chain(list(&part["output"]));
+        items.extend(more.filter(|part| is_image(part)).map(|_| Item::Image));
+    } else if let Some(name) = first(&["/name", "/function/name", "/functionCall/name"]) {
+        let id = first(&["/call_id", "/id", "/functionCall/id"]).unwrap_or_default();
+        items.push(Item::Call { id, name });
+    } else if is_image(part) {
+        items.push(Item::Image);
+    } else if part["type"] != "reasoning.text" {
+        list(&part["reasoning_details"]).iter().for_each(|part| gather(part, words, items));
+        items.extend(first(&["/text", "/content"]).map(words));
+        let inner = ["content", "parts", "tool_calls"].iter().flat_map(|name| list(&part[name]));
+        inner.for_each(|part| gather(part, words, items));
+    }
+}
+
+fn is_image(part: &Value) -> bool {
+    text(&part["type"]).contains("image") || part["inlineData"].is_object()
+}
+
+fn list(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}

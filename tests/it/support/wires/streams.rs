@@ -1,0 +1,149 @@
+//! A reply as each wire streams it.
+
+use serde_json::{Value, json};
+
+use super::Wire;
+
+#[derive(Debug, Clone)]
+pub enum Part {
+    /// It comes signed.
+    Thought(String),
+    Text(String),
+    Call {
+        id: String,
+        name: String,
+        arguments: String,
+    },
+}
+
+impl Wire {
+    /// `parts` is the reply so far, and the events are those of its last.
+    pub fn part(self, parts: &[Part]) -> String {
+        let (Some((part, before)), index) = (parts.split_last(), parts.len().saturating_sub(1))
+        else {
+            return String::new();
+        };
+        frames(match self {
+            Self::Chat => vec![json!({"choices": [{"delta": delta(part, before)}]})],
+            Self::Responses => item(part, index),
+            Self::Messages => block(part, index),
+            Self::Gemini => {
+                vec![json!({"candidates": [{"content": {"parts": [piece(part, before)]}}]})]
+            }
+        })
+    }
+
+    /// `usage` is as Chat Completions has it.
+    pub fn ending(self, usage: &Value) -> String {
+        let counts =
+            ["/prompt_tokens", "/prompt_tokens_details/cached_tokens", "/completion_tokens"];
+        let [input, cached, output] =
+            counts.map(|place| usage.pointer(place).and_then(Value::as_u64).unwrap_or(0));
+        match self {
+            Self::Chat => {
+                let stop = json!({"choices": [{"delta": {}, "finish_reason": "stop"}]});
+                frames(vec![stop, json!({"choices": [], "usage": usage})]) + "data: [DONE]\n\n"
+            }
+            Self::Responses => {
+                let details = json!({"cached_tokens": cached});
+                let usage = json!({"input_tokens": input, "input_tokens_details": details, "output_tokens": output});
+                frames(vec![json!({"type": "response.completed", "response": {"usage": usage}})])
+            }
+            Self::Messages => {
+                let usage = json!({"input_tokens": input - cached, "cache_read_input_tokens": cached, "output_tokens": output});
+                let stop = json!({"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": usage});
+                frames(vec![stop, json!({"type": "message_stop"})])
+            }
+            Self::Gemini => {
+                let usage = json!({"promptTokenCount": input, "cachedContentTokenCount": cached, "candidatesTokenCount": output});
+                let stop = json!([{"finishReason": "STOP"}]);
+                frames(vec![json!({"candidates": stop, "usageMetadata": usage})])
+            }
+        }
+    }
+}
+
+fn frames(events: Vec<Value>) -> String {
+    let frame = |event: Value| match event["type"].as_str() {
+        Some(kind) => format!("event: {kind}\ndata: {event}\n\n"),
+        None => format!("data: {event}\n\n"),
+    };
+    events.into_iter().map(frame).collect()
+}
+
+fn delta(part: &Part, before: &[Part]) -> Value {
+    match part {
+        Part::Thought(text) => {
+            let detail = json!({"type": "reasoning.text", "index": before.len(), "text": text, "signature": Wire::Chat.proof(text)});
+            json!({"reasoning_content": text, "reasoning_details": [detail]})
+        }
+        Part::Text(text) => json!({"content": text}),
+        Part::Call { id, name, arguments } => {
+            let index = before.iter().filter(|part| matches!(part, Part::Call { .. })).count();
+            let function = json!({"name": name, "arguments": arguments});
+            json!({"tool_calls": [{"index": index, "id": id, "function": function}]})
+        }
+    }
+}
+
+fn item(part: &Part, index: usize) -> Vec<Value> {
+    let (kind, delta, item) = match part {
+        Part::Thought(text) => {
+            let summary = json!([{"type": "summary_text", "text": text}]);
+            let item = json!({"type": "reasoning", "id": "rs_1", "summary": summary, "encrypted_content": Wire::Responses.proof(text)});
+            ("reasoning_summary_text", text, item)
+        }
+        Part::Text(text) => {
+            let content = json!([{"type": "output_text", "text": text}]);
+            let item = json!({"type": "message", "id": "msg_1", "phase": "commentary", "content": content});
+            ("output_text", text, item)
+        }
+        Part::Call { id, name, arguments } => {
+            let item = json!({"type": "function_call", "id": "fc_1", "call_id": id, "name": name, "arguments": arguments});
+            ("function_call_arguments", arguments, item)
+        }
+    };
+    vec![
+        json!({"type": format!("response.{kind}.delta"), "output_index": index, "delta": delta}),
+        json!({"type": "response.output_item.done", "output_index": index, "item": item}),
+    ]
+}
+
+fn block(part: &Part, index: usize) -> Vec<Value> {
+    let (start, deltas) = match part {
+        Part::Thought(text) => (
+            json!({"type": "thinking", "thinking": ""}),
+            vec![
+                json!({"type": "thinking_delta", "thinking": text}),
+                json!({"type": "signature_delta", "signature": Wire::Messages.proof(text)}),
+            ],
+        ),
+        Part::Text(text) => {
+            (json!({"type": "text", "text": ""}), vec![json!({"type": "text_delta", "text": text})])
+        }
+        Part::Call { id, name, arguments } => (
+            json!({"type": "tool_use", "id": id, "name": name, "input": {}}),
+            vec![json!({"type": "input_json_delta", "partial_json": arguments})],
+        ),
+    };
+    let delta = |delta| json!({"type": "content_block_delta", "index": index, "delta": delta});
+    let start = json!({"type": "content_block_start", "index": index, "content_block": start});
+    let stop = json!({"type": "content_block_stop", "index": index});
+    [start].into_iter().chain(deltas.into_iter().map(delta)).chain([stop]).collect()
+}
+
+/// Gemini signs the part that follows a thought, and gives its calls no id.
+fn piece(part: &Part, before: &[Part]) -> Value {
+    let mut piece = match part {
+        Part::Thought(text) => return json!({"text": text, "thought": true}),
+        Part::Text(text) => json!({"text": text}),
+        Part::Call { name, arguments, .. } => {
+            let args = serde_json::from_str::<Value>(arguments).ok();
+            json!({"functionCall": {"name": name, "args": args}})
+        }
+    };
+    if let Some(Part::Thought(thought)) = before.last() {
+        piece["thoughtSignature"] = Wire::Gemini.proof(thought).into();
+    }
+    piece
+}
