@@ -75,7 +75,7 @@ impl Agent {
         self.note_goal(Goal { state, turns, remark: remark.trim().to_owned(), ..goal }).await
     }
 
-    /// After a turn that was stopped or has failed, so that the next message does not set it going.
+    /// When its turn has been cut short in any way, so that the next message does not set it going.
     pub(super) async fn pause_goal(&mut self) -> anyhow::Result<()> {
         let Some(goal) = self.goal().filter(|goal| goal.state == GoalState::Active) else {
             return Ok(());

@@ -73,6 +73,8 @@ pub enum Open {
     New,
     /// A new one, in place of one that the user has left.
     Reset,
+    /// A new one beside the user's own, which `-c` passes over.
+    Background,
     /// A new session stands in for one that never stored anything.
     Id(String),
     /// Read-only, since another process has it open.
@@ -227,10 +229,11 @@ async fn open(start: &Start, events: &Events) -> anyhow::Result<(Session, Model,
         .clone()
         .map_err(|why| anyhow::anyhow!("{why}; `hermes setup` chooses a model"))?;
     let found = match open {
-        Open::New | Open::Reset => None,
-        Open::Id(id) | Open::Watch(id) => Session::find(store.clone(), id).await?,
+        Open::New | Open::Reset | Open::Background => None,
+        Open::Id(id) | Open::Watch(id) => Session::find(store.clone(), id, &project).await?,
     };
     let is_stored = found.is_some();
+    let source = if start.open == Open::Background { "background".to_owned() } else { source };
     let mut session = found.unwrap_or_else(|| Session::new(store, project, source));
     let claim = match start.open {
         Open::Watch(_) => None,
@@ -266,19 +269,40 @@ async fn open(start: &Start, events: &Events) -> anyhow::Result<(Session, Model,
     events.send(Event::Opened { session: info, history: session.entries().to_vec() });
     let warnings = config.warnings.iter().map(|warning| format!("{warning}."));
     lost.into_iter().chain(warnings).for_each(|warning| events.notice(Level::Warning, warning));
-    let is_guessed = config.directory.is_guessing() && config.flags.provider.is_none();
-    if is_guessed && model.endpoint.provider.kind == ProviderKind::Hosted {
-        let key = model.endpoint.key.as_ref().and_then(Key::variable).unwrap_or("its key");
-        let text =
-            format!("Using {}, since {key} is set. `hermes setup` chooses another.", model.spec());
-        events.notice(Level::Info, text);
+    if claim.is_some() {
+        remarks(start, &session, &model).for_each(|remark| events.notice(Level::Info, remark));
     }
     Ok((session, model, claim))
+}
+
+/// What the user could not tell from the conversation.
+fn remarks(start: &Start, session: &Session, model: &Model) -> impl Iterator<Item = String> {
+    let is_guessed = start.config.directory.is_guessing()
+        && start.config.flags.provider.is_none()
+        && model.endpoint.provider.kind == ProviderKind::Hosted;
+    let key = model.endpoint.key.as_ref().and_then(Key::variable).unwrap_or("its key");
+    let last = session.entries().iter().rfind(|entry| !matches!(***entry, Entry::Note(_)));
+    let is_unanswered =
+        last.is_some_and(|last| matches!(**last, Entry::Prompt(_) | Entry::ToolResult(_)));
+    let remarks = [
+        is_guessed.then(|| {
+            format!("Using {}, since {key} is set. `hermes setup` chooses another.", model.spec())
+        }),
+        session.lost_folder.as_ref().filter(|folder| folder.is_absolute()).map(|folder| {
+            format!("{} is gone, so a message moves this session here.", files::abbreviate(folder))
+        }),
+        (is_unanswered && start.is_attended)
+            .then(|| "The last turn did not finish. Send a message to go on.".to_owned()),
+    ];
+    remarks.into_iter().flatten()
 }
 
 impl Agent {
     async fn work(mut self, is_reset: bool) {
         self.recover().await;
+        if let Err(error) = self.pause_goal().await {
+            self.events.notice(Level::Error, format!("{error:#}"));
+        }
         if is_reset {
             self.workspace.hooks.notify(HookEvent::OnSessionReset).await;
         }

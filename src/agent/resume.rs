@@ -61,8 +61,7 @@ impl Resume {
         let whereabouts = self.session.whereabouts(&from.project);
         let place = match (whereabouts, self.place) {
             _ if manner == Manner::Watch => Place::Own,
-            (Whereabouts::Here, _) => Place::Own,
-            (Whereabouts::Gone, _) => Place::Here,
+            (Whereabouts::Here | Whereabouts::Gone, _) => Place::Own,
             (Whereabouts::Elsewhere, Some(place)) => place,
             (Whereabouts::Elsewhere, None) => return Ok(Readiness::Elsewhere(self)),
         };

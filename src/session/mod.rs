@@ -42,6 +42,8 @@ pub struct Session {
     /// The path from the tree's root to the leaf.
     entries: Vec<Arc<Entry>>,
     ids: Vec<EntryId>,
+    /// Its folder, if that is gone. It may come back, so the session moves only with its next entry.
+    pub lost_folder: Option<PathBuf>,
 }
 
 /// The part of a session that others can change while a turn runs.
@@ -61,19 +63,23 @@ impl Session {
     }
 
     fn empty(header: Header) -> Self {
-        Self { header: Arc::new(header), entries: Vec::new(), ids: Vec::new() }
+        Self { header: Arc::new(header), entries: Vec::new(), ids: Vec::new(), lost_folder: None }
     }
 
     /// It has no entries until [`Session::follow_leaf`].
-    pub async fn find(store: Store, id: String) -> anyhow::Result<Option<Self>> {
+    pub async fn find(store: Store, id: String, here: &Project) -> anyhow::Result<Option<Self>> {
         let query = "SELECT id, source, root, folder FROM sessions WHERE id = ?1";
         let found =
             store.call(move |db| Ok(db.query_row(query, [id], |row| row.try_into()).optional()?));
         Ok(found.await?.map(
             |(id, source, StoredPath::<PathBuf>(root), StoredPath::<PathBuf>(folder))| {
                 let folder = if folder.is_dir() { folder } else { root.clone() };
-                let project = Project { root, folder };
-                Self::empty(Header { store, id, source, project, name: Mutex::default() })
+                let (project, lost_folder) = match root.is_dir() {
+                    true => (Project { root, folder }, None),
+                    false => (here.clone(), Some(root)),
+                };
+                let header = Header { store, id, source, project, name: Mutex::default() };
+                Self { lost_folder, ..Self::empty(header) }
             },
         ))
     }
@@ -118,13 +124,15 @@ impl Session {
     pub async fn append(&mut self, entry: Entry) -> anyhow::Result<Arc<Entry>> {
         let (header, parent, entry) =
             (self.header.clone(), self.ids.last().copied(), Arc::new(entry));
-        let (stored, now) = (entry.clone(), now());
+        let (stored, now, is_moving) = (entry.clone(), now(), self.lost_folder.is_some());
         let commit = move || {
             header.store.transaction(|db| {
                 let Header { id, source, project, name, .. } = &*header;
                 if parent.is_none() {
                     rows::create(db, id, source, project, now)?;
                     name.lock().iter().try_for_each(|title| rename(db, id, title))?;
+                } else if is_moving {
+                    place::relocate(db, id, project)?;
                 }
                 if let Entry::Reply(reply) = &*stored {
                     rows::spend_on(db, id, now, reply)?;
@@ -134,6 +142,7 @@ impl Session {
             })
         };
         let id = tokio::task::spawn_blocking(commit).await?.context("cannot save the session")?;
+        self.lost_folder = None;
         self.ids.push(id);
         self.entries.push(entry.clone());
         Ok(entry)

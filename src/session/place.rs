@@ -89,11 +89,13 @@ impl Library {
 
     /// Makes a session go on in another project. Its checkpoints stay with the one that they cover.
     pub fn relocate(&self, id: &str, to: &Project) -> anyhow::Result<()> {
-        self.store.transaction(|db| {
-            db.execute("UPDATE sessions SET inherited = leaf WHERE id = ?1", [id])?;
-            put(db, id, to)
-        })
+        self.store.transaction(|db| relocate(db, id, to))
     }
+}
+
+pub(super) fn relocate(db: &rusqlite::Connection, id: &str, to: &Project) -> anyhow::Result<()> {
+    db.execute("UPDATE sessions SET inherited = leaf WHERE id = ?1", [id])?;
+    put(db, id, to)
 }
 
 fn put(

@@ -69,7 +69,11 @@ pub(super) fn snippet(text: &str, needle: &str) -> String {
     let at = occurrences(text, needle).first().map_or(0, |found| found.start);
     let before = text[..at].char_indices().rev().take_while(|&(_, c)| c != '\n');
     let start = before.take(SNIPPET_BEFORE).last().map_or(at, |(start, _)| start);
-    let lead = if start > 0 && !text[..start].ends_with('\n') { "…" } else { "" };
+    let is_cut = start > 0 && !text[..start].ends_with('\n');
+    let (lead, start) = match is_cut {
+        true => ("…", start + text[start..at].find(' ').unwrap_or(0)),
+        false => ("", start),
+    };
     let line = crate::text::clip(&text[start..], SNIPPET_CHARS);
     format!("{lead}{}", line.split_whitespace().collect::<Vec<_>>().join(" "))
 }

@@ -91,6 +91,38 @@ fn a_background_session_runs_waits_and_ends_beside_this_one() {
 }
 
 #[test]
+fn quitting_asks_while_another_session_works_and_that_one_is_not_continued() {
+    let bench = Bench::new();
+    let (endless, _held) = say("Charting").live();
+    bench.model.script([say("Mine."), endless]);
+    let mut terminal = bench.open(&[]);
+    terminal.submit("first");
+    terminal.wait_idle("Mine.");
+    terminal.submit("/bg chart a bay");
+    terminal.wait_until(|text| text.contains("1 running") && bench.model.requests().len() == 2);
+    terminal.submit("/quit");
+    terminal.wait_for("Still at work: “chart a bay”.");
+    terminal.send(key::ENTER);
+    terminal.wait_exit();
+    bench.next_turn("second", []);
+    assert_eq!(bench.model.last().said_by("user"), ["first", "second"]);
+    assert_eq!(bench.sessions().len(), 2);
+}
+
+#[test]
+fn after_a_crash_the_turn_is_marked_and_its_goal_is_paused() {
+    let bench = Bench::new();
+    let (endless, _held) = say("Charting").live();
+    bench.model.script([endless]);
+    let mut terminal = bench.open(&[]);
+    terminal.submit("/goal chart a bay");
+    terminal.wait_for("Charting");
+    terminal.signal(rustix::process::Signal::KILL);
+    terminal.wait_exit();
+    assert_has!(bench.open(&["-c"]).wait_for("goal paused"), "The last turn did not finish.");
+}
+
+#[test]
 fn the_bell_can_ring_for_every_turn() {
     let bench = Bench::new();
     bench.configure("display:\n  bell_on_complete: true\n");

@@ -152,6 +152,38 @@ fn undone_rows_are_kept_and_never_sent() {
 }
 
 #[test]
+fn a_row_that_is_undone_after_the_session_has_gone_on_here_is_sent_no_more() {
+    let bench = Bench::new();
+    let source = Source::new(&bench);
+    source.session("s", None, "{}");
+    source.say("s", &["u one", "a 1", "u oops", "a sorry"]);
+    import(&bench);
+    bench.hermes(&["-r", "s", "chat", "-q", "here"]).ok();
+    source.run("UPDATE messages SET active = 0 WHERE content IN ('oops', 'sorry')");
+    source.say("s", &["u two", "a 2"]);
+    for _ in 0..2 {
+        import(&bench);
+        assert_eq!(sent(&bench, "s"), "one|1|here|Done.|two|2|NEXT");
+    }
+}
+
+#[test]
+fn joined_copies_and_repeated_plans_are_no_new_messages() {
+    let bench = Bench::new();
+    let source = Source::new(&bench);
+    let plan = "[Your active task list was preserved across context compression]\n- [ ] Chart";
+    let [summary, alone, joined] =
+        [format!("a {SUMMARY}"), format!("u {plan}"), format!("u two\n\nthree\n\n{plan}")];
+    source.session("s", None, "{}");
+    source.say("s", &["u one", "a 1", "u two", "u three", "c x", "r x out"]);
+    source.say("s", &[&summary, &joined, "c x", "r x out", &alone, "a 3"]);
+    assert_has!(import(&bench), "7 messages and 1 tool call");
+    let sent = sent(&bench, "s");
+    assert_has!(sent, "Chart\n</note>\n\ntwo\n\nthree|call|out|3|");
+    assert_eq!(sent.matches("Chart").count(), 1);
+}
+
+#[test]
 fn branches_keep_their_parent_and_a_deleted_session_stays_deleted() {
     let bench = Bench::new();
     let source = Source::new(&bench);

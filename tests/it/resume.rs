@@ -87,6 +87,20 @@ fn another_projects_session_asks_where_to_work() {
 }
 
 #[test]
+fn a_session_whose_folder_is_gone_moves_only_with_a_message() {
+    let bench = Bench::new();
+    let id = bench.session_in("../drive", "chart", "Charted.");
+    std::fs::rename(bench.path("../drive"), bench.path("../unplugged")).unwrap();
+    let folder = || bench.sessions()[0]["folder"].as_str().unwrap().to_owned();
+    let terminal = bench.open(&["-r", &id]);
+    terminal.wait_for("~/drive is gone");
+    assert!(folder().ends_with("drive"));
+    terminal.submit("go on");
+    terminal.wait_idle("Done.");
+    assert!(folder().ends_with("tide"));
+}
+
+#[test]
 fn trust_in_one_project_does_not_reach_the_session_of_another() {
     let bench = Bench::new();
     bench.session_in("../other", "abroad", "yes");

@@ -101,6 +101,18 @@ fn export_has_the_whole_history_and_overwrites_nothing() {
 }
 
 #[test]
+fn a_deleted_session_leaves_no_text_on_the_disk() {
+    let bench = Bench::new();
+    bench.turn([]);
+    bench.session_in("", "the narwhal's secret", &"narwhal ".repeat(900));
+    bench.next_turn("more", [run("yes narwhal | head -2000")]);
+    bench.hermes(&["sessions", "rename", "narwhal", "whales"]).ok();
+    assert_eq!(bench.found("narwhal"), ["whales"]);
+    bench.hermes(&["sessions", "delete", "whales", "--yes"]).ok();
+    assert!(!bench.stored().contains("narwhal"));
+}
+
+#[test]
 fn deleting_needs_a_yes_and_a_name_that_fits_one_session() {
     let bench = Bench::new();
     let first = bench.session_in("", "tide one", "a limpet");

@@ -7,6 +7,8 @@ const SUMMARY_STARTS: [&str; 2] = ["[CONTEXT COMPACTION", "[CONTEXT SUMMARY]:"];
 /// The summary has been merged into the copy of a message.
 const MERGED_START: &str = "[PRIOR CONTEXT";
 const SUMMARY_END: &str = "--- END OF CONTEXT SUMMARY";
+/// It stands in a user's message, alone or at the end.
+const PLAN_START: &str = "[Your active task list was preserved across context compression]";
 
 pub enum Item {
     Message(Message),
@@ -26,27 +28,27 @@ impl Item {
 }
 
 pub fn join(rows: Vec<Message>) -> Vec<Item> {
-    let (mut items, mut next) = (Vec::new(), 0);
+    let (rows, mut items, mut next) = (with_plans_in_summaries(rows), Vec::new(), 0);
     while let Some(row) = rows.get(next) {
         next += 1;
-        let is_merged = row.content.starts_with(MERGED_START);
-        let is_summary =
-            is_merged || SUMMARY_STARTS.iter().any(|start| row.content.starts_with(start));
-        if !is_summary || row.role == "tool" {
+        if !is_summary(row) {
             items.push(Item::Message(row.clone()));
             continue;
         }
         let head = drop_head(&mut items);
         let (text, rest) = split(&row.content);
         // A row that holds more than the summary is also the first copy.
-        let is_copy = is_merged || !rest.is_empty() || !row.calls.is_empty();
+        let is_copy =
+            row.content.starts_with(MERGED_START) || !rest.is_empty() || !row.calls.is_empty();
         let own = is_copy.then(|| Message { content: rest.to_owned(), ..row.clone() });
         let copies: Vec<_> = own.iter().chain(&rows[next..]).collect();
         let originals = tail(&items, &copies, is_copy);
-        let until = originals.first().copied().unwrap_or(items.len());
-        for (&index, copy) in originals.iter().zip(&copies) {
-            if let Item::Message(original) = &mut items[index] {
-                original.is_undone |= copy.is_undone;
+        let until = originals.first().map_or(items.len(), |indices| indices[0]);
+        for (indices, copy) in originals.iter().zip(&copies) {
+            for &index in indices {
+                if let Item::Message(original) = &mut items[index] {
+                    original.is_undone |= copy.is_undone;
+                }
             }
         }
         next += originals.len().saturating_sub(usize::from(is_copy));
@@ -55,6 +57,35 @@ pub fn join(rows: Vec<Message>) -> Vec<Item> {
         items.extend(own.filter(|_| originals.is_empty()).map(Item::Message));
     }
     items
+}
+
+fn is_summary(Message { role, content, .. }: &Message) -> bool {
+    role != "tool"
+        && SUMMARY_STARTS.iter().chain([&MERGED_START]).any(|start| content.starts_with(start))
+}
+
+/// A compression repeats the plan as if the user had said it.
+fn with_plans_in_summaries(rows: Vec<Message>) -> Vec<Message> {
+    let (mut kept, mut summary) = (Vec::<Message>::new(), None);
+    for mut row in rows {
+        if is_summary(&row) {
+            summary = Some(kept.len());
+        } else if let Some(at) = row.content.find(PLAN_START).filter(|_| row.role == "user")
+            && let Some(Message { content, .. }) = summary.map(|index| &mut kept[index])
+        {
+            let rest = row.content.split_off(at);
+            let (plan, after) = rest.split_once("\n\n").unwrap_or((&rest, ""));
+            if !content.contains(plan) {
+                content.insert_str(split(content).0.len(), &format!("\n\n{plan}"));
+            }
+            row.content = (row.content + after).trim_end().to_owned();
+            if row.content.is_empty() {
+                continue;
+            }
+        }
+        kept.push(row);
+    }
+    kept
 }
 
 /// The summary, and whatever follows its closing line.
@@ -85,18 +116,35 @@ fn drop_head(items: &mut Vec<Item>) -> usize {
     standing[count - 1] + 1
 }
 
-/// The last messages, as far as the rows after a summary repeat them.
-fn tail(items: &[Item], copies: &[&Message], is_first_merged: bool) -> Vec<usize> {
+/// The last messages, as far as the rows after a summary repeat them: for each copy, its originals.
+fn tail(items: &[Item], copies: &[&Message], is_first_merged: bool) -> Vec<Vec<usize>> {
     let standing = standing(items);
-    let repeats = |originals: &&[usize]| {
-        originals.iter().zip(copies).enumerate().all(|(nth, (&at, copy))| match items[at].row() {
-            original if nth == 0 && is_first_merged => original.role == copy.role,
-            original => is_same(original, copy),
-        })
+    let repeated = |mut rest: &[usize]| {
+        let mut originals = Vec::new();
+        while let Some(&first) = rest.first() {
+            let copy = copies.get(originals.len())?;
+            let count = match originals.is_empty() && is_first_merged {
+                true => (items[first].row().role == copy.role).then_some(1),
+                false => covered(rest.iter().map(|&at| items[at].row()), copy),
+            };
+            originals.push(rest.split_off(..count?)?.to_vec());
+        }
+        Some(originals)
     };
-    let ends = (standing.len().saturating_sub(copies.len())..standing.len())
-        .map(|start| &standing[start..]);
-    ends.into_iter().find(repeats).unwrap_or_default().to_vec()
+    (0..standing.len()).find_map(|start| repeated(&standing[start..])).unwrap_or_default()
+}
+
+/// How many of the messages a copy stands for. Those of the user's that follow each other are joined.
+fn covered<'a>(originals: impl Iterator<Item = &'a Message>, copy: &Message) -> Option<usize> {
+    let mut rest = &*copy.content;
+    for (count, original) in (1..).zip(originals) {
+        let is_users = original.role == "user" && copy.role == "user";
+        if (count == 1 && is_same(original, copy)) || (is_users && original.content == rest) {
+            return Some(count);
+        }
+        rest = rest.strip_prefix(&original.content).filter(|_| is_users)?.strip_prefix("\n\n")?;
+    }
+    None
 }
 
 /// A copy's tool output and arguments may have been cut, so those go by their ids.

@@ -4,7 +4,7 @@ mod convert;
 mod lineage;
 mod source;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fmt;
 use std::path::{Path, PathBuf};
 
@@ -12,7 +12,7 @@ use anyhow::Context;
 use rusqlite::{Connection, OptionalExtension, params};
 use serde::Serialize;
 
-use super::{Claim, EntryId, Library, rows};
+use super::{Claim, EntryId, Library, Stored, rows};
 use crate::config::{Home, Secrets};
 use crate::project::Project;
 use crate::protocol::{Compaction, Entry, Issuer, Level, Notice, Summary, Usage};
@@ -136,7 +136,8 @@ impl<'a> Adoption<'a> {
             false => self.mirror(items, branch[0], &known)?,
             true => {
                 let newest = known.keys().filter_map(|(origin, _)| origin.map(i64::abs)).max();
-                self.append(items, branch[branch.len() - 1], newest.unwrap_or(0))?
+                let leaf = self.without_undone(items, &branch, &known)?;
+                self.append(items, leaf, newest.unwrap_or(0))?
             }
         };
         // What was undone here stays undone, unless the source has gone on from it.
@@ -211,6 +212,38 @@ impl<'a> Adoption<'a> {
                 false => (leaf, aside, length) = (id, None, length + 1),
             }
         }
+        Ok(leaf)
+    }
+
+    /// The branch's leaf, or that of a copy which lacks what the source has undone since.
+    fn without_undone(
+        &self,
+        items: &[Item],
+        branch: &[EntryId],
+        known: &Known,
+    ) -> anyhow::Result<EntryId> {
+        let origins: HashMap<_, _> =
+            known.iter().filter_map(|(&(origin, _), &id)| Some((id, origin?))).collect();
+        let undone: HashSet<_> =
+            items.iter().map(Item::row).filter(|row| row.is_undone).map(|row| row.id).collect();
+        let is_undone =
+            |id: &EntryId| origins.get(id).is_some_and(|origin| undone.contains(origin));
+        let (end, session) = (branch[branch.len() - 1], &self.chain[0].id);
+        let Some(first) = branch.iter().position(is_undone) else { return Ok(end) };
+        // A compaction names entries by their places, which are changing.
+        let stays = |stored: &&Stored| {
+            !is_undone(&stored.id)
+                && !matches!(*stored.entry, Entry::Compaction(_) | Entry::Restoration)
+        };
+        let later = rows::lineage(self.db, end, None)?.split_off(first);
+        let leaf = later.iter().filter(stays).try_fold(
+            branch[first - 1],
+            |parent, Stored { id, at, entry, .. }| {
+                rows::insert(self.db, session, Some(parent), *at, origins.get(id).copied(), entry)
+            },
+        )?;
+        self.db
+            .execute("UPDATE sessions SET inherited = ?2 WHERE id = ?1", params![session, leaf])?;
         Ok(leaf)
     }
 

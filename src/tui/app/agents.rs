@@ -91,7 +91,7 @@ impl App {
     }
 
     pub(super) fn run_in_background(&mut self, prompt: String) {
-        let key = self.launch(Start { open: Open::New, ..self.start.clone() });
+        let key = self.launch(Start { open: Open::Background, ..self.start.clone() });
         self.effects.push(Effect::Send(key, Op::say(prompt, Timing::NextStep)));
         self.flash(Level::Info, "It runs in a session of its own. /agents goes there.");
     }
@@ -126,6 +126,20 @@ impl App {
         for Parked { chat, draft, .. } in self.parked.extract_if(.., |parked| parked.key == key) {
             self.effects.push(Effect::Close(key, [chat.unsent, vec![draft]].concat().join("\n")));
         }
+    }
+
+    /// Work that is out of view is not ended unasked.
+    pub(super) fn ask_to_quit(&mut self) {
+        let working = self.parked.iter().filter(|parked| parked.chat.turn.is_some());
+        let titles: Vec<_> =
+            working.map(|it| format!("“{}”", text::clip(it.chat.title(), 30))).collect();
+        if titles.is_empty() {
+            return self.effects.push(Effect::Quit);
+        }
+        let why = format!("Still at work: {}.", text::some_of(titles.into_iter(), 3));
+        let options = [("Stop that, and quit", Verdict::Quit), ("Stay", Verdict::Nothing)];
+        let options = options.map(|(label, verdict)| (label.to_owned(), verdict));
+        self.overlay = Some(Box::new(Choice::new("Quit?", why, options)));
     }
 
     /// Closes every session, before the program ends.

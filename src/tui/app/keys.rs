@@ -72,6 +72,7 @@ impl App {
                 Verdict::Resume(resume, arrival) => self.resume(resume, arrival),
                 Verdict::Switch(key) => self.switch_to(key),
                 Verdict::Close(key) => self.close_parked(key),
+                Verdict::Quit => self.effects.push(Effect::Quit),
                 Verdict::Wish(wish) => self.wish(wish),
                 Verdict::Apply(plan, purpose) => self.carry_out(*plan, purpose),
                 Verdict::Draft(text) => {

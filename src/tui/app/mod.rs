@@ -283,7 +283,13 @@ impl App {
     fn grant(&mut self, request: Request) {
         let wish = |target, purpose| Wish { target, file: None, purpose };
         match request {
-            Request::Send(op) => self.send(op),
+            Request::Send(op) => {
+                let is_deferred = matches!(op, Op::Goal { .. } | Op::SwitchModel { .. });
+                if is_deferred && self.chat.turn.is_some() {
+                    self.flash(Level::Info, "That takes effect after this step.");
+                }
+                self.send(op);
+            }
             Request::Sessions(request) => self.grant_on_sessions(request),
             Request::Review(scope) => self.open_review(scope),
             Request::Timeline => self.run(Errand::Timeline),
@@ -326,7 +332,7 @@ impl App {
                 };
                 self.overlay = Some(Box::new(Pager::new(Help { first })));
             }
-            Request::Quit => self.effects.push(Effect::Quit),
+            Request::Quit => self.ask_to_quit(),
         }
     }
 }

@@ -77,7 +77,7 @@ impl Sessions {
         let Live { start, handle, .. } = self.take(key)?;
         let error =
             handle.close().await.err().unwrap_or_else(|| anyhow::anyhow!("the session has ended"));
-        Some((error, matches!(start.open, Open::New | Open::Reset)))
+        Some((error, matches!(start.open, Open::New | Open::Reset | Open::Background)))
     }
 
     /// Keeps the draft, and whatever was still waiting for the turn.

@@ -56,6 +56,7 @@ pub enum Verdict {
     Resume(Box<Resume>, Arrival),
     Switch(SessionKey),
     Close(SessionKey),
+    Quit,
     Wish(Wish),
     Apply(Box<Plan>, Purpose),
 }
