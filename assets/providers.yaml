@@ -38,6 +38,7 @@
   base_url: https://generativelanguage.googleapis.com/v1beta
   base_url_env: GEMINI_BASE_URL
   keys: [GEMINI_API_KEY, GOOGLE_API_KEY]
+  general_keys: [GOOGLE_API_KEY]
   key_page: https://aistudio.google.com/apikey
   catalog: google
   default_model: gemini-flash-latest
@@ -69,10 +70,10 @@
   base_url: https://router.huggingface.co/v1
   base_url_env: HF_BASE_URL
   keys: [HF_TOKEN]
+  general_keys: [HF_TOKEN]
   key_page: https://huggingface.co/settings/tokens
   catalog: huggingface
   default_model: moonshotai/Kimi-K3
-  quirks: [general_token]
 - id: zai
   aliases: [glm, z-ai, zhipu]
   name: Z.AI

@@ -9,6 +9,8 @@ global:
   ctrl+c: interrupt
   ctrl+l: redraw
   ctrl+z: suspend
+  alt+s: select_text
+  alt+m: mouse
 
 chat:
   pageup: page_up
@@ -21,6 +23,8 @@ chat:
   ctrl+s: side_pane
   ctrl+t: attach
   ctrl+f: find
+  alt+y: copy
+  alt+o: open
 
 composer:
   enter: submit
@@ -31,6 +35,8 @@ composer:
   tab: complete
   ctrl+r: search_history
   ctrl+g: editor
+  ctrl+v: paste
+  alt+v: paste
   ctrl+x: open_paste
   ctrl+d: delete_or_quit
 
@@ -65,6 +71,7 @@ text:
   alt+z: undo
   # Without the kitty keyboard protocol, ctrl+/ and ctrl+_ arrive as this.
   ctrl+7: undo
+  ctrl+-: undo
   alt+shift+z: redo
 
 menu:
@@ -72,7 +79,7 @@ menu:
   tab: complete
   up: up
   ctrl+p: up
-  shift+backtab: up
+  shift+tab: up
   down: down
   ctrl+n: down
   ctrl+r: down
@@ -90,7 +97,7 @@ review:
   right: next_file
   l: next_file
   left: previous_file
-  shift+backtab: previous_file
+  shift+tab: previous_file
   h: previous_file
   enter: expand
   a: expand_all
@@ -98,6 +105,7 @@ review:
   t: scope
   space: mark_reviewed
   v: select
+  y: copy
   c: comment
   shift+s: send_comments
   x: revert_hunk
@@ -140,6 +148,33 @@ find:
   ctrl+f: previous_match
   down: next_match
 
+selection:
+  left: left
+  h: left
+  right: right
+  l: right
+  up: up
+  k: up
+  down: down
+  j: down
+  b: word_left
+  w: word_right
+  home: line_start
+  "0": line_start
+  end: line_end
+  $: line_end
+  g: top
+  shift+g: bottom
+  pageup: page_up
+  pagedown: page_down
+  space: select
+  v: select
+  enter: copy
+  y: copy
+  o: open
+  tab: next_pane
+  q: cancel
+
 rollback:
   enter: submit
   up: up
@@ -150,7 +185,7 @@ rollback:
   tab: next_extent
   right: next_extent
   left: previous_extent
-  shift+backtab: previous_extent
+  shift+tab: previous_extent
   pagedown: page_down
   pageup: page_up
 

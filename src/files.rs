@@ -2,8 +2,9 @@
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, ErrorKind, Read, Write};
-use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Component, Path, PathBuf};
+
+use crate::os;
 
 const MAX_SYMLINKS: usize = 40;
 /// Starts the name of a file that is about to take another's place.
@@ -47,13 +48,24 @@ pub fn read_text(path: &Path) -> io::Result<Option<String>> {
 pub fn resolve(path: &Path) -> io::Result<PathBuf> {
     let mut resolved = PathBuf::new();
     follow(path, &mut resolved, &mut 0)?;
-    Ok(resolved)
+    if cfg!(target_os = "linux") { Ok(resolved) } else { as_spelt_on_disk(&resolved) }
+}
+
+/// Where letter case does not count, one file has many names, and rules know only one.
+fn as_spelt_on_disk(path: &Path) -> io::Result<PathBuf> {
+    let path = std::path::absolute(path)?;
+    let known = path
+        .ancestors()
+        .find_map(|above| Some((os::real(above).ok()?, path.strip_prefix(above).ok()?)));
+    Ok(known.map_or(path.clone(), |(real, rest)| real.iter().chain(rest).collect()))
 }
 
 /// Like [`resolve`], but a link at the very end is not followed.
 pub fn resolve_folder(path: &Path) -> io::Result<PathBuf> {
     match (path.parent(), path.file_name()) {
-        (Some(folder), Some(name)) => Ok(resolve(folder)?.join(name)),
+        (Some(folder), Some(name)) if resolve(folder)?.join(name).is_symlink() => {
+            Ok(resolve(folder)?.join(name))
+        }
         _ => resolve(path),
     }
 }
@@ -82,6 +94,16 @@ fn follow(path: &Path, resolved: &mut PathBuf, links: &mut usize) -> io::Result<
 pub fn locate(folder: &Path, path: &str) -> PathBuf {
     match (Path::new(path).strip_prefix("~"), std::env::home_dir()) {
         (Ok(rest), Some(home)) => home.join(rest),
+        _ => join(folder, path),
+    }
+}
+
+/// On Windows, Git Bash's `/c/Users` is `C:/Users`.
+pub fn join(folder: &Path, path: &str) -> PathBuf {
+    match path.as_bytes() {
+        [b'/', drive] | [b'/', drive, b'/', ..] if cfg!(windows) && drive.is_ascii_alphabetic() => {
+            format!("{}:/{}", &path[1..2], path.get(3..).unwrap_or_default()).into()
+        }
         _ => folder.join(path),
     }
 }
@@ -90,8 +112,8 @@ pub fn locate(folder: &Path, path: &str) -> PathBuf {
 pub fn abbreviate(path: &Path) -> String {
     match std::env::home_dir().and_then(|home| path.strip_prefix(home).ok()) {
         Some(rest) if rest.as_os_str().is_empty() => "~".to_owned(),
-        Some(rest) => format!("~/{}", rest.display()),
-        None => path.display().to_string(),
+        Some(rest) => format!("~/{}", os::slashed(rest)),
+        None => os::slashed(path),
     }
 }
 
@@ -118,7 +140,7 @@ pub fn replace(path: &Path, bytes: &[u8], new_mode: u32) -> io::Result<()> {
         Err(error) => return Err(error),
     };
     let metadata = file.metadata()?;
-    if metadata.nlink() > 1 {
+    if os::links(&file)? > 1 {
         return overwrite(file, bytes);
     }
     match swap(folder, &path, bytes, &metadata) {
@@ -145,9 +167,8 @@ pub fn remove_swaps(folder: &Path) -> io::Result<()> {
 }
 
 fn create(folder: &Path, path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
-    let permissions = fs::Permissions::from_mode(mode);
     let mut file =
-        tempfile::Builder::new().prefix(SWAP).permissions(permissions).tempfile_in(folder)?;
+        tempfile::Builder::new().prefix(SWAP).make_in(folder, |path| os::create_new(path, mode))?;
     file.write_all(bytes)?;
     file.persist_noclobber(path)?;
     Ok(())
@@ -156,8 +177,7 @@ fn create(folder: &Path, path: &Path, bytes: &[u8], mode: u32) -> io::Result<()>
 fn swap(folder: &Path, path: &Path, bytes: &[u8], like: &fs::Metadata) -> io::Result<()> {
     let mut twin = tempfile::Builder::new().prefix(SWAP).tempfile_in(folder)?;
     twin.write_all(bytes)?;
-    fchown(twin.as_file(), Some(like.uid()), Some(like.gid()))?;
-    twin.as_file().set_permissions(fs::Permissions::from_mode(like.mode()))?;
+    os::imitate(twin.as_file(), like)?;
     twin.as_file().sync_data()?;
     twin.persist(path)?;
     Ok(())
@@ -168,7 +188,7 @@ fn overwrite(mut file: File, bytes: &[u8]) -> io::Result<()> {
     file.set_len(bytes.len() as u64)
 }
 
-#[cfg(test)]
+#[cfg(all(test, unix))]
 mod tests {
     use std::os::unix::fs::symlink;
 

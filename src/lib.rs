@@ -13,6 +13,7 @@ pub mod agent;
 pub mod commands;
 
 // Services
+pub mod aside;
 pub mod checkpoint;
 pub mod hooks;
 pub mod policy;
@@ -23,9 +24,12 @@ pub mod tools;
 
 // Base
 pub mod config;
+pub mod editor;
 pub mod files;
 pub mod git;
 pub mod logging;
+pub mod os;
+pub mod picture;
 pub mod project;
 pub mod protocol;
 pub mod shell;
@@ -33,13 +37,8 @@ pub mod signals;
 pub mod store;
 pub mod text;
 
-/// Property tests run the same cases every time, unless `PROPTEST_RNG_SEED` asks for others.
 #[cfg(test)]
-fn seeded(cases: u32) -> proptest::test_runner::Config {
-    use proptest::test_runner::{Config, RngSeed};
-    let config = Config { failure_persistence: None, ..Config::default() };
-    match config.rng_seed {
-        RngSeed::Random => Config { cases, rng_seed: RngSeed::Fixed(1), ..config },
-        RngSeed::Fixed(_) => config,
-    }
-}
+#[path = "../tests/it/support/seeded.rs"]
+mod seeded;
+#[cfg(test)]
+use seeded::seeded;

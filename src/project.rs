@@ -3,7 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::files;
+use crate::{files, os};
 
 #[derive(Debug, Clone)]
 pub struct Project {
@@ -14,7 +14,7 @@ pub struct Project {
 
 impl Project {
     pub fn around(folder: &Path) -> io::Result<Self> {
-        let folder = folder.canonicalize()?;
+        let folder = os::real(folder)?;
         // A repository of dotfiles does not make everything below the home one project.
         let mut candidates = folder.ancestors().take_while(|&above| !holds_home(above));
         let root = candidates.find(|above| above.join(".git").exists()).unwrap_or(&folder);
@@ -29,7 +29,7 @@ impl Project {
     /// A path as people know it: from the root if it is inside.
     pub fn name(&self, path: &Path) -> String {
         match path.strip_prefix(&self.root) {
-            Ok(inside) => inside.display().to_string(),
+            Ok(inside) => os::slashed(inside),
             Err(_) => files::abbreviate(path),
         }
     }
@@ -43,18 +43,13 @@ impl Project {
         if dot_git.symlink_metadata().ok()?.is_dir() {
             return Some(dot_git);
         }
-        let own = self
-            .root
-            .join(read(dot_git.clone())?.strip_prefix("gitdir:")?.trim())
-            .canonicalize()
+        let own = os::real(self.root.join(read(dot_git.clone())?.strip_prefix("gitdir:")?.trim()))
             .ok()?;
         if self.root.ancestors().skip(1).any(|above| own.starts_with(above.join(".git/modules"))) {
             return Some(own);
         }
-        let points_back = own
-            .join(read(own.join("gitdir"))?.trim())
-            .canonicalize()
-            .is_ok_and(|back| back == dot_git);
+        let points_back =
+            os::real(own.join(read(own.join("gitdir"))?.trim())).is_ok_and(|back| back == dot_git);
         let shelf = own.parent().filter(|shelf| points_back && shelf.ends_with("worktrees"))?;
         shelf
             .parent()
@@ -75,6 +70,6 @@ impl Project {
 }
 
 fn holds_home(folder: &Path) -> bool {
-    let home = std::env::home_dir().and_then(|home| home.canonicalize().ok());
+    let home = std::env::home_dir().and_then(|home| os::real(home).ok());
     folder.parent().is_none() || home.is_some_and(|home| home.starts_with(folder))
 }

@@ -3,7 +3,7 @@
 use std::io;
 use std::process::ExitCode;
 
-use tokio::signal::unix::{Signal, SignalKind, signal};
+use futures_util::stream::{self, BoxStream, SelectAll, StreamExt};
 
 /// Each has its signal's number, which is the same on every Unix.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -20,23 +20,38 @@ impl From<Ending> for ExitCode {
     }
 }
 
-pub struct Endings(Vec<(Ending, Signal)>);
+pub struct Endings(SelectAll<BoxStream<'static, Ending>>);
+
+/// The kinds of listener have no trait in common.
+macro_rules! endings {
+    ($listener:expr, $ending:expr) => {{
+        let mut listener = $listener?;
+        stream::poll_fn(move |context| listener.poll_recv(context)).map(move |()| $ending).boxed()
+    }};
+}
 
 impl Endings {
     /// From here on these signals no longer kill the process, so it can save and tidy up first.
+    #[cfg(unix)]
     pub fn listen() -> io::Result<Self> {
+        use tokio::signal::unix::{SignalKind, signal};
         let endings = [Ending::HangUp, Ending::Interrupt, Ending::Quit, Ending::Terminate];
-        let listen = |ending| Ok((ending, signal(SignalKind::from_raw(ending as i32))?));
+        let listen = |ending| Ok(endings!(signal(SignalKind::from_raw(ending as i32)), ending));
         endings.into_iter().map(listen).collect::<io::Result<_>>().map(Self)
     }
 
+    #[cfg(windows)]
+    pub fn listen() -> io::Result<Self> {
+        use tokio::signal::windows::{ctrl_break, ctrl_c, ctrl_close, ctrl_shutdown};
+        Ok(Self(stream::select_all([
+            endings!(ctrl_close(), Ending::HangUp),
+            endings!(ctrl_c(), Ending::Interrupt),
+            endings!(ctrl_break(), Ending::Quit),
+            endings!(ctrl_shutdown(), Ending::Terminate),
+        ])))
+    }
+
     pub async fn next(&mut self) -> Ending {
-        std::future::poll_fn(|context| {
-            let came = self.0.iter_mut().find_map(|(ending, signal)| {
-                signal.poll_recv(context).is_ready().then_some(*ending)
-            });
-            came.map_or(std::task::Poll::Pending, std::task::Poll::Ready)
-        })
-        .await
+        self.0.next().await.unwrap_or(Ending::Terminate)
     }
 }

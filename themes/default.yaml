@@ -1,32 +1,50 @@
-# A style is an optional colour, an optional `on` colour, and any of bold, dim, italic, underlined,
-# reversed and crossed_out. Plain text keeps the terminal's own colours, and the others are of
-# middle brightness, so this reads on a light background as well as on a dark one.
-name: default
+# Every other skin inherits from this one. `docs/skins.md` explains the form.
+description: Amber on your terminal's own ground, light or dark
 styles:
+  screen: ""
+  status: ""
   text: ""
-  muted: "#858a93"
-  border: "#666b75"
-  accent: "#c08422"
-  title: "bold"
+  muted: "#7d828c"
+  border: "#6b707a"
+  accent: "#b07518"
+  title: bold
+  prompt: accent
+  label: heading
   selected: "#f5efe4 on #5c4216 bold"
-  match: "#c08422 bold underlined"
-  ok: "#3f9f5a"
-  warning: "#c08422"
-  error: "#e0565b"
+  match: accent bold underlined
+  ok: "#359450"
+  warning: accent
+  error: "#dc5257"
 
-  heading: "#c08422 bold"
-  code: "#2f9aa0"
-  link: "#4b8fdd underlined"
-  quote: "#858a93 italic"
+  heading: accent bold
+  code: "#259096"
+  link: function underlined
+  quote: muted italic
 
-  keyword: "#b06fd6"
-  string: "#4c9a52"
-  comment: "#858a93 italic"
-  constant: "#d0763a"
-  function: "#4b8fdd"
-  type: "#2f9aa0"
+  keyword: "#a866cf"
+  string: ok
+  comment: muted italic
+  constant: "#c56c30"
+  function: "#4285d4"
+  type: code
 
-  added: "#d3ddd4 on #12261a"
-  removed: "#e2d4d4 on #2f1519"
+  added: "#d3ddd4 on #0e2015"
+  removed: "#e2d4d4 on #2a1216"
   added_word: "#f0fff2 on #1f5c33 bold"
   removed_word: "#fff0f0 on #7a252d bold"
+
+spinner:
+  thinking_verbs: []
+  thinking_faces: []
+  waiting_faces: []
+  wings: []
+branding:
+  agent_name: Hermes
+  welcome: What shall we work on in this project?
+  goodbye: ""
+  response_label: ""
+  prompt_symbol: ›
+  help_header: Help
+tool_prefix: ""
+tool_emojis: {}
+banner_logo: ""

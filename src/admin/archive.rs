@@ -2,20 +2,19 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
 use flate2::Compression;
 use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
-use regex::Regex;
 use tar::EntryType;
 
 use super::profiles::Profiles;
 use super::tree;
-use crate::config::{Config, Home};
-use crate::files;
+use crate::config::{self, Concealer, Config, Home, Layer};
+use crate::store::Store;
+use crate::{files, os, session};
 
 const MAX_BYTES: u64 = 8 << 30;
 const MAX_ENTRIES: usize = 200_000;
@@ -23,43 +22,53 @@ const MAX_ENTRIES: usize = 200_000;
 const CONSENTS: [&str; 3] =
     ["shell-hooks-allowlist.json", "workbench/trust.yaml", "workbench/rules.yaml"];
 
-/// Without secrets, a key that is written in a file becomes `${NAME}`.
-pub fn export(config: &Config, to: &Path, has_secrets: bool) -> anyhow::Result<()> {
+const SETTINGS: [&str; 2] = ["config.yaml", "workbench/config.yaml"];
+
+/// Returns the variables that stand in for the secrets of its settings.
+pub fn export(config: &Config, to: &Path, has_secrets: bool) -> anyhow::Result<Vec<String>> {
     let home = &config.home;
     let draft = tempfile::tempdir_in(home.state_folder("scratch")?)?;
     let secrets = if has_secrets { &tree::SECRETS[..] } else { &[] };
-    let paths = tree::files(home.path(), tree::SET_UP.iter().chain(secrets))?;
-    let is_env = |path: &PathBuf| {
-        path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b".env"))
-    };
-    let paths: Vec<_> = paths.into_iter().filter(|path| has_secrets || !is_env(path)).collect();
+    let mut paths = tree::files(home.path(), tree::SET_UP.iter().chain(secrets))?;
+    paths.retain(|path| has_secrets || !config::is_secret_file(path));
     tree::copy(home.path(), draft.path(), &paths)?;
-    let (secrets, mask) = (config.secrets.redacting(true), Regex::new(r"\[masked:([\w-]+)\]")?);
-    for path in paths.iter().filter(|_| !has_secrets).map(|path| draft.path().join(path)) {
-        let Ok(text) = String::from_utf8(fs::read(&path)?) else { continue };
-        let masked = secrets.mask(&text);
-        if masked != text {
-            let variable = |found: &regex::Captures| {
-                format!("${{{}}}", found[1].to_uppercase().replace('-', "_"))
-            };
-            files::replace(&path, mask.replace_all(&masked, variable).as_bytes(), 0o600)?;
-        }
-    }
     tree::copy_sessions(home, draft.path())?;
+    let variables =
+        if has_secrets { Vec::new() } else { remove_secrets(config, draft.path(), &paths)? };
+    paths.extend(tree::files(draft.path(), &[tree::SESSIONS])?);
 
-    let file = File::options().write(true).create_new(true).mode(0o600).open(to);
+    let file = os::create_new(to, 0o600);
     let file = file.with_context(|| format!("cannot write {}", to.display()))?;
     let mut archive = tar::Builder::new(GzEncoder::new(file, Compression::default()));
-    for path in tree::files(draft.path(), &[""])?
-        .iter()
-        .filter(|path| path.extension().is_none_or(|end| end != "lock"))
-    {
+    for path in &paths {
         archive.append_path_with_name(
             draft.path().join(path),
             Path::new(&home.profile()).join(path),
         )?;
     }
-    Ok(archive.into_inner()?.finish()?.sync_all()?)
+    archive.into_inner()?.finish()?.sync_all()?;
+    Ok(variables)
+}
+
+/// The settings are written anew, since a comment in them often holds an old key.
+fn remove_secrets(config: &Config, draft: &Path, paths: &[PathBuf]) -> anyhow::Result<Vec<String>> {
+    let mut concealer = Concealer::new(&config.secrets, |name| format!("${{{name}}}"));
+    for path in SETTINGS.map(|name| draft.join(name)).iter().filter(|path| path.exists()) {
+        let mut settings = Layer::open(path, false)?.root;
+        concealer.conceal("", &mut settings);
+        files::replace(path, yaml_serde::to_string(&settings)?.as_bytes(), 0o600)?;
+    }
+    let mask = concealer.mask()?;
+    for path in paths.iter().map(|path| draft.join(path)) {
+        let Ok(text) = String::from_utf8(fs::read(&path)?) else { continue };
+        if let Some(masked) = Some(mask(&text)).filter(|masked| *masked != text) {
+            files::replace(&path, masked.as_bytes(), 0o600)?;
+        }
+    }
+    if draft.join(tree::SESSIONS).exists() {
+        Store::sessions(Home::at(draft.to_owned())).with(|db| session::scrub(db, &mask))?;
+    }
+    Ok(concealer.variables().map(str::to_owned).collect())
 }
 
 /// Into a new profile, named as the archive's folder unless `name` is given.
@@ -89,11 +98,10 @@ pub fn import(profiles: &Profiles, from: &Path, name: Option<&str>) -> anyhow::R
                         path.parent().map_or(Ok(()), fs::create_dir_all)?;
                         io::copy(
                             &mut entry,
-                            &mut File::options()
+                            &mut os::creating(mode)
                                 .write(true)
                                 .create(true)
                                 .truncate(true)
-                                .mode(mode)
                                 .open(path)?,
                         )?;
                     }

@@ -1,7 +1,5 @@
 //! Checks that really try each thing, and say what to do about a failure.
 
-use std::fs::Permissions;
-use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,9 +9,9 @@ use serde::Serialize;
 use crate::config::{Auth, Config, Home, ProviderKind};
 use crate::project::Project;
 use crate::provider::{self, local};
-use crate::shell::Sandbox;
+use crate::shell::{Program, Sandbox};
 use crate::store::Store;
-use crate::{files, text};
+use crate::{files, os, text};
 
 const MODEL_PATIENCE: Duration = Duration::from_secs(90);
 const LOW_DISK: u64 = 200 << 20;
@@ -75,7 +73,7 @@ pub async fn examine(
             return report(Check::failed(
                 "settings",
                 format!("{error:#}"),
-                "Correct it with `hermes config edit`.",
+                "Correct the file that it names. `hermes config edit` opens the settings.",
             ));
         }
     };
@@ -83,21 +81,30 @@ pub async fn examine(
     for warning in &config.warnings {
         report(Check::warning("settings", warning, "Give it a key, or remove it."));
     }
-    for (program, remedy) in [
-        ("bash", "Install it; until then, commands run in sh."),
-        ("git", "Install it, for worktrees and for reviewing what is uncommitted."),
-    ] {
-        report(match which::which_in(program, config.env.get("PATH"), "/") {
-            Ok(path) => Check::ok(program, path.display().to_string()),
-            Err(_) => Check::warning(program, "it is not on PATH", remedy),
-        });
-    }
+    report(match Program::find(&config.env) {
+        bash if bash.path.file_stem().is_some_and(|name| name == "bash") => {
+            Check::ok("shell", os::slashed(&bash.path))
+        }
+        other => Check::warning(
+            "shell",
+            os::slashed(&other.path),
+            "Models write best for bash; on Windows it comes with Git.",
+        ),
+    });
+    report(match which::which_in("git", config.env.get("PATH"), "/") {
+        Ok(path) => Check::ok("git", os::slashed(&path)),
+        Err(_) => Check::warning(
+            "git",
+            "it is not on PATH",
+            "Install it, for worktrees and for reviewing what is uncommitted.",
+        ),
+    });
     report(match Sandbox::new(config.clone(), project).lack() {
         None => Check::ok("sandbox", "it held a test command"),
         Some(lack) => Check::warning(
             "sandbox",
             lack,
-            "It needs Linux 5.19 and a project folder. Without it, most commands ask.",
+            "It needs Linux 5.19 or macOS, and a project folder. Without it, most commands ask.",
         ),
     });
     for key in &config.safety.unhonoured {
@@ -148,8 +155,10 @@ pub async fn examine(
 
 fn privacy(home: &Home, is_fixing: bool) -> Vec<Check> {
     let check = |(path, mode): (PathBuf, u32)| {
-        let (name, is_open) =
-            (files::abbreviate(&path), path.metadata().ok()?.permissions().mode() & 0o077 != 0);
+        let (name, is_open) = (
+            files::abbreviate(&path),
+            os::mode(&path.metadata().ok().filter(|_| cfg!(unix))?) & 0o077 != 0,
+        );
         Some(match is_open {
             false => Check::ok("privacy", format!("only you can read {name}")),
             true => Check::failed(
@@ -157,7 +166,7 @@ fn privacy(home: &Home, is_fixing: bool) -> Vec<Check> {
                 format!("others could read {name}"),
                 "Run `hermes doctor --fix`.",
             )
-            .fixable(is_fixing, || std::fs::set_permissions(&path, Permissions::from_mode(mode))),
+            .fixable(is_fixing, || os::set_mode(&path, mode)),
         })
     };
     [(home.env_file(), 0o600), (Auth::file(home), 0o600), (home.state(), 0o700)]
@@ -192,15 +201,13 @@ fn stores(home: &Home, is_fixing: bool) -> Vec<Check> {
         )
         .fixable(is_fixing, || index.remove()),
     });
-    checks.extend(rustix::fs::statvfs(home.path()).map(|disk| {
-        match disk.f_bavail * disk.f_frsize {
-            free @ ..LOW_DISK => Check::warning(
-                "disk",
-                format!("{} free", text::size(free)),
-                "Free some, for example with `hermes checkpoints prune`.",
-            ),
-            free => Check::ok("disk", format!("{} free", text::size(free))),
-        }
+    checks.extend(fs4::available_space(home.path()).map(|free| match free {
+        free @ ..LOW_DISK => Check::warning(
+            "disk",
+            format!("{} free", text::size(free)),
+            "Free some, for example with `hermes checkpoints prune`.",
+        ),
+        free => Check::ok("disk", format!("{} free", text::size(free))),
     }));
     checks
 }

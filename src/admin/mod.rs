@@ -4,6 +4,7 @@ pub mod archive;
 pub mod doctor;
 pub mod profiles;
 pub mod reports;
+pub mod settings;
 pub mod snapshots;
 pub mod toolsets;
 mod tree;

@@ -7,7 +7,7 @@ use anyhow::{Context, bail, ensure};
 
 use super::tree;
 use crate::config::{Env, Home};
-use crate::files;
+use crate::{files, os};
 
 pub const DEFAULT: &str = "default";
 /// In the state of a profile that we made, and in a wrapper that we wrote.
@@ -91,11 +91,10 @@ impl Profiles {
     ) -> anyhow::Result<Home> {
         let folder = self.vacancy(name)?;
         fs::create_dir_all(self.base.path().join("profiles"))?;
-        let mut builder = tempfile::Builder::new();
-        let draft = builder
+        let draft = tempfile::Builder::new()
             .prefix(".new-")
-            .permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700))
             .tempdir_in(self.base.path().join("profiles"))?;
+        os::set_mode(draft.path(), 0o700)?;
         fs::write(Home::at(draft.path().to_owned()).state_folder("")?.join(MARK), "")?;
         fill(draft.path())?;
         fs::rename(draft.path(), &folder)?;
@@ -132,7 +131,7 @@ impl Profiles {
     pub fn alias(&self, name: &str, command: &str, env: &Env) -> anyhow::Result<PathBuf> {
         let home = self.get(name)?;
         self.folder(command)?;
-        let path = programs()?.join(command);
+        let path = programs()?.join(command).with_extension(if cfg!(windows) { "cmd" } else { "" });
         let rival = which::which_in(command, env.get("PATH"), "/")
             .ok()
             .or(path.symlink_metadata().is_ok().then(|| path.clone()));
@@ -183,18 +182,24 @@ fn programs() -> anyhow::Result<PathBuf> {
 }
 
 fn write_wrapper(path: &Path, home: &Home) -> anyhow::Result<()> {
-    let quote = |path: &Path| shell_words::quote(&path.to_string_lossy()).into_owned();
-    let (base, program, name) =
-        (quote(home.base().path()), quote(&std::env::current_exe()?), home.profile());
-    let script =
-        format!("#!/bin/sh\n# {MARK} {name}\nHERMES_HOME={base} exec {program} -p {name} \"$@\"\n");
+    let (base, program, name) = (home.base(), std::env::current_exe()?, home.profile());
+    let paths = [base.path(), &program].map(Path::to_string_lossy);
+    let script = if cfg!(windows) {
+        let [base, program] = paths.map(|path| path.replace('%', "%%"));
+        format!(
+            "@echo off & setlocal\r\nrem {MARK} {name}\r\nset \"HERMES_HOME={base}\"\r\n\"{program}\" -p {name} %*\r\n"
+        )
+    } else {
+        let [base, program] = paths.map(|path| shell_words::quote(&path).into_owned());
+        format!("#!/bin/sh\n# {MARK} {name}\nHERMES_HOME={base} exec {program} -p {name} \"$@\"\n")
+    };
     Ok(files::replace(path, script.as_bytes(), 0o755)?)
 }
 
 /// The profile that a wrapper of ours opens.
 fn wrapped(path: &Path) -> Option<String> {
     let script = String::from_utf8(files::read(path, 4096).ok()??).ok()?;
-    Some(script.lines().nth(1)?.strip_prefix(&format!("# {MARK} "))?.to_owned())
+    Some(script.lines().nth(1)?.split_once(MARK)?.1.trim().to_owned())
 }
 
 fn wrappers(profile: &str) -> impl Iterator<Item = PathBuf> {

@@ -1,9 +1,9 @@
-//! The settings and the state of a home, with no secret in them. All of it blocks.
+//! The state of a home, with no secret in them. All of it blocks.
 
 use std::fmt::Write;
 use std::path::PathBuf;
 
-use super::toolsets;
+use super::{settings, toolsets};
 use crate::commands::Sheet;
 use crate::config::{self, Config, Known};
 use crate::provider::Table;
@@ -11,19 +11,6 @@ use crate::session::Library;
 use crate::{files, text};
 
 const LOG_LINES: usize = 200;
-
-pub fn settings(config: &Config) -> Vec<Known> {
-    config.inventory.known.iter().map(|known| masked(config, known)).collect()
-}
-
-pub fn masked(config: &Config, known: &Known) -> Known {
-    let is_secret = known.key.rsplit('.').next().is_some_and(config::names_a_secret);
-    let mask = |value: &String| match value.starts_with("${") && value.ends_with('}') {
-        false if is_secret => "[masked]".to_owned(),
-        _ => config.secrets.redacting(true).mask(value).into_owned(),
-    };
-    Known { value: known.value.as_ref().map(mask), ..known.clone() }
-}
 
 /// Names and values.
 pub fn status(config: &Config) -> anyhow::Result<Vec<(&'static str, String)>> {
@@ -92,9 +79,9 @@ pub fn debug(config: &Config) -> anyhow::Result<PathBuf> {
     }
     status(config)?.iter().try_for_each(|(name, value)| writeln!(report, "{name}: {value}"))?;
     report += "\nSettings that are not the defaults:\n";
-    for Known { key, value, origin, .. } in
-        settings(config).into_iter().filter(|known| known.origin != "default")
-    {
+    let mut concealer = settings::concealer(config);
+    for known in config.inventory.known.iter().filter(|known| known.origin != "default") {
+        let Known { key, value, origin, .. } = settings::concealed(&mut concealer, known);
         writeln!(report, "{key} = {} ({origin})", value.unwrap_or_default())?;
     }
     let log = files::read_text(&config.home.state().join("logs/agent.log"))?.unwrap_or_default();
@@ -102,6 +89,6 @@ pub fn debug(config: &Config) -> anyhow::Result<PathBuf> {
 
     let name = format!("{}.txt", jiff::ZonedDateTime::now().strftime("%Y%m%d_%H%M%S"));
     let path = config.home.state_folder("debug")?.join(name);
-    files::replace(&path, config.secrets.redacting(true).mask(&report).as_bytes(), 0o600)?;
+    files::replace(&path, concealer.mask()?(&report).as_bytes(), 0o600)?;
     Ok(path)
 }

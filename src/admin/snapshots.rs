@@ -1,14 +1,13 @@
 //! Copies of a home's settings, keys, memories, skills and rules, to go back to. All of it blocks.
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 
 use super::tree;
 use crate::config::Home;
-use crate::files;
+use crate::{files, os};
 
 const LABEL_CHARS: usize = 40;
 
@@ -44,23 +43,25 @@ pub fn create(home: &Home, label: &str) -> anyhow::Result<String> {
 /// Returns the names of the two snapshots.
 pub fn restore(home: &Home, wanted: &str) -> anyhow::Result<(String, String)> {
     let names = list(home)?;
-    let numbered =
-        wanted.parse::<usize>().ok().and_then(|number| names.get(number.checked_sub(1)?));
-    let name = numbered.or(names.iter().find(|name| name.contains(&wanted.replace(' ', "-"))));
+    let name = match wanted.parse::<usize>() {
+        Ok(number) => number.checked_sub(1).and_then(|index| names.get(index)),
+        Err(_) => names.iter().find(|name| name.contains(&wanted.replace(' ', "-"))),
+    };
     let name = name.with_context(|| format!("there is no snapshot {wanted}"))?;
     let (present, folder) =
         (create(home, "before-restore")?, home.state_folder("snapshots")?.join(name));
     let saved = covered(&folder)?;
     for path in covered(home.path())?.iter().filter(|path| !saved.contains(path)) {
-        fs::remove_file(home.path().join(path))?;
+        // What a link inside those folders leads to is not the home's to lose.
+        let (top, path) =
+            (home.path().join(path.iter().next().unwrap_or_default()), home.path().join(path));
+        if os::real(&path)?.starts_with(os::real(top)?) {
+            fs::remove_file(path)?;
+        }
     }
     for path in &saved {
         let from = folder.join(path);
-        files::replace(
-            &home.path().join(path),
-            &fs::read(&from)?,
-            from.metadata()?.permissions().mode(),
-        )?;
+        files::replace(&home.path().join(path), &fs::read(&from)?, os::mode(&from.metadata()?))?;
     }
     Ok((name.clone(), present))
 }

@@ -1,5 +1,6 @@
 //! Lists and copies the files of a home. All of it blocks.
 
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
@@ -8,7 +9,7 @@ use crate::config::Home;
 use crate::store::Store;
 
 /// What makes a home the user's own, short of its history. None of it is secret by its nature.
-pub const SET_UP: [&str; 9] = [
+pub const SET_UP: [&str; 10] = [
     "config.yaml",
     "SOUL.md",
     "AGENTS.md",
@@ -17,28 +18,36 @@ pub const SET_UP: [&str; 9] = [
     "skins",
     "scripts",
     "workbench/config.yaml",
+    "workbench/keymap.yaml",
     "workbench/rules.yaml",
 ];
 pub const SECRETS: [&str; 2] = [".env", "auth.json"];
 pub const SESSIONS: &str = "workbench/db/sessions.db";
 
-/// The plain files at or below those paths, from the folder. A link to a file counts as the file.
+/// The plain files at or below those paths, from the folder. A link counts as what it leads to.
 pub fn files<'a>(
     folder: &Path,
     paths: impl IntoIterator<Item = &'a &'a str>,
 ) -> anyhow::Result<Vec<PathBuf>> {
     let mut found = Vec::new();
     for start in paths.into_iter().map(|path| folder.join(path)).filter(|start| start.exists()) {
-        for entry in ignore::WalkBuilder::new(start)
-            .standard_filters(false)
-            .sort_by_file_name(Ord::cmp)
-            .build()
+        let mut walk = ignore::WalkBuilder::new(start);
+        for entry in
+            walk.standard_filters(false).follow_links(true).sort_by_file_name(Ord::cmp).build()
         {
-            let entry = entry?;
-            if entry.depth() == 0 && entry.path().is_file()
-                || entry.file_type().is_some_and(|kind| kind.is_file())
-            {
-                found.push(entry.path().strip_prefix(folder)?.to_owned());
+            match entry {
+                Ok(entry) if entry.path().is_file() => {
+                    found.push(entry.path().strip_prefix(folder)?.to_owned())
+                }
+                Err(error)
+                    if error
+                        .io_error()
+                        .is_some_and(|error| error.kind() != ErrorKind::NotFound) =>
+                {
+                    return Err(error.into());
+                }
+                // A link that leads nowhere, or in a circle, has nothing to copy.
+                Ok(_) | Err(_) => {}
             }
         }
     }

@@ -3,7 +3,7 @@
 use anyhow::Context as _;
 use serde_json::json;
 
-use super::aside::Aside;
+use crate::aside::Aside;
 use crate::config::HookEvent;
 use crate::policy::{Effect, Held, Verdict, tirith};
 use crate::protocol::{Answer, ApprovalMode, Ask, Status, Subject, ToolCall, ToolOutput};

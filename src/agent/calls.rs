@@ -8,10 +8,10 @@ use futures_util::stream::FuturesOrdered;
 use serde_json::json;
 use tokio::task::block_in_place;
 
-use super::aside::Aside;
 use super::repeats::Repeats;
 use super::tracking::Tracking;
 use super::{Agent, approval};
+use crate::aside::Aside;
 use crate::config::HookEvent;
 use crate::policy::{Effect, Held};
 use crate::protocol::{

@@ -1,7 +1,6 @@
 //! The core: one task for each live session, which takes [`Op`]s and sends [`Event`]s.
 
 mod approval;
-mod aside;
 mod calls;
 mod compaction;
 mod conclusion;
@@ -20,6 +19,7 @@ mod route;
 mod title;
 mod tracking;
 mod turn;
+mod vision;
 mod watch;
 
 use std::path::PathBuf;
@@ -30,6 +30,7 @@ use anyhow::Context as _;
 use tokio::sync::mpsc;
 use tokio::task::{JoinHandle, JoinSet};
 
+use crate::aside::Aside;
 use crate::checkpoint::{Checkpoints, Tracker};
 use crate::config::{Config, HookEvent, Key, Model, ProviderKind};
 use crate::project::Project;
@@ -38,7 +39,6 @@ use crate::session::{Claim, Library, Session, Window};
 use crate::store::Store;
 use crate::tools::Workspace;
 use crate::{files, text, tools};
-use aside::Aside;
 use inbox::{Inbox, Work};
 use models::Models;
 pub use resume::{Manner, Place, Readiness, Resume};
@@ -160,7 +160,7 @@ async fn serve(
     let checkpoints =
         Checkpoints::new(&config, start.store.clone(), project.clone(), session.id().to_owned());
     let expects_commands =
-        tools::offered(&config.toolsets, false).iter().any(|tool| tool.name == "terminal");
+        tools::offered(&config, false).iter().any(|tool| tool.name == "terminal");
     let (alert, alerts) = mpsc::unbounded_channel();
     let tracker = Arc::new(Tracker::new(checkpoints));
     let workspace = Arc::new(Workspace::new(

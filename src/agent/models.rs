@@ -40,7 +40,7 @@ const WORK_WORDS: [&str; 24] = [
 ];
 
 pub struct Models {
-    main: Model,
+    pub main: Model,
     pub effort: Option<Effort>,
     pub service_tier: Option<String>,
     /// Each is opened when it is first needed, since that may load the system's certificates.

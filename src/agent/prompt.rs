@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::Agent;
 use crate::protocol::{Entry, Level, Prefix};
 use crate::tools::{self, Workspace};
-use crate::{git, text};
+use crate::{git, os, text};
 
 const SYSTEM: &str = include_str!("../../assets/prompts/system.md");
 const TOOL_USE: &str = include_str!("../../assets/prompts/tool-use.md");
@@ -24,7 +24,7 @@ impl Agent {
         if self.session.prefix().is_some() && !is_chosen {
             return Ok(());
         }
-        let mut tools = tools::offered(&config.toolsets, self.workspace.asker.is_attended());
+        let mut tools = tools::offered(&config, self.workspace.asker.is_attended());
         if !is_chosen
             && let Some(size @ ..SMALL_WINDOW) = self.context_size().await
             && tools.iter().any(tools::is_essential)
@@ -71,10 +71,10 @@ async fn surroundings(workspace: &Workspace) -> anyhow::Result<String> {
     let mut text = String::from("When this session began:\n");
     writeln!(text, "Date: {}", jiff::ZonedDateTime::now().date())?;
     writeln!(text, "OS: {} {}", std::env::consts::OS, std::env::consts::ARCH)?;
-    writeln!(text, "Shell: {}", shell.program().display())?;
-    writeln!(text, "Folder: {}", project.folder.display())?;
+    writeln!(text, "Shell: {}", shell.program.describe())?;
+    writeln!(text, "Folder: {}", os::slashed(&project.folder))?;
     let Some(branch) = project.branch() else { return Ok(text + "Git: not a repository\n") };
-    write!(text, "Git: on {branch}, in {}", project.root.display())?;
+    write!(text, "Git: on {branch}, in {}", os::slashed(&project.root))?;
     match git_status(workspace).await.as_deref() {
         None => text += "\n",
         Some("") => text += ", clean\n",

@@ -46,6 +46,7 @@ impl Agent {
             _ = workspace.hooks.fire(event, None, || extra.clone(), cancel).await
         };
         let (stop, response) = loop {
+            self.describe_images(None, cancel).await?;
             self.make_room(cancel).await?;
             let model = self.model.name.clone();
             fire(HookEvent::PreApiRequest, json!({"model": model})).await;
@@ -82,7 +83,7 @@ impl Agent {
         Ok(response)
     }
 
-    /// In this order: another cap or key, a compaction, a wait, another model.
+    /// In this order: another cap or key, words for images, a compaction, a wait, another model.
     async fn remedy(
         &mut self,
         error: &provider::Error,
@@ -97,6 +98,9 @@ impl Agent {
             let text =
                 format!("{}, so {change}.", text::clip(error.message.trim_end_matches('.'), 200));
             return self.tell(Level::Warning, text).await.map(|()| Remedy::TryAgain);
+        }
+        if error.blames_image {
+            return self.describe_images(Some(error), cancel).await.map(|()| Remedy::TryAgain);
         }
         if error.kind == Kind::Overflow {
             tries.overflows += 1;

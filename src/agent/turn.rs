@@ -30,6 +30,7 @@ impl Agent {
         self.events.send(Event::TurnStarted);
         let context = Context {
             workspace: self.workspace.clone(),
+            aside: self.aside.clone().into(),
             cancel,
             confinement: Confinement::Sandboxed,
         };

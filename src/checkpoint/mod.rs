@@ -99,4 +99,5 @@ impl Checkpoints {
 }
 
 #[cfg(test)]
+#[cfg(unix)]
 mod tests;

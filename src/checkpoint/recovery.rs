@@ -1,7 +1,6 @@
 //! Finishes the steps and the rollbacks that a killed process left halfway.
 
 use std::fs::TryLockError;
-use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use rusqlite::OptionalExtension;
@@ -10,6 +9,7 @@ use serde::de::DeserializeOwned;
 use super::Checkpoints;
 use super::ledger::{Origin, Packed, StepId};
 use super::tracker::{Step, Tracker};
+use crate::os;
 use crate::project::Project;
 use crate::store::StoredPath;
 
@@ -59,7 +59,7 @@ impl Checkpoints {
             locked => locked?,
         }
         let Some((baseline, began)) = self.pending(id)? else { return Ok(()) };
-        let died = sign_of_life.metadata()?.mtime() + SECONDS_AFTER_LAST_SIGN;
+        let died = os::modified(&sign_of_life.metadata()?).0 + SECONDS_AFTER_LAST_SIGN;
         let (step, _held) =
             (Step { id, began, baseline, snapshot: None, sign_of_life }, self.hold_objects()?);
         let mut changes = Tracker::new(self.clone()).changes(&step, Origin::Inferred)?;
@@ -77,5 +77,5 @@ impl Checkpoints {
 fn last_changed(project: &Project, place: PathBuf) -> Option<i64> {
     let mut inside =
         place.ancestors().take_while(|above| *above == place || above.starts_with(&project.root));
-    inside.find_map(|above| above.symlink_metadata().ok()).map(|metadata| metadata.ctime())
+    inside.find_map(|above| above.symlink_metadata().ok()).map(|metadata| os::changed(&metadata).0)
 }

@@ -1,20 +1,18 @@
 //! Puts paths into given states. It can be run again after a kill, and goes on where it was.
 
 use std::collections::BTreeMap;
-use std::ffi::OsStr;
-use std::fs::{self, Permissions};
+use std::fs;
 use std::io::ErrorKind;
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
+use bstr::ByteSlice;
 
 use super::item::{Item, Obstacle};
 use super::ledger::{Change, Origin};
 use super::state::State;
 use super::{Checkpoints, objects};
-use crate::files;
+use crate::{files, os};
 
 const NEW_FOLDER: State = State::Folder { mode: 0o755 };
 const OWNER_ALL: u32 = 0o700;
@@ -121,7 +119,7 @@ impl Checkpoints {
             return Ok(());
         }
         let place = self.place(&write.path);
-        match if write.before.is_folder() { fs::remove_dir(place) } else { fs::remove_file(place) }
+        match if write.before.is_folder() { fs::remove_dir(place) } else { os::remove_file(&place) }
         {
             Err(error) if error.kind() != ErrorKind::DirectoryNotEmpty => Err(error.into()),
             _ => Ok(()),
@@ -141,7 +139,7 @@ impl Checkpoints {
             (State::Absent, _) if !has_folder() => return Ok(false),
             (State::Absent, State::Folder { .. }) => fs::create_dir(&place)?,
             (State::Absent, State::Link { id }) => {
-                symlink(OsStr::from_bytes(&content(id)?), &place)?
+                os::symlink(&content(id)?.to_path_lossy(), &place)?
             }
             (State::Absent, State::File { id, mode, .. }) => {
                 files::replace(&place, &content(id)?, 0o600)?;
@@ -152,7 +150,7 @@ impl Checkpoints {
             {
                 let (bytes, metadata) = (content(id)?, place.metadata()?);
                 // Writing through a hard link that came later would change some other file too.
-                if metadata.nlink() > 1 && metadata.ino() != inode.0 {
+                if os::links_at(&place)? > 1 && os::inode(&metadata) != inode.0 {
                     fs::remove_file(&place)?;
                 } else {
                     set_mode(&place, old_mode | 0o200)?;
@@ -173,8 +171,8 @@ fn is_alike(a: State, b: State) -> bool {
 
 /// Only an owner may set a mode, so one that is right already is left.
 fn set_mode(place: &Path, mode: u32) -> std::io::Result<()> {
-    match super::state::mode_of(&place.metadata()?) == mode {
+    match os::mode(&place.metadata()?) == mode {
         true => Ok(()),
-        false => fs::set_permissions(place, Permissions::from_mode(mode)),
+        false => os::set_mode(place, mode),
     }
 }

@@ -8,6 +8,7 @@ use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
 use super::state::Gap;
 use crate::config::Home;
+use crate::os;
 
 /// Folders that tools fill, and can fill again, whether or not an ignore file says so.
 const CACHES: [&str; 2] = ["node_modules", "__pycache__"];
@@ -41,7 +42,7 @@ pub struct Private {
 
 impl Private {
     pub fn new(home: &Home) -> Self {
-        let user = std::env::home_dir().and_then(|user| user.canonicalize().ok());
+        let user = std::env::home_dir().and_then(|user| os::real(user).ok());
         let credentials =
             user.iter().flat_map(|user| CREDENTIALS_IN_HOME.map(|name| user.join(name)));
         Self { folders: credentials.chain([home.path().to_owned()]).collect(), user }

@@ -1,13 +1,12 @@
 //! What is at one path at one time. These types are a stored format: only ever add variants last.
 
-use std::fs::{self, Metadata, OpenOptions};
+use std::fs::{self, Metadata};
 use std::io::{self, ErrorKind, Read};
-use std::os::unix::ffi::OsStringExt;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
 
-use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
+
+use crate::os;
 
 /// The BLAKE3 hash of some content.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -115,7 +114,7 @@ impl State {
     /// What lies behind a link that has since replaced one of its folders is another path.
     pub fn read(path: &Path, max_size: u64) -> (Self, Vec<u8>) {
         let read = || match path.parent() {
-            Some(folder) if folder.canonicalize()? != folder => Ok((Self::Absent, Vec::new())),
+            Some(folder) if os::real(folder)? != folder => Ok((Self::Absent, Vec::new())),
             _ => Self::read_as(path, &path.symlink_metadata()?, max_size),
         };
         read().unwrap_or_else(|error| (Self::after(&error), Vec::new()))
@@ -126,28 +125,23 @@ impl State {
         metadata: &Metadata,
         max_size: u64,
     ) -> io::Result<(Self, Vec<u8>)> {
-        let (kind, mode) = (metadata.file_type(), mode_of(metadata));
+        let (kind, mode) = (metadata.file_type(), os::mode(metadata));
         if kind.is_symlink() {
-            let target = fs::read_link(path)?.into_os_string().into_vec();
+            let target = fs::read_link(path)?.into_os_string().into_encoded_bytes();
             return Ok((Self::Link { id: Id::of(&target) }, target));
         }
         let mut bytes = Vec::new();
         if kind.is_file() && metadata.len() <= max_size {
-            // It may have become a link or a pipe since it was looked at.
-            let flags = (OFlags::NOFOLLOW | OFlags::NONBLOCK).bits().cast_signed();
             bytes.reserve(metadata.len() as usize + 1);
-            OpenOptions::new()
-                .read(true)
-                .custom_flags(flags)
-                .open(path)?
-                .take(max_size + 1)
-                .read_to_end(&mut bytes)?;
+            os::open_plain(path)?.take(max_size + 1).read_to_end(&mut bytes)?;
         }
         Ok(match metadata.len().max(bytes.len() as u64) {
             _ if kind.is_dir() => (Self::Folder { mode }, bytes),
             _ if !kind.is_file() => (Self::Uncovered(Gap::Special), bytes),
             size if size > max_size => (Self::Uncovered(Gap::TooLarge), Vec::new()),
-            _ => (Self::File { id: Id::of(&bytes), mode, inode: Inode(metadata.ino()) }, bytes),
+            _ => {
+                (Self::File { id: Id::of(&bytes), mode, inode: Inode(os::inode(metadata)) }, bytes)
+            }
         })
     }
 
@@ -155,14 +149,8 @@ impl State {
     pub(super) fn after(error: &io::Error) -> Self {
         match error.kind() {
             ErrorKind::NotFound | ErrorKind::NotADirectory => Self::Absent,
-            _ if error.raw_os_error() == Some(rustix::io::Errno::LOOP.raw_os_error()) => {
-                Self::Absent
-            }
+            _ if os::is_link_loop(error) => Self::Absent,
             _ => Self::Uncovered(Gap::Unreadable),
         }
     }
-}
-
-pub(super) fn mode_of(metadata: &Metadata) -> u32 {
-    metadata.mode() & 0o7777
 }

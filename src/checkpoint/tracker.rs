@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeSet, HashSet};
 use std::fs::File;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -22,7 +21,7 @@ use super::tree::{Difference, Snapshot};
 use super::walk::{Limits, Walk};
 use crate::session::EntryId;
 use crate::store::{Store, StoredPath};
-use crate::{files, text};
+use crate::{files, os, text};
 
 const MAX_ENTRIES: usize = 250_000;
 /// The home folder and `/` are no projects, and get a smaller share.
@@ -187,16 +186,15 @@ impl Tracker {
                 && change.before.gap().is_some_and(|gap| !gap.is_deliberate())
         };
         let has_lost_data = changes.iter().any(has_gone);
-        let is_old = |file: std::fs::Metadata| {
-            file.nlink() == 1 && file.created().is_ok_and(|born| born + CLOCK_LAG < began)
+        let is_old = |place: &Path| {
+            let born = place.symlink_metadata().and_then(|file| file.created());
+            born.is_ok_and(|born| born + CLOCK_LAG < began)
+                && os::links_at(place).is_ok_and(|links| links == 1)
         };
         for change in changes.iter_mut().filter(|change| change.origin == Origin::Inferred) {
             let is_new = inode(change.after).is_some_and(|inode| !covered.contains(&inode));
             let is_archive = has_lost_data && change.before == State::Absent;
-            if is_new
-                && (is_archive
-                    || self.checkpoints.place(&change.path).symlink_metadata().is_ok_and(is_old))
-            {
+            if is_new && (is_archive || is_old(&self.checkpoints.place(&change.path))) {
                 change.origin = Origin::Stranger;
             }
         }

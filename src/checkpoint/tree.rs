@@ -3,7 +3,6 @@
 use std::collections::{BTreeSet, HashMap};
 use std::ffi::{OsStr, OsString};
 use std::fs::Metadata;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -11,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::objects;
 use super::state::{Gap, Id, State};
+use crate::os;
 use crate::store::Store;
 
 /// A folder's entries, sorted by name.
@@ -40,9 +40,9 @@ impl Stat {
     pub fn of(metadata: &Metadata) -> Self {
         Self {
             size: metadata.len(),
-            inode: metadata.ino(),
-            modified: (metadata.mtime(), metadata.mtime_nsec()),
-            changed: (metadata.ctime(), metadata.ctime_nsec()),
+            inode: os::inode(metadata),
+            modified: os::modified(metadata),
+            changed: os::changed(metadata),
         }
     }
 }

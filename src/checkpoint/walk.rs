@@ -1,10 +1,10 @@
 //! Takes a snapshot, within limits: lists the folders, reads what has changed, and builds the trees.
 
+use crate::os;
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap, VecDeque};
 use std::fs::{self, Metadata};
 use std::io;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::objects::Writer;
 use super::rules::{CACHE_MARKS, Ignores, Private};
-use super::state::{Gap, Id, State, mode_of};
+use super::state::{Gap, Id, State};
 use super::tree::{self, Entry, Snapshot, Stat};
 
 const MAX_TIME: Duration = Duration::from_secs(15);
@@ -76,7 +76,7 @@ impl Walk<'_> {
         let start = Start {
             instant: Instant::now(),
             time: Timestamp::now(),
-            device: self.root.metadata()?.dev(),
+            device: os::device(&self.root.metadata()?),
         };
         let mut folders = self.list_all(start)?;
         self.read_all(&mut folders, start)?;
@@ -163,7 +163,7 @@ impl Walk<'_> {
                 is_racy: false,
                 tree: None,
             };
-            match found.metadata() {
+            match os::metadata_of(found) {
                 _ if entry.name == ".git" => entry.state = State::Uncovered(Gap::Git),
                 Ok(metadata) => self.describe(&mut entry, &metadata, known, start),
                 Err(error) => entry.state = State::after(&error),
@@ -181,23 +181,25 @@ impl Walk<'_> {
 
     /// A file that has to be read is left as [`Gap::NoRoom`] until it has been.
     fn describe(&self, entry: &mut Entry, metadata: &Metadata, known: &[Entry], start: Start) {
-        entry.state =
-            if self.limits.is_one_device && metadata.is_dir() && metadata.dev() != start.device {
-                State::Uncovered(Gap::Ignored)
-            } else if metadata.is_dir() {
-                State::Folder { mode: mode_of(metadata) }
-            } else if metadata.is_file() || metadata.is_symlink() {
-                let stat = Stat::of(metadata);
-                (entry.stat, entry.is_racy) = (Some(stat), is_racy(stat, start.time));
-                let cached = tree::find(known, &entry.name)
-                    .filter(|old| old.stat == entry.stat && !old.is_racy);
-                match cached.map(|old| old.state).filter(|state| state.id().is_some()) {
-                    _ if stat.size > self.limits.file_size => State::Uncovered(Gap::TooLarge),
-                    state => state.unwrap_or(State::Uncovered(Gap::NoRoom)),
-                }
-            } else {
-                State::Uncovered(Gap::Special)
-            };
+        entry.state = if self.limits.is_one_device
+            && metadata.is_dir()
+            && os::device(metadata) != start.device
+        {
+            State::Uncovered(Gap::Ignored)
+        } else if metadata.is_dir() {
+            State::Folder { mode: os::mode(metadata) }
+        } else if metadata.is_file() || metadata.is_symlink() {
+            let stat = Stat::of(metadata);
+            (entry.stat, entry.is_racy) = (Some(stat), is_racy(stat, start.time));
+            let cached =
+                tree::find(known, &entry.name).filter(|old| old.stat == entry.stat && !old.is_racy);
+            match cached.map(|old| old.state).filter(|state| state.id().is_some()) {
+                _ if stat.size > self.limits.file_size => State::Uncovered(Gap::TooLarge),
+                state => state.unwrap_or(State::Uncovered(Gap::NoRoom)),
+            }
+        } else {
+            State::Uncovered(Gap::Special)
+        };
     }
 
     /// The subfolders to visit of the folder that was listed last. The others get their gap.

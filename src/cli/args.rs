@@ -23,6 +23,14 @@ pub struct Args {
     #[arg(short, long, global = true, value_name = "TEXT", allow_hyphen_values = true)]
     pub query: Option<String>,
 
+    /// Attach an image to the first message
+    #[arg(long, global = true, value_name = "FILE")]
+    pub image: Vec<PathBuf>,
+
+    /// Talk line by line, with no cursor movement, as for a screen reader
+    #[arg(long, global = true)]
+    pub plain: bool,
+
     /// With -q, print the final answer alone
     #[arg(short = 'Q', long, global = true)]
     quiet: bool,
@@ -63,7 +71,7 @@ pub struct Args {
     #[arg(long, global = true)]
     provider: Option<String>,
 
-    /// Offer only these toolsets: terminal, file, todo, clarify, session_search
+    /// Offer only these toolsets: terminal, file, todo, clarify, session_search, vision
     #[arg(short, long, global = true, value_name = "LIST", value_delimiter = ',', value_parser = toolset)]
     toolsets: Option<Vec<String>>,
 
@@ -144,6 +152,12 @@ pub enum Command {
         /// Mend the modes of files, and a damaged search index
         #[arg(long)]
         fix: bool,
+    },
+    /// Show what the terminal sends for each key that you press, and what it is bound to
+    Keys {
+        /// List every action with its keys instead
+        #[arg(long)]
+        list: bool,
     },
     /// Print a script that completes this program's commands
     Completion { shell: clap_complete::Shell },

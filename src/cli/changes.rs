@@ -26,7 +26,17 @@ pub fn diff(
     is_json: bool,
 ) -> anyhow::Result<ExitCode> {
     let scope = turns.map_or(Scope::Session, |count| Scope::Since(count.get()));
-    let review = review::load(&open(start, choice)?, &start.config, scope)?;
+    show(start, &open(start, choice)?, scope, is_stat, is_json)
+}
+
+pub fn show(
+    start: &Start,
+    checkpoints: &Checkpoints,
+    scope: Scope,
+    is_stat: bool,
+    is_json: bool,
+) -> anyhow::Result<ExitCode> {
+    let review = review::load(checkpoints, &start.config, scope)?;
     review.warnings.iter().try_for_each(|line| remark(line))?;
     if is_json {
         return json(&review.stats());
@@ -86,8 +96,7 @@ pub fn redo(start: &Start, choice: &Choice, confirm: &Confirm) -> anyhow::Result
 }
 
 pub fn upkeep(start: &Start, upkeep: Upkeep, is_json: bool) -> anyhow::Result<ExitCode> {
-    let Start { config, store, project, .. } = start;
-    let checkpoints = Checkpoints::new(config, store.clone(), project.clone(), String::new());
+    let (config, checkpoints) = (&start.config, of(start, ""));
     if let Upkeep::Prune { .. } = upkeep {
         let pruned = checkpoints.prune()?;
         say(&format!(
@@ -116,6 +125,21 @@ pub fn upkeep(start: &Start, upkeep: Upkeep, is_json: bool) -> anyhow::Result<Ex
     Ok(ExitCode::SUCCESS)
 }
 
+/// Those of a session that is open here.
+pub fn of(start: &Start, id: &str) -> Checkpoints {
+    Checkpoints::new(&start.config, start.store.clone(), start.project.clone(), id.to_owned())
+}
+
+/// For such a session, whose conversation goes back too where the target says so.
+pub fn go_back(start: &Start, id: &str, target: Target, file: Option<&str>) -> anyhow::Result<()> {
+    let checkpoints = of(start, id);
+    let is_far = matches!(target, Target::Nth(_));
+    let mut plan = checkpoints.plan(target)?;
+    file.map_or(Ok(()), |file| checkpoints.narrow(&mut plan, &start.project.folder, file))?;
+    let yes = !is_far && !plan.needs_a_look();
+    apply(&checkpoints, plan, &Confirm { yes, force: false }).map(drop)
+}
+
 fn open(start: &Start, choice: &Choice) -> anyhow::Result<Checkpoints> {
     let library = start.library();
     let Listed { id, project, .. } = match &choice.session {
@@ -129,7 +153,7 @@ fn open(start: &Start, choice: &Choice) -> anyhow::Result<Checkpoints> {
     Ok(checkpoints)
 }
 
-fn list(turns: &[Turn], is_json: bool) -> anyhow::Result<ExitCode> {
+pub fn list(turns: &[Turn], is_json: bool) -> anyhow::Result<ExitCode> {
     if is_json {
         return json(turns);
     }

@@ -5,8 +5,10 @@ mod auth;
 mod changes;
 mod console;
 mod one_shot;
+mod plain;
 mod printer;
 mod profiles;
+mod question;
 mod resume;
 mod safety;
 mod sessions;
@@ -26,6 +28,7 @@ use crate::agent::{Open, Start};
 use crate::config::{Config, Env, Flags, Home};
 use crate::project::Project;
 use crate::store::Store;
+use crate::tui::Opening;
 use crate::{logging, text, tui};
 use args::{Args, Command, PolicyCommand, Upkeep};
 use worktree::Worktree;
@@ -108,6 +111,7 @@ fn run_configured(args: &Args, config: Config, project: Project) -> anyhow::Resu
         Some(Command::Tools { command }) => {
             settings::tools(&start.config, command.as_ref(), args.json)
         }
+        Some(Command::Keys { list }) => settings::keys(&start.config, *list, args.json),
         Some(Command::Status { .. }) => settings::status(&start.config, args.json),
         Some(Command::Sessions { command: Some(sessions::Command::Browse) }) => chat(args, start),
         Some(Command::Sessions { command }) => sessions::run(&start, command.as_ref(), args),
@@ -135,21 +139,27 @@ fn run_configured(args: &Args, config: Config, project: Project) -> anyhow::Resu
 
 fn chat(args: &Args, mut start: Start) -> anyhow::Result<ExitCode> {
     let has_screen = io::stdin().is_terminal() && io::stdout().is_terminal();
+    let is_plain = args.plain || (has_screen && start.config.env.get("TERM") == Some("dumb"));
+    let images = one_shot::mentions(&args.image)?;
     let message = match &args.query {
-        Some(query) => Some(one_shot::message(query)?),
+        Some(query) => Some(one_shot::message(query, &images)?),
         None if args.json => Args::reject("--json needs -q TEXT"),
-        None if has_screen => None,
-        None => {
-            Args::reject("the workbench needs a terminal; without one, use `hermes chat -q TEXT`")
-        }
+        None if has_screen || is_plain => None,
+        None => Args::reject(
+            "the workbench needs a terminal; without one, use `hermes chat -q TEXT` or --plain",
+        ),
     };
-    let opening = resume::choose(args, &mut start)?;
+    let opening = match resume::choose(args, &mut start, message.is_none() && !is_plain)? {
+        Opening::Chat if !images.is_empty() => Opening::Draft(images.clone()),
+        opening => opening,
+    };
     let runtime = runtime()?;
     let config = start.config.clone();
     let worktree = args.worktree.then(|| Worktree::create(&config, &start.project)).transpose()?;
     worktree.iter().for_each(|worktree| start.project = worktree.project.clone());
     let code = match message {
         Some(message) => runtime.block_on(one_shot::run(start, message, args.style())),
+        None if is_plain => runtime.block_on(plain::run(start, images)),
         None => runtime.block_on(tui::run(start, opening)),
     };
     // The session has closed. What may still block, such as a walk for completions, can be left.

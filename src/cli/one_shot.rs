@@ -1,6 +1,7 @@
 //! `hermes chat -q`: one turn, with nobody to ask.
 
 use std::io::{self, IsTerminal, Read};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
@@ -8,12 +9,24 @@ use anyhow::{Context, ensure};
 use super::args::Args;
 use super::printer::{Printer, Style};
 use crate::agent::{Handle, Start};
+use crate::commands::mention;
+use crate::files;
+use crate::picture::Picture;
 use crate::protocol::{Event, MAX_PROMPT, Op, Outcome, Timing};
 use crate::signals::Endings;
 
+/// What attaches these images, once each has proved to be one.
+pub fn mentions(images: &[PathBuf]) -> anyhow::Result<String> {
+    let attach = |path: &PathBuf| {
+        Picture::open(path).with_context(|| format!("cannot attach {}", path.display()))?;
+        Ok(mention(&files::abbreviate(&std::path::absolute(path)?)))
+    };
+    images.iter().map(attach).collect()
+}
+
 /// The query, with any piped input after it.
-pub fn message(query: &str) -> anyhow::Result<Op> {
-    let piped = piped_input()?;
+pub fn message(query: &str, mentions: &str) -> anyhow::Result<Op> {
+    let (query, piped) = (&format!("{mentions}{query}"), piped_input()?);
     let (text, material) = match (query.trim(), piped.trim()) {
         ("", "") => Args::reject("the query is empty"),
         (_, "") => (query.to_owned(), String::new()),
@@ -25,7 +38,7 @@ pub fn message(query: &str) -> anyhow::Result<Op> {
 
 pub async fn run(start: Start, message: Op, style: Style) -> anyhow::Result<ExitCode> {
     let mut endings = Endings::listen()?;
-    let mut printer = Printer::new(style, start.config.display.tool_progress);
+    let mut printer = Printer::new(style, start.config.display);
     let mut session = Handle::spawn(start, None);
     session.send(message);
 

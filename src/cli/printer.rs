@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
-use crate::config::ToolProgress;
+use crate::config::{DisplayConfig, ToolProgress};
 use crate::protocol::{Entry, Event, Level, Notice, Outcome, Status, ToolCall, ToolResult};
 use crate::text;
 use crate::tools::Label;
@@ -29,12 +29,15 @@ pub struct Printer {
 }
 
 impl Printer {
-    pub fn new(style: Style, tools: ToolProgress) -> Self {
+    pub fn new(
+        style: Style,
+        DisplayConfig { tool_progress: tools, streams, .. }: DisplayConfig,
+    ) -> Self {
         let is_hushed = style == Style::Quiet && tools != ToolProgress::Verbose;
         Self {
             style,
             tools: if is_hushed { ToolProgress::Off } else { tools },
-            streams: style == Style::Progress && io::stdout().is_terminal(),
+            streams: streams && style == Style::Progress && io::stdout().is_terminal(),
             calls: HashMap::new(),
             last_tool: String::new(),
             answer: String::new(),
@@ -78,6 +81,7 @@ impl Printer {
                 reply.stop.caveat().map_or(Ok(()), |caveat| self.remark(caveat))
             }
             Entry::ToolResult(result) => self.tool(result),
+            Entry::Shell(run) => self.say(&run.output.text).and_then(|()| self.end_line()),
             Entry::Notice(notice) => self.notice(notice),
             _ => Ok(()),
         }

@@ -144,12 +144,18 @@ pub fn run(
         }
         Command::Export { name, output, with_secrets } => {
             let output = output.clone().unwrap_or(format!("{name}.tar.gz").into());
-            archive::export(&load(Some(name))?, &output, *with_secrets)?;
+            let variables = archive::export(&load(Some(name))?, &output, *with_secrets)?;
             say(&format!(
                 "Wrote {}, {} secrets.",
                 output.display(),
                 if *with_secrets { "with" } else { "without" }
             ))?;
+            if !variables.is_empty() {
+                say(&format!(
+                    "Its settings now name these, for the new home's .env: {}.",
+                    variables.join(", ")
+                ))?;
+            }
         }
         Command::Import { file, name } => {
             let name = archive::import(&profiles, file, name.as_deref())?.profile();

@@ -12,7 +12,7 @@ use crate::files;
 use crate::tui::Opening;
 
 /// Changes `start`, and returns what the screen has yet to show or ask.
-pub fn choose(args: &Args, start: &mut Start) -> anyhow::Result<Opening> {
+pub fn choose(args: &Args, start: &mut Start, has_screen: bool) -> anyhow::Result<Opening> {
     let library = start.library();
     let browser = Opening::Request(SessionRequest::Browse(String::new()).into());
     let settings = |request: SettingRequest| Ok(Opening::Request(request.into()));
@@ -43,20 +43,25 @@ pub fn choose(args: &Args, start: &mut Start) -> anyhow::Result<Opening> {
     let Some(session) = session else {
         if let Some(Some(name)) = &args.latest {
             bail!("this project has no session called {name:?}; -r looks in all projects");
-        } else if !start.is_attended {
+        } else if !has_screen {
             remark("This project has no earlier session, so this is a new one.")?;
         }
         return Ok(browser);
     };
-    let mut resume =
-        Resume { session, manner: args.fork.then_some(Manner::FORK), place: args.folder };
+    let resume = Resume { session, manner: args.fork.then_some(Manner::FORK), place: args.folder };
+    *start = match has_screen.then(|| resume.clone().prepare(start, &library)).transpose()? {
+        None => by_lines(resume, start)?,
+        Some(Readiness::Ready(ready)) => ready,
+        Some(question) => return Ok(Opening::Question(Box::new(question))),
+    };
+    Ok(Opening::Chat)
+}
+
+/// With what has to be asked asked on stderr.
+pub fn by_lines(mut resume: Resume, from: &Start) -> anyhow::Result<Start> {
     loop {
-        match resume.prepare(start, &library)? {
-            Readiness::Ready(ready) => {
-                *start = ready;
-                return Ok(Opening::Chat);
-            }
-            question if start.is_attended => return Ok(Opening::Question(Box::new(question))),
+        match resume.prepare(from, &from.library())? {
+            Readiness::Ready(ready) => return Ok(ready),
             Readiness::InUse(Resume { session, .. }) => {
                 bail!(
                     "session {} is open in another workbench; close that, or pass --fork",

@@ -135,7 +135,7 @@ pub fn run(start: &Start, command: Option<&Command>, args: &Args) -> anyhow::Res
     Ok(ExitCode::SUCCESS)
 }
 
-fn list(mut sessions: Vec<Listed>, limit: Option<usize>, is_json: bool) -> anyhow::Result<()> {
+pub fn list(mut sessions: Vec<Listed>, limit: Option<usize>, is_json: bool) -> anyhow::Result<()> {
     sessions.truncate(limit.unwrap_or(usize::MAX));
     if is_json {
         return console::json(&Vec::from_iter(sessions.iter().map(Listed::to_json))).map(drop);

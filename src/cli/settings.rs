@@ -1,5 +1,6 @@
 //! `hermes config`, `tools`, `status`, `doctor` and `model`.
 
+use std::io::IsTerminal;
 use std::process::ExitCode;
 use std::sync::Arc;
 
@@ -10,9 +11,10 @@ use serde_json::json;
 use super::console::{self, remark, say};
 use super::{Setting, runtime};
 use crate::admin::doctor::{self, Check, Health};
-use crate::admin::{self, reports, toolsets};
+use crate::admin::{self, reports, settings, toolsets};
 use crate::config::{self, Config, Known, Model, edit};
-use crate::{files, provider, text};
+use crate::tui::keys::{self, Bound};
+use crate::{editor, provider, text};
 
 #[derive(Subcommand)]
 pub enum ConfigCommand {
@@ -66,25 +68,14 @@ pub fn config(
 ) -> anyhow::Result<ExitCode> {
     let Setting { home, env, .. } = setting;
     match command.unwrap_or(&ConfigCommand::Show) {
-        ConfigCommand::Show => return list(&reports::settings(&setting.load()?), is_json),
+        ConfigCommand::Show => return list(&settings::list(&setting.load()?), is_json),
         ConfigCommand::Get { key } => return get(&setting.load()?, key, is_json),
         ConfigCommand::Set { key, value, force } => {
-            let file = edit::set(home, env, key, value, *force)?;
-            say(&format!(
-                "{} {key} in {}.",
-                if value.is_empty() { "Unset" } else { "Set" },
-                files::abbreviate(&file)
-            ))?;
+            say(&settings::set(home, env, key, value, *force)?)?;
         }
         ConfigCommand::Edit => {
-            let editor = env.get("VISUAL").or(env.get("EDITOR")).unwrap_or("vi");
             std::fs::create_dir_all(home.path())?;
-            let mut command = std::process::Command::new("/bin/sh");
-            let status = command
-                .args(["-c", &format!("{editor} \"$1\""), "sh"])
-                .arg(home.config_file())
-                .status()?;
-            anyhow::ensure!(status.success(), "`{editor}` failed ({status})");
+            editor::check(env, editor::command(env, &home.config_file(), None)?.status())?;
             setting.load()?;
         }
         ConfigCommand::Path => say(&home.config_file().display().to_string())?,
@@ -113,7 +104,7 @@ fn list(settings: &[Known], is_json: bool) -> anyhow::Result<ExitCode> {
 
 fn get(config: &Config, key: &str, is_json: bool) -> anyhow::Result<ExitCode> {
     let section: Vec<_> =
-        config.inventory.below(key).map(|known| reports::masked(config, known)).collect();
+        config.inventory.below(key).map(|known| settings::masked(config, known)).collect();
     let mut known = match config.inventory.find(key) {
         _ if edit::is_variable(key) => {
             let value = config.env.get(key).map(str::to_owned);
@@ -138,7 +129,7 @@ fn get(config: &Config, key: &str, is_json: bool) -> anyhow::Result<ExitCode> {
             value.map(|value| value.as_str().map_or_else(|| value.to_string(), str::to_owned));
         known.key = key.to_owned();
     }
-    let known = reports::masked(config, &known);
+    let known = settings::masked(config, &known);
     if is_json {
         return console::object(&known);
     }
@@ -187,6 +178,18 @@ pub fn status(config: &Config, is_json: bool) -> anyhow::Result<ExitCode> {
         true => console::object(&serde_json::Value::from_iter(reports::status(config)?)),
         false => console::sheet(&reports::status_sheet(config)?),
     }
+}
+
+pub fn keys(config: &Config, is_listing: bool, is_json: bool) -> anyhow::Result<ExitCode> {
+    if is_json {
+        return console::json(&keys::list(config)?);
+    } else if !is_listing && std::io::stdin().is_terminal() {
+        return keys::watch(config).map(|()| ExitCode::SUCCESS);
+    }
+    let row =
+        |Bound { context, action, keys, help }| [context, action, keys.join(", "), help.to_owned()];
+    console::table(&Vec::from_iter(keys::list(config)?.into_iter().map(row)))?;
+    Ok(ExitCode::SUCCESS)
 }
 
 pub fn doctor(setting: &Setting, is_fixing: bool, is_json: bool) -> anyhow::Result<ExitCode> {
@@ -255,7 +258,8 @@ pub fn choose_model(config: Arc<Config>, spec: &str) -> anyhow::Result<ExitCode>
     tested.map_err(|error| {
         anyhow::anyhow!("nothing was saved: {}: {}", model.endpoint.host(), error.explain())
     })?;
-    edit::save_model(&config, &model)?;
+    let aside = edit::save_model(&config, &model)?;
     say(&format!("The model is now {}.", model.spec()))?;
+    aside.iter().try_for_each(|aside| say(&aside.to_string()))?;
     Ok(ExitCode::SUCCESS)
 }

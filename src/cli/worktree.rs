@@ -1,14 +1,14 @@
 //! `hermes -w`: a fresh git worktree on a branch of its own.
 
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
+use bstr::ByteSlice;
 
 use crate::checkpoint::is_cache;
 use crate::config::Config;
 use crate::git;
+use crate::os;
 use crate::project::Project;
 
 pub struct Worktree {
@@ -32,7 +32,7 @@ impl Worktree {
         if !shelf.join(".gitignore").exists() {
             std::fs::write(shelf.join(".gitignore"), "*\n")?;
         }
-        let root = shelf.canonicalize()?.join(name);
+        let root = os::real(&shelf)?.join(name);
         git::run(git().args(["worktree", "add", "--quiet", "-b", &branch]).arg(&root))?;
         let folder =
             Some(root.join(from.folder.strip_prefix(&from.root)?)).filter(|folder| folder.is_dir());
@@ -64,8 +64,7 @@ impl Worktree {
             &["status", "--porcelain", "-z", "--untracked-files=all", "--ignored=matching"],
         )?;
         let is_disposable = |item: &[u8]| {
-            item.strip_prefix(b"!! ")
-                .is_some_and(|path| is_cache(&root.join(OsStr::from_bytes(path))))
+            item.strip_prefix(b"!! ").is_some_and(|path| is_cache(&root.join(path.to_path_lossy())))
         };
         let tips = run(root, &["rev-parse", "HEAD", &format!("refs/heads/{}", self.branch)])?;
         if tips != self.base.repeat(2) || !git::items(&status).all(is_disposable) {

@@ -3,9 +3,9 @@
 mod sheet;
 mod table;
 
-use std::num::NonZeroU32;
+use std::num::{NonZeroU32, NonZeroUsize};
 
-use crate::config::{BusyMode, QuickCommand, ToolProgress};
+use crate::config::{self, BusyMode, Indicator, QuickCommand, Secrets, ToolProgress};
 use crate::protocol::Op;
 use crate::review::Scope;
 pub use sheet::{Fact, Sheet};
@@ -18,6 +18,7 @@ pub enum Request {
     Send(Op),
     Sessions(SessionRequest),
     Settings(SettingRequest),
+    Screen(ScreenRequest),
     NewSession,
     /// A new session on an empty screen.
     Clear,
@@ -78,6 +79,22 @@ pub enum SettingRequest {
     Home(HomeRequest),
 }
 
+/// With `None`, each offers a choice, or goes on to its next state.
+#[derive(Debug, Clone, PartialEq)]
+pub enum ScreenRequest {
+    Skin(Option<String>),
+    Indicator(Option<Indicator>),
+    StatusBar(Option<bool>),
+    Mouse(Option<bool>),
+    Redraw,
+    Select,
+    /// From 1 for the latest reply.
+    Copy(NonZeroUsize),
+    Paste,
+    Image(String),
+    Open(Option<String>),
+}
+
 /// What is read from the home, or written to it.
 #[derive(Debug, Clone, PartialEq)]
 pub enum HomeRequest {
@@ -116,6 +133,12 @@ impl From<SettingRequest> for Request {
     }
 }
 
+impl From<ScreenRequest> for Request {
+    fn from(request: ScreenRequest) -> Self {
+        Self::Screen(request)
+    }
+}
+
 impl From<HomeRequest> for Request {
     fn from(request: HomeRequest) -> Self {
         SettingRequest::Home(request).into()
@@ -151,7 +174,10 @@ enum Handler {
 
 impl Command {
     pub fn named(name: &str) -> Option<&'static Self> {
-        COMMANDS.iter().find(|command| command.names().any(|own| own.eq_ignore_ascii_case(name)))
+        COMMANDS
+            .iter()
+            .copied()
+            .find(|command| command.names().any(|own| own.eq_ignore_ascii_case(name)))
     }
 
     pub fn names(&self) -> impl Iterator<Item = &'static str> {
@@ -200,4 +226,19 @@ pub fn run(line: &str) -> Option<Result<Request, String>> {
         format!("There is no /{name}. /help lists the commands; a leading space sends it as text.")
     };
     Some(Command::named(name).ok_or_else(unknown).and_then(|command| command.run(argument.trim())))
+}
+
+/// What attaches that file to a message, with a space after it.
+pub fn mention(path: &str) -> String {
+    if path.contains(char::is_whitespace) { format!("@\"{path}\" ") } else { format!("@{path} ") }
+}
+
+/// Whether a line sets a secret, and so is not to be stored.
+pub fn is_confidential(line: &str, known: &Secrets) -> bool {
+    match run(line) {
+        Some(Ok(Request::Settings(SettingRequest::Home(HomeRequest::Set { key, value })))) => {
+            config::is_confidential(known, &key, &value)
+        }
+        _ => false,
+    }
 }

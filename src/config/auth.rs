@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 use url::Url;
 
 use super::{Home, parse_address};
-use crate::files;
+use crate::{files, os};
 
 /// The whole file, so that what we do not know is kept.
 #[derive(Clone, Default)]
@@ -52,10 +52,7 @@ impl Auth {
         change: impl FnOnce(&mut Self) -> anyhow::Result<T>,
     ) -> anyhow::Result<T> {
         std::fs::create_dir_all(home.path())?;
-        let lock = std::fs::File::options()
-            .create(true)
-            .append(true)
-            .open(home.path().join("auth.lock"))?;
+        let lock = os::lock_file(&home.path().join("auth.lock"))?;
         lock.lock()?;
         let before = Self::load(home)?;
         let mut auth = before.clone();

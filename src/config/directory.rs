@@ -5,10 +5,13 @@ use url::Url;
 
 use super::env::first_reference;
 use super::model::{Key, Pool, Strategy};
-use super::providers::{Kind, PROVIDERS, Provider, Quirk, SUBSCRIPTIONS, Wire};
+use super::providers::{Kind, PROVIDERS, Provider, SUBSCRIPTIONS, Wire};
 use super::reader::{Reader, Setting};
 use super::target::{self, Target};
 use super::{Auth, Endpoint, Env, Model, parse_address};
+
+/// What follows the colon in the name of a local model, if no size does.
+const TAGS: [&str; 5] = ["latest", "instruct", "chat", "text", "code"];
 
 #[derive(Clone)]
 pub struct Directory {
@@ -68,21 +71,50 @@ impl Directory {
 
     /// From `NAME` or `PROVIDER:NAME`. A bare name is looked for where `near` is.
     pub fn spec(&self, spec: &str, near: Option<&Model>) -> anyhow::Result<Model> {
+        let near = near.map(|near| &near.endpoint);
+        let (provider, name) = self.split(spec, near);
+        self.main(provider.or(near.map(|near| &*near.id)), name)
+    }
+
+    /// From `--provider` and `--model`.
+    pub(super) fn flagged(
+        &self,
+        provider: Option<&str>,
+        model: Option<&str>,
+    ) -> anyhow::Result<Model> {
+        let (provider, name) = match (provider, model) {
+            (None, Some(spec)) => self.split(spec, None),
+            given => given,
+        };
+        self.main(provider, name)
+    }
+
+    /// A model's own name can hold a colon, and `qwen:7b` and `mistral` are two of Ollama's.
+    fn split<'a>(
+        &self,
+        spec: &'a str,
+        near: Option<&Endpoint>,
+    ) -> (Option<&'a str>, Option<&'a str>) {
+        let near = near.cloned().or_else(|| Some(self.locate(self.main.clone()).ok()?.0));
         let is_provider = |id: &str| {
             Provider::named(id).is_some()
                 || self.custom(id).is_some()
                 || SUBSCRIPTIONS.contains(&id)
         };
-        // A model's own name can hold a colon, and `qwen:7b` is one of Ollama's.
-        let colons = spec.match_indices(':').map(|(at, _)| (&spec[..at], &spec[at + 1..])).take(2);
-        let is_tag = |id: &str, rest: &str| {
-            near.is_some_and(|near| {
-                near.endpoint.provider.kind != Kind::Hosted && id != near.endpoint.id
-            }) && (rest == "latest" || rest.starts_with(|c: char| c.is_ascii_digit()))
+        let is_own_model = |id: &str, tag: Option<&str>| {
+            let is_tag =
+                |tag: &str| TAGS.contains(&tag) || tag.starts_with(|c: char| c.is_ascii_digit());
+            let is_server = |near: &Endpoint| near.provider.kind != Kind::Hosted && id != near.id;
+            near.as_ref().is_some_and(is_server)
+                && self.custom(id).is_none()
+                && tag.is_none_or(is_tag)
         };
-        match colons.filter(|&(id, rest)| is_provider(id) && !is_tag(id, rest)).last() {
-            Some((id, name)) => self.main(Some(id), Some(name).filter(|name| !name.is_empty())),
-            None => self.main(near.map(|near| &*near.endpoint.id), Some(spec)),
+        let colons =
+            spec.match_indices(':').take(2).map(|(at, _)| (&spec[..at], Some(&spec[at + 1..])));
+        let readings = colons.chain([(spec, None)]);
+        match readings.filter(|&(id, rest)| is_provider(id) && !is_own_model(id, rest)).last() {
+            Some((id, name)) => (Some(id), name.filter(|name| !name.is_empty())),
+            None => (None, Some(spec)),
         }
     }
 
@@ -105,7 +137,7 @@ impl Directory {
                 self.main(target.provider.as_deref(), target.model.as_deref())?
             }
             _ => self.model(Target {
-                model: target.model.or(main.map(|main| main.name.clone())),
+                model: target.model.or(main.filter(|_| is_custom).map(|main| main.name.clone())),
                 ..target
             })?,
         };
@@ -259,17 +291,20 @@ impl Directory {
 
     /// The provider that a target names, or else the one that its address, its model or the keys point to.
     fn imply(&self, target: &Target) -> anyhow::Result<String> {
+        // With no model named, only OpenAI's default can be meant.
+        let is_moved = self.env.get("OPENAI_BASE_URL").is_some()
+            && (target.model.is_some() || self.env.get("OPENAI_API_KEY").is_none());
         if let Some(id) = &target.provider {
             return Ok(id.clone());
-        } else if target.base_url.is_some() || self.env.get("OPENAI_BASE_URL").is_some() {
+        } else if target.base_url.is_some() || is_moved {
             return Ok("custom".to_owned());
         }
         let has_key = |provider: &&Provider| {
             let is_pooled =
                 || self.auth.pool(&provider.id).iter().any(|credential| credential.key.is_some());
-            provider.kind == Kind::Hosted
-                && !provider.has(Quirk::GeneralToken)
-                && (provider.key(&self.env).is_some() || is_pooled())
+            let is_telling =
+                |key: &String| !provider.general_keys.contains(key) && self.env.get(key).is_some();
+            provider.kind == Kind::Hosted && (provider.keys.iter().any(is_telling) || is_pooled())
         };
         let keyed: Vec<_> =
             PROVIDERS.iter().filter(has_key).map(|provider| &*provider.id).collect();

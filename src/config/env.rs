@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow};
 
@@ -20,7 +20,10 @@ pub struct Env {
 
 impl Env {
     pub fn new(inherited: impl IntoIterator<Item = (OsString, OsString)>) -> Self {
-        Self { inherited: inherited.into_iter().collect(), loaded: BTreeMap::new() }
+        // Windows has `Path` and `SystemRoot`, and takes them in any letter case.
+        let named = |name: OsString| if cfg!(windows) { name.to_ascii_uppercase() } else { name };
+        let inherited = inherited.into_iter().map(|(name, value)| (named(name), value));
+        Self { inherited: inherited.collect(), loaded: BTreeMap::new() }
     }
 
     pub(super) fn load(&mut self, path: &Path) -> anyhow::Result<()> {
@@ -36,6 +39,11 @@ impl Env {
     /// A variable's value. An empty one counts as unset.
     pub fn get(&self, name: &str) -> Option<&str> {
         self.lookup(name).map(str::trim).filter(|value| !value.is_empty())
+    }
+
+    /// Where a program is. On Windows, only this finds `npx.cmd` for `npx`.
+    pub fn program(&self, name: &Path, folder: &Path) -> PathBuf {
+        which::which_in(name, self.get("PATH"), folder).unwrap_or_else(|_| name.to_owned())
     }
 
     fn lookup(&self, name: &str) -> Option<&str> {

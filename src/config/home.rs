@@ -1,13 +1,12 @@
 //! The folder that is shared with Hermes Agent, and our own part of it.
 
-use std::fs::{DirBuilder, File};
+use std::fs::File;
 use std::io;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 
-use crate::files;
+use crate::{files, os};
 
 #[derive(Debug, Clone)]
 pub struct Home(PathBuf);
@@ -65,14 +64,14 @@ impl Home {
     /// A file for processes to lock, and its path.
     pub fn lock_file(&self, name: &str) -> anyhow::Result<(File, PathBuf)> {
         let path = self.state_folder("locks")?.join(name);
-        let file = File::options().create(true).append(true).open(&path);
+        let file = os::lock_file(&path);
         Ok((file.with_context(|| path.display().to_string())?, path))
     }
 
     /// Makes sure of a folder in our state that only the user can enter.
     pub fn state_folder(&self, name: &str) -> io::Result<PathBuf> {
         let folder = self.state().join(name);
-        DirBuilder::new().recursive(true).mode(0o700).create(&folder).map_err(|error| {
+        os::create_private_folder(&folder).map_err(|error| {
             io::Error::new(error.kind(), format!("cannot create {}: {error}", folder.display()))
         })?;
         Ok(folder)

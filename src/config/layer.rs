@@ -1,4 +1,4 @@
-//! One `config.yaml`, with errors that name its path, the line and the key.
+//! One YAML file of settings, with errors that name its path, the line and the key.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -29,6 +29,9 @@ impl Layer {
     pub fn parse(path: &Path, text: String, is_projects: bool) -> anyhow::Result<Self> {
         let invalid = |error: yaml_serde::Error| {
             let line = error.location().map_or(1, |at| at.line());
+            if let Some((line, key)) = repeated(&text, line, &error.to_string()) {
+                return anyhow!("{}:{line}: `{key}` is set twice", path.display());
+            }
             // These are invisible, so the parser's own words would not be understood.
             let mut near = text.lines().skip(line.saturating_sub(2)).take(2);
             let cause = near.find_map(|line| match line {
@@ -66,10 +69,20 @@ impl Layer {
     }
 
     pub fn fault(&self, key: &str, message: impl fmt::Display) -> anyhow::Error {
-        let steps: Vec<_> = key.split('.').collect();
-        let error = Locate(&steps).deserialize(yaml_serde::Deserializer::from_str(&self.text));
+        self.fault_at(&Vec::from_iter(key.split('.')), message)
+    }
+
+    /// For keys that may have dots in them.
+    pub fn fault_at(&self, steps: &[&str], message: impl fmt::Display) -> anyhow::Error {
+        let error = Locate(steps).deserialize(yaml_serde::Deserializer::from_str(&self.text));
         let line = error.err().and_then(|error| error.location()).map_or(1, |at| at.line());
-        anyhow!("{}:{line}: {key}: {message}", self.path.display())
+        anyhow!("{}:{line}: {}: {message}", self.path.display(), steps.join("."))
+    }
+
+    /// A plain value as it was written, whatever type the parser took it for.
+    pub fn spell(value: &Value) -> String {
+        let written = || yaml_serde::to_string(value).unwrap_or_default().trim().to_owned();
+        value.as_str().map_or_else(written, str::to_owned)
     }
 
     pub fn find(&self, key: &str) -> anyhow::Result<Option<&Value>> {
@@ -88,6 +101,17 @@ impl Layer {
             (value, _) => Ok(value.filter(|value| !value.is_null())),
         }
     }
+}
+
+/// The parser names the line at which a repeated key's section starts. This finds the key's own.
+fn repeated(text: &str, section: usize, error: &str) -> Option<(usize, String)> {
+    let key = error.split_once("duplicate entry with key \"")?.1.split('"').next()?;
+    let sets = |line: &str| {
+        line.split(':').next().is_some_and(|name| name.trim_matches([' ', '"', '\'']) == key)
+    };
+    let (line, _) =
+        (1..).zip(text.lines()).skip(section - 1).filter(|(_, line)| sets(line)).nth(1)?;
+    Some((line, key.to_owned()))
 }
 
 fn is_named(key: &Value, name: &str) -> bool {
@@ -115,7 +139,8 @@ impl<'de> Visitor<'de> for Locate<'_> {
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
         let (name, rest) = self.0.split_first().ok_or_else(|| de::Error::custom("here"))?;
         while let Some(key) = map.next_key::<Value>()? {
-            if is_named(&key, name) {
+            // In a keymap, `G` is another key than `g`.
+            if Layer::spell(&key) == *name || (name.len() > 1 && is_named(&key, name)) {
                 return map.next_value_seed(Locate(rest));
             }
             map.next_value::<IgnoredAny>()?;

@@ -4,7 +4,9 @@
 //! [`Config::load`] is the one list of the keys that have an effect.
 
 mod auth;
+mod confidential;
 mod directory;
+mod display;
 pub mod edit;
 mod env;
 mod home;
@@ -31,17 +33,23 @@ use std::time::Duration;
 use strum::{Display, EnumString, VariantArray};
 
 pub use auth::{Auth, Credential};
+pub use confidential::{Concealer, is_confidential};
 pub use directory::Directory;
+pub use display::{
+    DisplayConfig, Graphics, Indicator, KeymapName, LookConfig, Resumed, ToolProgress,
+};
 pub use env::Env;
 pub use home::Home;
 pub use inventory::{Inventory, Known};
+pub use layer::Layer;
 pub use model::{Endpoint, Key, Model, Strategy, is_loopback, parse_address};
 pub use providers::{Kind as ProviderKind, PROVIDERS, Provider, Quirk, Reasoning, Wire};
 use reader::{Choice, Reader};
 use requests::Sides;
 pub use requests::{Auxiliary, Prefilled, RequestConfig, Routing};
 pub use safety::{Hook, HookEvent, QuickCommand, SafetyConfig, SandboxConfig, TirithConfig};
-pub use secrets::{Secrets, names_a_secret};
+use secrets::names_a_secret;
+pub use secrets::{Secrets, is_secret_file};
 pub use sessions::{BusyMode, CompactionConfig, GoalConfig, TitleConfig};
 pub use trust::Gated;
 
@@ -80,6 +88,7 @@ pub struct Config {
     pub sandbox: SandboxConfig,
     /// For `approvals.mode: smart`.
     pub approval_model: Auxiliary,
+    pub vision_model: Auxiliary,
     pub titles: TitleConfig,
     pub compaction: CompactionConfig,
     pub goals: GoalConfig,
@@ -93,6 +102,7 @@ pub struct Config {
     pub checkpoints: CheckpointConfig,
     pub terminal: TerminalConfig,
     pub display: DisplayConfig,
+    pub look: LookConfig,
     pub logging: LoggingConfig,
 }
 
@@ -118,17 +128,6 @@ pub struct TerminalConfig {
     pub timeout: Duration,
     /// The whole environment that a child process starts with.
     pub env: BTreeMap<OsString, OsString>,
-}
-
-#[derive(Debug, Clone, Copy)]
-pub struct DisplayConfig {
-    pub tool_progress: ToolProgress,
-    pub show_reasoning: bool,
-    pub inline_diffs: bool,
-    pub show_cost: bool,
-    pub busy: BusyMode,
-    /// A turn that has taken this long rings when it ends or waits.
-    pub bell_after: Option<Duration>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -158,7 +157,7 @@ impl Config {
         let auth = Auth::load(&home)?;
         let secrets = Secrets::gather(&env, &[file.texts(), auth.secrets()].concat())?;
         let directory = Directory::read(&file, &env, auth)?;
-        let model = directory.main(flags.provider.as_deref(), flags.model.as_deref());
+        let model = directory.flagged(flags.provider.as_deref(), flags.model.as_deref());
         let mut sides = Sides {
             file: &file,
             directory: &directory,
@@ -178,6 +177,7 @@ impl Config {
         let mut config = Self {
             requests: RequestConfig::read(&mut sides, &home)?,
             approval_model: sides.auxiliary(&["auxiliary.approval."], "30")?,
+            vision_model: sides.auxiliary(&["auxiliary.vision."], "120")?,
             titles: TitleConfig::read(&mut sides)?,
             compaction: CompactionConfig::read(&mut sides)?,
             goals: GoalConfig::read(&mut sides)?,
@@ -204,6 +204,7 @@ impl Config {
                 env: secrets.child_env(&env, &passthrough),
             },
             display: DisplayConfig::read(&file, &flags)?,
+            look: LookConfig::read(&file)?,
             logging: LoggingConfig {
                 level: file.or("logging.level", "INFO")?,
                 max_size_mb: file.or("logging.max_size_mb", "5")?,
@@ -257,24 +258,6 @@ impl CheckpointConfig {
     }
 }
 
-impl DisplayConfig {
-    fn read(file: &Reader, flags: &Flags) -> anyhow::Result<Self> {
-        const LONG_TURN: Duration = Duration::from_secs(15);
-        let tool_progress = file.or("display.tool_progress", "all")?;
-        Ok(Self {
-            tool_progress: if flags.verbose { ToolProgress::Verbose } else { tool_progress },
-            show_reasoning: file.or("display.show_reasoning", "false")?,
-            inline_diffs: file.or("display.inline_diffs", "true")?,
-            show_cost: file.or("display.show_cost", "true")?,
-            busy: file.or("display.busy_input_mode", "steer")?,
-            bell_after: match file.get::<bool>("display.bell_on_complete")? {
-                Some(always) => always.then_some(Duration::ZERO),
-                None => Some(LONG_TURN),
-            },
-        })
-    }
-}
-
 /// Lays `over` on `base`, section by section.
 pub fn merge(base: &mut serde_json::Value, over: &serde_json::Value) {
     match (base.as_object_mut(), over.as_object()) {
@@ -284,32 +267,6 @@ pub fn merge(base: &mut serde_json::Value, over: &serde_json::Value) {
             });
         }
         _ => base.clone_from(over),
-    }
-}
-
-/// How much of the tools' work the conversation shows.
-///
-/// Hermes reads YAML 1.1, and so writes a bare `off` back as `false`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Display, EnumString, VariantArray)]
-#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
-pub enum ToolProgress {
-    #[strum(to_string = "off", serialize = "false")]
-    Off,
-    /// A run of calls to one tool shows once.
-    New,
-    #[strum(to_string = "all", serialize = "true")]
-    All,
-    Verbose,
-}
-
-impl ToolProgress {
-    pub fn next(self) -> Self {
-        match self {
-            Self::Off => Self::New,
-            Self::New => Self::All,
-            Self::All => Self::Verbose,
-            Self::Verbose => Self::Off,
-        }
     }
 }
 
@@ -335,5 +292,4 @@ impl From<LogLevel> for log::LevelFilter {
     }
 }
 
-impl Choice for ToolProgress {}
 impl Choice for LogLevel {}

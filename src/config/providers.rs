@@ -38,6 +38,8 @@ pub struct Provider {
     /// A variable that moves the address, and the key with it.
     pub base_url_env: Option<String>,
     pub keys: Vec<String>,
+    /// Those of its keys that are set for other uses too, and so never select it.
+    pub general_keys: Vec<String>,
     pub key_page: Option<String>,
     /// Its name at models.dev.
     pub catalog: Option<String>,
@@ -115,8 +117,6 @@ pub enum Reasoning {
 pub enum Quirk {
     /// Its list of models tells their sizes or prices.
     ListsFacts,
-    /// Its key is there for other uses, and so never selects it.
-    GeneralToken,
     /// Hermes Agent would reject it in the `config.yaml` that we share.
     ForeignToHermes,
     /// It takes `Authorization` on the Messages wire.

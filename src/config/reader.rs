@@ -11,7 +11,7 @@ use yaml_serde::Value;
 use super::inventory::{Inventory, Known};
 use super::layer::Layer;
 use super::{Env, Gated, Home, trust};
-use crate::files;
+use crate::{files, os};
 
 /// A type that a setting can have. Each is read from text, so `${VAR}` works for all of them.
 pub trait Setting: Sized {
@@ -56,7 +56,7 @@ impl<'a> Reader<'a> {
             [Some(home.path().to_owned()), std::env::home_dir().map(|user| user.join(".hermes"))]
                 .into_iter()
                 .flatten()
-                .any(|own| own.join("config.yaml").canonicalize().ok() == path.canonicalize().ok());
+                .any(|own| os::real(own.join("config.yaml")).ok() == os::real(&path).ok());
         let mut project =
             (path.exists() && !is_users_own).then(|| Layer::open(&path, true)).transpose()?;
         let mut gated = None;

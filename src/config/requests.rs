@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use serde::Deserialize;
+use strum::{Display, EnumString, VariantArray};
 use url::Url;
 
 use super::reader::{Choice, Reader};
@@ -49,6 +50,28 @@ pub struct Auxiliary {
 
 impl Choice for Effort {}
 
+#[derive(Clone, Copy, PartialEq, Display, EnumString, VariantArray)]
+#[strum(serialize_all = "snake_case", ascii_case_insensitive)]
+enum Tier {
+    #[strum(
+        to_string = "normal",
+        serialize = "standard",
+        serialize = "none",
+        serialize = "off",
+        serialize = "false"
+    )]
+    Normal,
+    #[strum(to_string = "priority", serialize = "fast", serialize = "on", serialize = "true")]
+    Priority,
+    Flex,
+    Auto,
+    Default,
+    Scale,
+    StandardOnly,
+}
+
+impl Choice for Tier {}
+
 #[derive(Clone, Deserialize)]
 #[serde(tag = "role", content = "content", rename_all = "lowercase")]
 pub enum Prefilled {
@@ -92,7 +115,8 @@ impl Sides<'_> {
             {
                 let target =
                     Target::entry(file, entry).map_err(|message| file.fault(key, message))?;
-                models.extend(target.model.is_some().then(|| self.model(key, target)).flatten());
+                let is_set = target.model.is_some() || target.provider.is_some();
+                models.extend(is_set.then(|| self.model(key, target)).flatten());
             }
         }
         Ok(models)
@@ -108,7 +132,7 @@ impl RequestConfig {
         let max_words = count("smart_model_routing.max_simple_words", "28")?;
         let cheap = sides.listed("smart_model_routing.cheap_model")?.pop().filter(|_| is_routing);
         let enforced: Vec<String> = file.or("agent.tool_use_enforcement", "auto")?;
-        let tier: Option<String> = file.get("agent.service_tier")?;
+        let tier: Option<Tier> = file.get("agent.service_tier")?;
         let prefill: Option<String> =
             file.overridden("prefill_messages_file", "HERMES_PREFILL_MESSAGES_FILE")?;
         let stall: Option<NonZeroU32> =
@@ -118,11 +142,7 @@ impl RequestConfig {
                 .concat(),
             routing: cheap.map(|cheap| Routing { cheap, max_chars, max_words }),
             effort: file.get("agent.reasoning_effort")?,
-            service_tier: tier.and_then(|tier| match &*tier.to_lowercase() {
-                "normal" | "off" | "false" => None,
-                "fast" => Some("priority".to_owned()),
-                tier => Some(tier.to_owned()),
-            }),
+            service_tier: tier.filter(|&tier| tier != Tier::Normal).map(|tier| tier.to_string()),
             enforced: match &*enforced.concat().to_lowercase() {
                 "auto" => HESITANT_MODELS.map(str::to_owned).into(),
                 "true" | "always" | "on" | "yes" => vec![String::new()],

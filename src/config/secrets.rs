@@ -9,6 +9,7 @@ use std::sync::Arc;
 use aho_corasick::{AhoCorasick, MatchKind};
 
 use super::Env;
+use super::confidential::holds_a_secret;
 use super::env::first_reference;
 use super::providers::PROVIDERS;
 use super::shapes;
@@ -74,16 +75,9 @@ impl Secrets {
                 .any(|(key, variable)| key.ends_with("key_env") && variable == name);
             (is_named || is_provider_key(name)).then_some((name, value))
         });
-        // `record_key` and the like name keys of the keyboard.
-        let is_secret = |name: &str| {
-            let name = name.to_lowercase().replace('-', "_");
-            (names_a_secret(&name) || name == "authorization")
-                && !name.ends_with("record_key")
-                && !name.ends_with("env")
-        };
         let configured = configured
             .iter()
-            .filter(|(name, value)| is_secret(name) && first_reference(value).is_none());
+            .filter(|(name, value)| holds_a_secret(name) && first_reference(value).is_none());
         Self::new(
             loaded.chain(inherited).chain(configured.map(|(name, value)| (&**name, &**value))),
         )
@@ -118,9 +112,7 @@ impl Secrets {
 
     /// For a line of a file that may hold secrets which we never loaded, such as a project's `.env`.
     pub fn mask_line(&self, file: &Path, line: &str) -> String {
-        let name = file.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
-        let is_secret_file =
-            SECRET_FILES.iter().any(|sign| name.starts_with(sign) || name.ends_with(sign));
+        let is_secret_file = is_secret_file(file);
         let assignment = line.find(['=', ':']).map(|at| line.split_at(at + 1));
         let is_quoted_key = |(name, value): (&str, &str)| {
             let name = name
@@ -183,6 +175,11 @@ impl Secrets {
         let value = value.trim_ascii();
         self.known.finder.find(value).is_some_and(|found| found.len() == value.len())
     }
+}
+
+pub fn is_secret_file(file: &Path) -> bool {
+    let name = file.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
+    SECRET_FILES.iter().any(|sign| name.starts_with(sign) || name.ends_with(sign))
 }
 
 fn is_provider_key(name: &str) -> bool {

@@ -9,6 +9,21 @@ use yaml_serde::Value;
 use super::providers::Wire;
 use super::reader::{Reader, Setting};
 
+/// Of an entry of `providers`, in their proper spellings.
+pub const FIELDS: [&str; 11] = [
+    "base_url",
+    "api_key",
+    "key_env",
+    "api_mode",
+    "model",
+    "models",
+    "context_length",
+    "max_tokens",
+    "extra_headers",
+    "extra_body",
+    "ssl_verify",
+];
+
 #[derive(Clone, Default)]
 pub struct Target {
     pub provider: Option<String>,

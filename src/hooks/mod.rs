@@ -8,7 +8,6 @@ use std::process::Stdio;
 use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
-use rustix::process::{Pid, Signal, kill_process_group};
 use serde_json::{Value, json};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::sync::Mutex;
@@ -17,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 use crate::config::{Config, Hook, HookEvent};
 use crate::policy::Asker;
 use crate::protocol::{Answer, Ask, Events, Level, ToolCall};
-use crate::{files, text};
+use crate::{files, os, text};
 
 const MAX_OUTPUT: u64 = 1 << 20;
 
@@ -195,21 +194,16 @@ impl Hooks {
 
     /// Without a shell, and in a process group of its own, which ends if it takes too long.
     async fn run(&self, hook: &Hook, payload: &Value) -> anyhow::Result<Value> {
-        let words = shell_words::split(&hook.command)?;
+        let words = os::words(&hook.command)?;
         let expand = |word: &String| {
             if word.starts_with("~/") { files::locate(&self.folder, word) } else { word.into() }
         };
         let mut words = words.iter().map(expand);
-        let mut command = tokio::process::Command::new(words.next().context("it is empty")?);
-        command
-            .args(words)
-            .current_dir(&self.folder)
-            .env_clear()
-            .envs(&self.config.terminal.env)
-            .process_group(0);
-        let mut child =
-            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
-        let mut group = Group(child.id().and_then(|id| Pid::from_raw(id.cast_signed())));
+        let program = self.config.env.program(&words.next().context("it is empty")?, &self.folder);
+        let mut command = tokio::process::Command::new(program);
+        command.args(words).current_dir(&self.folder).env_clear().envs(&self.config.terminal.env);
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let (mut child, group) = os::Group::spawn(&mut command)?;
         let (stdin, stdout, stderr) =
             (child.stdin.take(), child.stdout.take(), child.stderr.take());
         // A hook need not read its input.
@@ -219,7 +213,7 @@ impl Hooks {
         let (_, stdout, stderr, status) =
             finished.with_context(|| format!("it took more than {} s", hook.timeout.as_secs()))?;
         let (stdout, status) = (stdout?, status?);
-        group.0 = None;
+        group.release()?;
 
         let reply = if stdout.trim().is_empty() {
             Ok(Value::Null)
@@ -236,17 +230,6 @@ impl Hooks {
                 Err(error).context("its answer is not JSON")
             }
             reply => Ok(reply.unwrap_or_default()),
-        }
-    }
-}
-
-/// Kills a hook that is given up on, with all that it started.
-struct Group(Option<Pid>);
-
-impl Drop for Group {
-    fn drop(&mut self) {
-        if let Some(Err(error)) = self.0.map(|group| kill_process_group(group, Signal::KILL)) {
-            log::debug!("cannot end a hook: {error}");
         }
     }
 }

@@ -22,7 +22,7 @@ use crate::checkpoint::Tracker;
 use crate::config::Config;
 use crate::project::Project;
 use crate::protocol::{ApprovalMode, Stance};
-use crate::shell::{Confinement, Sandbox, Shell};
+use crate::shell::{Confinement, Dialect, Sandbox, Shell};
 pub use asker::Asker;
 pub use git_watch::GitWatch;
 use rules::Rules;
@@ -212,8 +212,13 @@ impl Policy {
             kind: Feed::Text,
             words: vec![Word::exact(text)],
         });
+        let is_powershell = shell.program.dialect == Dialect::PowerShell;
         let mut script = Script::read(
-            command,
+            &if is_powershell {
+                command.replace('\\', "/").into()
+            } else {
+                shell.program.adapt(command)
+            },
             Scope { folder: Some(folder.to_owned()), variables },
             &self.project.root,
             input,
@@ -222,6 +227,9 @@ impl Policy {
             && script.runs.iter().any(|run| nested::SHELLS.contains(&run.program()))
         {
             script.doubt = Some("types half a line into a shell");
+        }
+        if is_powershell && !script::reads_alike_in_powershell(command) {
+            script.doubt = Some("uses PowerShell's own syntax, which cannot be checked");
         }
         let all_text = [command, typed.unwrap_or_default()].join("\n");
         let is_passive = |run: &Run| command::only_reads(run) && !self.is_shadowed(run, shell);

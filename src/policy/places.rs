@@ -7,7 +7,7 @@ use super::script::is_scratch;
 use super::{Concern, Policy};
 use crate::checkpoint::{self, Gap};
 use crate::config::{Config, Home};
-use crate::files;
+use crate::{files, os};
 
 const SECRET_FOLDERS: [&str; 4] = [".ssh", ".gnupg", ".aws", ".password-store"];
 const PUBLIC_IN_THEM: [&str; 3] = [".pub", "known_hosts", "authorized_keys"];
@@ -39,7 +39,7 @@ const SECRETS_IN_SYSTEM: [&str; 4] =
     ["/etc/shadow", "/etc/gshadow", "/etc/ssl/private", "/etc/sudoers"];
 
 pub fn secret_places(home: &Home) -> Vec<PathBuf> {
-    let user = std::env::home_dir().and_then(|user| user.canonicalize().ok());
+    let user = std::env::home_dir().and_then(|user| os::real(user).ok());
     let user = user
         .iter()
         .flat_map(|user| SECRETS_IN_HOME.iter().chain(&SECRET_FOLDERS).map(|name| user.join(name)));
@@ -51,8 +51,8 @@ pub fn secret_places(home: &Home) -> Vec<PathBuf> {
 
 /// The files that hooks' commands name. They run outside the sandbox.
 pub fn hook_files(config: &Config, folder: &Path) -> Vec<PathBuf> {
-    let words = config.hooks.iter().flat_map(|hook| shell_words::split(&hook.command)).flatten();
-    let places = words.filter_map(|word| files::locate(folder, &word).canonicalize().ok());
+    let words = config.hooks.iter().flat_map(|hook| os::words(&hook.command)).flatten();
+    let places = words.filter_map(|word| os::real(files::locate(folder, &word)).ok());
     places.filter(|place| place.is_file()).collect()
 }
 

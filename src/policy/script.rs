@@ -50,7 +50,9 @@ pub enum Feed {
 impl Run {
     /// Its name without the folder.
     pub fn program(&self) -> &str {
-        self.words.first().and_then(|word| word.text.rsplit('/').next()).unwrap_or_default()
+        let name =
+            self.words.first().and_then(|word| word.text.rsplit('/').next()).unwrap_or_default();
+        name.strip_suffix(".exe").unwrap_or(name)
     }
 
     /// Git's options that only say where and how to print are left out.
@@ -417,6 +419,11 @@ pub const SCRATCH: &str = "/tmp/tmp.XXXXXXXXXX";
 pub fn is_scratch(path: &Path) -> bool {
     path.starts_with(SCRATCH)
         && path.components().all(|part| part != std::path::Component::ParentDir)
+}
+
+/// Whether it is plain words, which mean to PowerShell what they do to bash.
+pub fn reads_alike_in_powershell(command: &str) -> bool {
+    command.chars().all(|c| c.is_alphanumeric() || r#" ./\:=_-~|;'"*"#.contains(c))
 }
 
 /// The parser recurses, and backtracks, at each level, so depth is measured before it starts.

@@ -2,6 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use crate::files;
+
 /// Stands for text that only running the command would tell.
 pub const UNKNOWN: char = '\u{fffc}';
 const MAX_MATCHES: usize = 10_000;
@@ -41,7 +43,7 @@ impl Word {
             return None;
         }
         if !self.is_pattern {
-            return Some(vec![folder.join(&self.text)]);
+            return Some(vec![files::join(folder, &self.text)]);
         }
         let mut paths = Vec::new();
         for text in alternatives(&self.text)? {
@@ -58,7 +60,7 @@ impl Word {
             paths.extend(
                 glob::glob_with(pattern.to_str()?, options).ok()?.flatten().take(MAX_MATCHES),
             );
-            paths.extend((paths.len() == count).then(|| folder.join(text)));
+            paths.extend((paths.len() == count).then(|| files::join(folder, &text)));
         }
         (paths.len() < MAX_MATCHES).then_some(paths)
     }

@@ -27,6 +27,44 @@ pub enum Ask {
     },
 }
 
+impl Ask {
+    pub fn title(&self) -> String {
+        match self {
+            Self::Approval { subject, .. } => match subject {
+                Subject::Command { folder, leaves_sandbox: true, .. } => {
+                    format!("Run this outside the sandbox, in {folder}?")
+                }
+                Subject::Command { folder, .. } => format!("Run this in {folder}?"),
+                Subject::Input { command, .. } => {
+                    format!("Type this into `{}`?", crate::text::clip(command, 40))
+                }
+                Subject::Write { .. } => "Make this change?".to_owned(),
+                Subject::Read { .. } => "Let the agent read this?".to_owned(),
+            },
+            Self::Hook { event, .. } => format!("Run this hook at {event}?"),
+            Self::Plan => "Plan".to_owned(),
+            Self::Question { .. } => "Question".to_owned(),
+        }
+    }
+
+    /// The answers that need no words of the user's own, each with its label.
+    pub fn offers(&self) -> Vec<(Answer, &'static str)> {
+        let (yes, no) = match self {
+            Self::Question { .. } => return Vec::new(),
+            Self::Approval { .. } => ("Allow once", "Deny"),
+            Self::Hook { .. } => ("Run it, now and in future", "Skip it in this session"),
+            Self::Plan => ("Accept it, and start", "Stay read-only"),
+        };
+        let lasting = [
+            (Answer::AllowForSession, "Allow for this session"),
+            (Answer::AllowAlways, "Always allow in this project"),
+        ];
+        let has_rules = matches!(self, Self::Approval { rules, .. } if !rules.is_empty());
+        let lasting = lasting.into_iter().filter(|_| has_rules);
+        [(Answer::Allow, yes)].into_iter().chain(lasting).chain([(Answer::Deny, no)]).collect()
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Subject {

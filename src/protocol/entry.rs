@@ -330,6 +330,8 @@ pub enum Topic {
         spec: String,
         over: String,
     },
+    /// What the images since the last such note show, for a model that cannot see.
+    Vision,
     /// What a hook had to add.
     Hook,
     /// Stands for the entries that a compaction has summarised. It is never stored.

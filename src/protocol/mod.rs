@@ -91,6 +91,22 @@ pub enum Op {
 }
 
 impl Op {
+    /// If none is running.
+    pub fn starts_a_turn(&self) -> bool {
+        use Op::*;
+        matches!(
+            self,
+            Submit { .. }
+                | Shell { .. }
+                | Compact { .. }
+                | Restore
+                | Goal { .. }
+                | SwitchModel { .. }
+                | SetEffort { .. }
+                | SetFast { .. }
+        )
+    }
+
     pub fn say(text: impl Into<String>, timing: Timing) -> Self {
         Self::Submit { text: text.into(), material: String::new(), timing }
     }

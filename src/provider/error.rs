@@ -35,6 +35,7 @@ const BILLING_PHRASES: [&str; 8] = [
     "usage limits",
     "perday",
 ];
+const IMAGE_WORDS: [&str; 4] = ["image", "vision", "multimodal", "multi-modal"];
 const STATE_PHRASES: [&str; 5] = [
     "signature",
     "encrypted_content",
@@ -52,6 +53,8 @@ pub struct Error {
     pub retry_after: Option<Duration>,
     /// Whether it says that the cap on the reply is too high.
     pub blames_cap: bool,
+    /// Whether it says that an image cannot be taken.
+    pub blames_image: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -97,7 +100,14 @@ impl Kind {
 
 impl Error {
     pub fn new(kind: Kind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), status: None, retry_after: None, blames_cap: false }
+        Self {
+            kind,
+            message: message.into(),
+            status: None,
+            retry_after: None,
+            blames_cap: false,
+            blames_image: false,
+        }
     }
 
     pub(super) fn ours(error: anyhow::Error) -> Self {
@@ -134,6 +144,8 @@ impl Error {
             status: Some(status),
             retry_after: delay.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()),
             blames_cap: names_cap && names_limit && matches!(kind, Kind::Overflow | Kind::Refused),
+            blames_image: IMAGE_WORDS.iter().any(|word| body.contains(word))
+                && (matches!(kind, Kind::Refused | Kind::NotFound) || status == 500),
             ..Self::new(kind, words)
         }
     }

@@ -160,6 +160,7 @@ impl Link {
         }
         streamed.map_err(|mut error| {
             self.config.secrets.mask_in_place(&mut error.message);
+            error.blames_image &= request.has_images();
             error
         })
     }

@@ -1,6 +1,6 @@
 //! Deltas as a patch that `git apply` takes.
 
-use std::os::unix::ffi::OsStrExt;
+use std::ffi::OsStr;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -156,12 +156,14 @@ fn binary(patch: &mut Vec<u8>, old: &Side, new: &Side) {
 /// In C's quotes, where the name has anything in it that git would quote.
 fn quoted(prefix: &str, path: &Path) -> String {
     let needs_quotes = |c: char| c.is_control() || c == '"' || c == '\\';
-    if let Some(plain) = path.to_str().filter(|name| !name.contains(needs_quotes)) {
+    let parts = path.iter().map(OsStr::as_encoded_bytes);
+    let bytes = bstr::join("/", parts);
+    if let Some(plain) = str::from_utf8(&bytes).ok().filter(|name| !name.contains(needs_quotes)) {
         return format!("{prefix}{plain}");
     }
     let escape = |&byte: &u8| match char::from(byte) {
         c if c.is_ascii() && !needs_quotes(c) => c.to_string(),
         _ => format!("\\{byte:03o}"),
     };
-    format!("\"{prefix}{}\"", path.as_os_str().as_bytes().iter().map(escape).collect::<String>())
+    format!("\"{prefix}{}\"", bytes.iter().map(escape).collect::<String>())
 }

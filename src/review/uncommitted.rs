@@ -1,17 +1,16 @@
 //! What the working tree has that git's last commit does not.
 
 use std::collections::{BTreeSet, HashSet};
-use std::ffi::OsStr;
 use std::io::{Seek, Write};
-use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
 
 use anyhow::ensure;
+use bstr::ByteSlice;
 
 use super::{Delta, Loader};
 use crate::checkpoint::{Checkpoints, State};
 use crate::config::Config;
 use crate::git;
+use crate::os;
 
 /// Git checks the committed files out into a scratch folder, from an index of its own. So line
 /// endings and filters apply as they would in the working tree, and `.git` stays as it is.
@@ -30,7 +29,7 @@ pub fn deltas(checkpoints: &Checkpoints, config: &Config) -> anyhow::Result<Vec<
     let changed: BTreeSet<_> = git::items(&status).filter_map(|item| item.get(3..)).collect();
 
     let scratch = tempfile::tempdir_in(config.home.state_folder("scratch")?)?;
-    let committed = scratch.path().canonicalize()?.join("files");
+    let committed = os::real(scratch.path())?.join("files");
     if git().args(["rev-parse", "--verify", "--quiet", "HEAD"]).output()?.status.success() {
         let apart = || {
             let mut git = git();
@@ -53,7 +52,8 @@ pub fn deltas(checkpoints: &Checkpoints, config: &Config) -> anyhow::Result<Vec<
     }
 
     let (mut loader, mut deltas) = (Loader::new(checkpoints, checkpoints.contents()), Vec::new());
-    for path in changed.into_iter().map(|path| Path::new(OsStr::from_bytes(path))) {
+    for path in changed.into_iter().map(|path| path.to_path_lossy()) {
+        let path = &*path;
         let (old, new) = (
             loader.contents.look(&committed.join(path))?,
             loader.contents.look(&checkpoints.place(path))?,

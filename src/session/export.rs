@@ -1,8 +1,6 @@
 //! Writes sessions out: whole as JSON Lines, or for reading as Markdown. All of it blocks.
 
-use std::fs::File;
 use std::io::{BufWriter, Write};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use anyhow::Context;
@@ -11,7 +9,7 @@ use serde_json::json;
 
 use super::{Library, Listed, Stored, rows};
 use crate::protocol::{Block, Entry};
-use crate::{files, text};
+use crate::{files, os, text};
 
 #[derive(Debug, Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Format {
@@ -52,7 +50,7 @@ impl Library {
 
     /// Into a new file that only the user can read. No file is overwritten.
     pub fn save(&self, sessions: &[Listed], format: Format, path: &Path) -> anyhow::Result<()> {
-        let file = File::options().write(true).create_new(true).mode(0o600).open(path);
+        let file = os::create_new(path, 0o600);
         file.map_err(anyhow::Error::from)
             .and_then(|file| self.export(sessions, format, file))
             .with_context(|| format!("cannot write {}", files::abbreviate(path)))

@@ -9,6 +9,7 @@ mod library;
 mod place;
 mod query;
 mod rows;
+mod scrub;
 mod search;
 mod window;
 
@@ -22,6 +23,7 @@ use rusqlite::{Connection, OptionalExtension, params};
 use tempfile::TempPath;
 
 use crate::config::Home;
+use crate::os;
 use crate::project::Project;
 use crate::protocol::{Entry, Prefix, Usage};
 use crate::store::{Store, StoredPath};
@@ -29,6 +31,7 @@ pub use library::{Library, Listed, Scope, as_tree};
 pub use place::Whereabouts;
 pub use query::{Query, occurrences};
 pub use rows::{Exchange, Stored, exchanges, move_leaf};
+pub use scrub::scrub;
 pub use search::{Hit, Reach, Search, text_of, text_of_call};
 pub use window::{Share, Window, tokens, tokens_in};
 
@@ -198,7 +201,6 @@ pub struct Claim {
 impl Claim {
     /// `None` if the session is open elsewhere.
     pub fn on(home: &Home, id: &str) -> anyhow::Result<Option<Self>> {
-        use std::os::unix::fs::MetadataExt;
         // An imported id could hold any character.
         let name = format!("session-{}", &blake3::hash(id.as_bytes()).to_hex()[..32]);
         loop {
@@ -208,7 +210,7 @@ impl Claim {
                 locked => locked?,
             }
             // Its last holder may have removed the file since it was opened.
-            if lock.metadata()?.nlink() > 0 {
+            if os::links(&lock)? > 0 {
                 return Ok(Some(Self { _path: TempPath::try_from_path(path)?, _lock: lock }));
             }
         }

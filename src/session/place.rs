@@ -1,13 +1,13 @@
 //! Which project a session belongs to, also after that project's folder was moved.
 
 use std::io::{BufRead, BufReader};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
 use rusqlite::params;
 
 use super::{Library, Listed};
+use crate::os;
 use crate::project::Project;
 use crate::store::StoredPath;
 
@@ -23,7 +23,7 @@ impl Marks {
     pub fn of(root: &Path) -> Self {
         let inode = root.metadata().ok().and_then(|folder| {
             let born = folder.created().ok()?.duration_since(UNIX_EPOCH).ok()?;
-            Some(format!("{} {}", folder.ino(), born.as_nanos()))
+            Some(format!("{} {}", os::inode(&folder), born.as_nanos()))
         });
         let log = crate::files::open(&root.join(".git/logs/HEAD"), u64::MAX).ok();
         let first = log.and_then(|log| BufReader::new(log).split(b'\n').next()?.ok());

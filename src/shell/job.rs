@@ -1,20 +1,18 @@
 //! One command, from its start until the last process that it left behind has gone.
 
 use std::fmt;
-use std::os::unix::process::ExitStatusExt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
-use rustix::process::Pid;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
+use super::Background;
 use super::capture::Capture;
-use super::spawn::{Channel, Process};
-use super::{Background, tree};
+use super::system::{self, Group, Reader, Writer};
 use crate::protocol::{Event, Events, JobInfo};
 
 const SHOW_OUTPUT_EVERY: Duration = Duration::from_millis(50);
@@ -22,10 +20,18 @@ const CHECK_LEFTOVERS_EVERY: Duration = Duration::from_secs(1);
 /// More than a pipe holds, so all that the shell wrote is read, but a leftover cannot hold us up.
 const MAX_FINAL_READS: usize = 64;
 
+pub(super) struct Process {
+    pub child: tokio::process::Child,
+    pub group: Group,
+    /// Standard output and standard error, in the order that they were written.
+    pub output: Reader,
+    pub input: Option<Writer>,
+}
+
 pub struct Job {
     pub info: JobInfo,
     pub started: Instant,
-    pub(super) leader: rustix::process::Pid,
+    pub(super) group: Group,
     capture: Mutex<Capture>,
     input: Option<mpsc::UnboundedSender<Input>>,
     stop: CancellationToken,
@@ -80,7 +86,7 @@ impl Job {
         let job = Arc::new(Self {
             info,
             started: Instant::now(),
-            leader: process.pid,
+            group: process.group.clone(),
             capture: Mutex::new(capture),
             input,
             stop,
@@ -152,13 +158,13 @@ impl Job {
             tokio::select! {
                 biased;
                 () = self.stop.cancelled() => {
-                    end_tree(process.pid).await;
+                    end_tree(process.group.clone()).await;
                     break Exit::Stopped;
                 }
                 status = process.child.wait() => break match status {
-                    Ok(status) => status.signal().map(Exit::Signal).unwrap_or(Exit::Code(status.code().unwrap_or(-1))),
+                    Ok(status) => system::exit(status),
                     Err(error) => {
-                        log::error!("lost track of process {}: {error}", process.pid);
+                        log::error!("lost track of a command: {error}");
                         Exit::Code(-1)
                     }
                 },
@@ -179,7 +185,7 @@ impl Job {
             }
         };
         for _ in 0..MAX_FINAL_READS {
-            let Some(bytes) = process.output.read_now(&mut buffer) else { break };
+            let Some(bytes) = process.output.read_rest(&mut buffer).await else { break };
             take(bytes);
         }
         self.output().finish();
@@ -195,10 +201,10 @@ fn raise(alerts: &mpsc::UnboundedSender<Alert>, alert: Alert) {
 
 /// What `command &` left running may go on, until the session closes.
 async fn keep_leftovers(process: Process, stop: CancellationToken) {
-    let Process { child, pid, output, .. } = process;
+    let Process { child, group, mut output, .. } = process;
     drop(child);
     let outlive = async {
-        while tree::has_members(pid) {
+        while group.has_members() {
             sleep(CHECK_LEFTOVERS_EVERY).await;
         }
     };
@@ -210,25 +216,30 @@ async fn keep_leftovers(process: Process, stop: CancellationToken) {
         }
     });
     tokio::spawn(drain);
-    if stop.run_until_cancelled(outlive).await.is_none() && tree::has_members(pid) {
-        end_tree(pid).await;
+    if stop.run_until_cancelled(outlive).await.is_none() && group.has_members() {
+        end_tree(group).await;
     }
 }
 
-pub(super) async fn end_tree(leader: Pid) {
-    if let Err(error) = tokio::task::spawn_blocking(move || tree::end(leader)).await {
-        log::error!("cannot end process {leader}: {error}");
+pub(super) async fn end_tree(group: Group) {
+    if let Err(error) = tokio::task::spawn_blocking(move || group.end()).await {
+        log::error!("cannot end a command: {error}");
     }
 }
 
-async fn feed(channel: Channel, mut inputs: mpsc::UnboundedReceiver<Input>, is_pty: bool) {
+async fn feed(channel: Writer, mut inputs: mpsc::UnboundedReceiver<Input>, is_pty: bool) {
     while let Some(input) = inputs.recv().await {
         let text = match input {
             Input::Text(text) => text,
-            Input::End if is_pty => "\x04".to_owned(),
+            Input::End
+                if let Some(end) = system::END_OF_TERMINAL
+                    && is_pty =>
+            {
+                end.to_owned()
+            }
             Input::End => return,
         };
-        if let Err(error) = channel.write(text.as_bytes()).await {
+        if let Err(error) = channel.write(&text).await {
             return log::debug!("a command stopped taking input: {error}");
         }
     }

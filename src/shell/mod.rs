@@ -4,19 +4,20 @@
 //! variables, which the shell writes down as it exits, so no command can wedge the next one.
 
 mod capture;
+mod dialect;
 mod job;
 mod sandbox;
-mod spawn;
 mod state;
-mod tree;
+#[cfg_attr(unix, path = "unix/mod.rs")]
+#[cfg_attr(windows, path = "windows.rs")]
+mod system;
 
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use parking_lot::Mutex;
-use rustix::process::Pid;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -24,10 +25,12 @@ use tokio_util::task::TaskTracker;
 use crate::config::{Config, Home, Secrets};
 use crate::protocol::{Events, JobId, JobInfo};
 use capture::Capture;
+pub use dialect::{Dialect, Program};
 pub use job::{Alert, Exit, Input, Job};
 pub use sandbox::{Confinement, Sandbox};
 pub use state::AGENT_MARK;
 use state::State;
+use system::Group;
 
 /// A command and the way to run it.
 #[derive(Debug, Default)]
@@ -50,13 +53,13 @@ pub struct Background {
 
 pub struct Shell {
     pub sandbox: Arc<Sandbox>,
-    program: PathBuf,
+    pub program: Program,
     start: PathBuf,
     state: Arc<Mutex<State>>,
     /// Running commands, and the background ones that have ended.
     jobs: Mutex<Vec<Arc<Job>>>,
     /// The process groups that may still have members.
-    groups: Mutex<Vec<Pid>>,
+    groups: Mutex<Vec<Group>>,
     home: Home,
     secrets: Secrets,
     events: Events,
@@ -73,13 +76,8 @@ impl Shell {
         events: Events,
         alerts: mpsc::UnboundedSender<Alert>,
     ) -> Self {
-        let path = config.env.get("PATH").unwrap_or_default();
-        let bash = std::env::split_paths(path).map(|folder| folder.join("bash"));
         Self {
-            program: bash
-                .into_iter()
-                .find(|bash| bash.is_absolute() && bash.is_file())
-                .unwrap_or("/bin/sh".into()),
+            program: Program::find(&config.env),
             state: Arc::new(Mutex::new(State::new(folder.clone(), config.terminal.env.clone()))),
             sandbox,
             start: folder,
@@ -92,10 +90,6 @@ impl Shell {
             closing: CancellationToken::new(),
             supervisors: TaskTracker::new(),
         }
-    }
-
-    pub fn program(&self) -> &std::path::Path {
-        &self.program
     }
 
     /// Where the next command runs, and where relative paths start.
@@ -116,7 +110,7 @@ impl Shell {
 
     /// Whether a command of this shell started that process.
     pub fn owns(&self, pid: u32) -> bool {
-        tree::leader_of(pid).is_some_and(|leader| self.groups.lock().contains(&leader))
+        self.groups.lock().iter().any(|group| group.holds(pid))
     }
 
     pub fn launch(&self, launch: Launch) -> io::Result<Arc<Job>> {
@@ -129,8 +123,8 @@ impl Shell {
         let sandbox = Some(&*self.sandbox).filter(|_| launch.confinement == Confinement::Sandboxed);
         let (command, report) =
             self.state.lock().command(&self.program, sandbox, &launch, &folder)?;
-        let process = spawn::spawn(command, sandbox, &launch)?;
-        self.groups.lock().push(process.pid);
+        let process = system::spawn(command, sandbox, &launch)?;
+        self.living_groups().push(process.group.clone());
         let info = JobInfo {
             id: JobId(NEXT_ID.fetch_add(1, Ordering::Relaxed)),
             command: launch.command,
@@ -166,9 +160,13 @@ impl Shell {
 
     /// Whether anything that a command started is still running.
     pub fn has_processes(&self) -> bool {
+        !self.living_groups().is_empty()
+    }
+
+    fn living_groups(&self) -> MutexGuard<'_, Vec<Group>> {
         let mut groups = self.groups.lock();
-        groups.retain(|&group| tree::has_members(group));
-        !groups.is_empty()
+        groups.retain(Group::has_members);
+        groups
     }
 
     /// Ends the background commands and what others have left running. Returns how many there were.
@@ -176,10 +174,8 @@ impl Shell {
         let jobs = self.jobs.lock().clone();
         let (background, foreground): (Vec<_>, Vec<_>) =
             jobs.iter().filter(|job| job.exit().is_none()).partition(|job| job.info.background);
-        let mut groups = self.groups.lock().clone();
-        groups.retain(|&group| {
-            tree::has_members(group) && foreground.iter().all(|job| job.leader != group)
-        });
+        let mut groups = self.living_groups().clone();
+        groups.retain(|group| foreground.iter().all(|job| job.group != *group));
         let count = groups.len();
         futures_util::future::join_all(background.iter().map(|job| job.stop())).await;
         futures_util::future::join_all(groups.into_iter().map(job::end_tree)).await;

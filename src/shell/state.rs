@@ -1,26 +1,15 @@
 //! The folder and the exported variables that pass from one command to the next.
 
 use std::collections::BTreeMap;
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::io;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
-use tempfile::TempPath;
+use tempfile::{NamedTempFile, TempPath};
 use tokio::process::Command;
 
-use super::{Launch, Sandbox};
-
-/// Runs `$2` and writes the state to `$1`: by a trap in case the command exits, and again
-/// afterwards in case it replaced the trap. It is one line, so line numbers in errors are right.
-const WRAPPER: &str = concat!(
-    "__report=$1 __command=$2; shift 2; ",
-    r#"__save() { [ -s "$__report" ] || "#,
-    r#"{ printf '%s\0' "$PWD"; /usr/bin/env -0; } >|"$__report" || :; } 2>/dev/null; "#,
-    r#"trap __save EXIT; eval "$__command"; "#,
-    r#"{ __status=$?; set +x; } 2>/dev/null; __save; exit "$__status""#,
-);
+use super::{Launch, Program, Sandbox};
 
 /// Nobody can work a pager or an editor from here, so none may wait.
 const UNATTENDED: [(&str, &str); 7] = [
@@ -33,6 +22,9 @@ const UNATTENDED: [(&str, &str); 7] = [
     ("PYTHONUNBUFFERED", "1"),
 ];
 
+/// Without these, Windows cannot even open a socket.
+const ESSENTIAL: [&str; 5] = ["SYSTEMROOT", "SYSTEMDRIVE", "WINDIR", "COMSPEC", "PATHEXT"];
+
 /// Set for every command, so that `hermes` run by one knows that a model reads its output.
 pub const AGENT_MARK: &str = "HERMES_WORKBENCH";
 
@@ -43,8 +35,10 @@ pub struct State {
 
 /// Where a command's shell leaves its state.
 pub struct Report {
-    file: TempPath,
+    /// A background command has none: it would end at any time, and undo later changes.
+    file: Option<TempPath>,
     keeps_folder: bool,
+    _script: Option<TempPath>,
 }
 
 impl State {
@@ -63,49 +57,81 @@ impl State {
             .collect()
     }
 
-    /// A background command makes no report: it would end at any time, and undo later changes.
     pub fn command(
         &self,
-        shell: &Path,
+        shell: &Program,
         sandbox: Option<&Sandbox>,
         launch: &Launch,
         folder: &Path,
-    ) -> io::Result<(Command, Option<Report>)> {
-        let mut command =
-            sandbox.map_or_else(|| Command::new(shell), |sandbox| sandbox.command(shell).into());
+    ) -> io::Result<(Command, Report)> {
+        let mut command = sandbox.map_or_else(
+            || Command::new(&shell.path),
+            |sandbox| sandbox.command(&shell.path).into(),
+        );
         command.env_clear().envs(&self.env).env("PWD", folder).current_dir(folder);
         let usual = std::env::temp_dir();
         let temp = sandbox.map_or(&*usual, Sandbox::temp);
         if temp != usual {
             command.env("TMPDIR", temp);
         }
-        let name = shell.file_name().unwrap_or_default();
-        command.arg0(name).arg("-c");
-        if launch.background.is_some() {
-            command.arg(&launch.command);
-            return Ok((command, None));
-        }
-        let file = tempfile::Builder::new().prefix("hermes-").tempfile_in(temp)?.into_temp_path();
-        command.arg(WRAPPER).arg(name).arg(&file).arg(&launch.command);
-        Ok((command, Some(Report { file, keeps_folder: launch.workdir.is_none() })))
+        let file = || tempfile::Builder::new().prefix("hermes-").tempfile_in(temp);
+        let file =
+            launch.background.is_none().then(file).transpose()?.map(NamedTempFile::into_temp_path);
+        let _script = shell.instruct(&mut command, &launch.command, file.as_deref())?;
+        Ok((command, Report { file, keeps_folder: launch.workdir.is_none(), _script }))
     }
 
     /// A shell that was killed, or replaced by `exec`, reports nothing, and nothing changes.
-    pub fn absorb(&mut self, report: Option<Report>) {
-        let Some(report) = report else { return };
-        let Ok(bytes) = std::fs::read(&report.file) else { return };
+    pub fn absorb(&mut self, report: Report) {
+        let Some(Ok(bytes)) = report.file.map(std::fs::read) else { return };
         let Some((folder, variables)) = bytes.split_once_str(b"\0") else { return };
         if report.keeps_folder {
-            self.folder = OsStr::from_bytes(folder).into();
+            self.folder = folder.to_path_lossy().into();
         }
         if variables.ends_with(b"\0") {
             let pairs = variables.split_str(b"\0").filter_map(|pair| pair.split_once_str("="));
-            self.env = pairs
-                .filter(|(name, _)| !matches!(*name, b"_" | b"SHLVL"))
-                .map(|(name, value)| {
-                    (OsStr::from_bytes(name).into(), OsStr::from_bytes(value).into())
-                })
-                .collect();
+            let pairs = pairs.filter(|(name, _)| !matches!(*name, b"" | b"_" | b"SHLVL"));
+            self.env.retain(|name, _| cfg!(windows) && ESSENTIAL.iter().any(|kept| name == kept));
+            self.env.extend(pairs.map(|(name, value)| {
+                (name.to_os_str_lossy().into(), value.to_os_str_lossy().into())
+            }));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::shell::Dialect;
+
+    #[tokio::test]
+    #[ignore = "needs PowerShell, as pwsh"]
+    async fn powershell_keeps_its_folder_and_variables_and_tells_of_failure() {
+        let (folder, path) = (tempfile::tempdir().unwrap(), which::which("pwsh").unwrap());
+        let mut state = State::new(folder.path().to_owned(), std::env::vars_os().collect());
+        let shell = Program { path, dialect: Dialect::PowerShell };
+        let mut run = async |command: &str| {
+            let launch = Launch { command: command.to_owned(), ..Launch::default() };
+            let (mut command, report) =
+                state.command(&shell, None, &launch, &state.folder).unwrap();
+            let output = command.output().await.unwrap();
+            state.absorb(report);
+            (
+                output.status.code().unwrap(),
+                String::from_utf8(output.stdout).unwrap().trim().to_owned(),
+            )
+        };
+        assert_eq!(
+            run("$null = mkdir bay; cd bay; $env:TIDE = 'it''s 潮'; exit 3 # end").await.0,
+            3
+        );
+        assert_eq!(
+            run(r#""$env:TIDE $(Split-Path -Leaf $PWD)""#).await,
+            (0, "it's 潮 bay".to_owned())
+        );
+        assert_eq!(run("pwsh -NoProfile -Command exit 7").await.0, 7);
+        for failing in ["Get-Item missing", "no-such-program", "if ("] {
+            assert_eq!(run(failing).await.0, 1, "{failing}");
         }
     }
 }

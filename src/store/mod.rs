@@ -2,13 +2,12 @@
 
 mod mount;
 
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::ensure;
+use bstr::ByteSlice;
 use parking_lot::Mutex;
 use rusqlite::types::{Assign, FromSql, FromSqlResult, ValueRef};
 use rusqlite::{Connection, ToSql, TransactionBehavior};
@@ -135,9 +134,9 @@ impl Store {
 
 /// SQLite reports a full disk in several ways, of which only one says so.
 fn explain(path: &Path, error: &anyhow::Error) -> anyhow::Error {
-    let disk = path.parent().and_then(|folder| rustix::fs::statvfs(folder).ok());
+    let disk = path.parent().and_then(|folder| fs4::statvfs(folder).ok());
     let cause = match disk
-        .is_some_and(|disk| disk.f_blocks > 0 && disk.f_bavail * disk.f_frsize < 64 << 10)
+        .is_some_and(|disk| disk.total_space() > 0 && disk.available_space() < 64 << 10)
     {
         true => "the disk is full; what was stored before is safe".to_owned(),
         false => error.to_string(),
@@ -183,13 +182,13 @@ pub struct StoredPath<P>(pub P);
 
 impl<P: AsRef<Path>> ToSql for StoredPath<P> {
     fn to_sql(&self, to: Assign) -> rusqlite::Result<()> {
-        self.0.as_ref().as_os_str().as_bytes().to_sql(to)
+        self.0.as_ref().as_os_str().as_encoded_bytes().to_sql(to)
     }
 }
 
 impl FromSql for StoredPath<PathBuf> {
     fn column_result(value: ValueRef) -> FromSqlResult<Self> {
-        Ok(Self(OsStr::from_bytes(value.as_blob()?).into()))
+        Ok(Self(value.as_blob()?.to_path_lossy().into()))
     }
 }
 

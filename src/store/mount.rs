@@ -4,6 +4,7 @@ use std::io;
 use std::path::Path;
 
 /// Whether the file is on a network's or a virtual machine's file system.
+#[cfg(unix)]
 pub fn is_shared(path: &Path) -> io::Result<bool> {
     let mount = rustix::fs::statfs(path)?;
     #[cfg(target_os = "linux")]
@@ -13,6 +14,12 @@ pub fn is_shared(path: &Path) -> io::Result<bool> {
         const LOCAL: u32 = 0x1000;
         Ok(mount.f_flags as u32 & LOCAL == 0)
     }
+}
+
+/// The real path of a mapped drive is that of its share.
+#[cfg(windows)]
+pub fn is_shared(path: &Path) -> io::Result<bool> {
+    Ok(path.canonicalize()?.as_os_str().as_encoded_bytes().starts_with(br"\\?\UNC\"))
 }
 
 #[cfg(target_os = "linux")]

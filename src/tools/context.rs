@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
+use crate::aside::Aside;
 use crate::checkpoint::{Checkpoints, Tracker};
 use crate::config::Config;
 use crate::files;
@@ -121,6 +122,7 @@ impl Workspace {
 #[derive(Clone)]
 pub struct Context {
     pub workspace: Arc<Workspace>,
+    pub aside: Arc<Aside>,
     pub cancel: CancellationToken,
     /// How the policy has let this call run its command.
     pub confinement: Confinement,

@@ -11,6 +11,7 @@ mod search_files;
 mod session_search;
 pub mod terminal;
 mod todo;
+mod vision_analyze;
 mod write_file;
 
 use std::sync::LazyLock;
@@ -20,12 +21,12 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::config::Toolsets;
+use crate::config::{Config, Toolsets};
 use crate::policy::Effect;
 use crate::protocol::{FileDiff, ToolCall, ToolOutput, ToolSpec};
 pub use context::{Context, Workspace};
 
-pub static TOOLS: LazyLock<[Definition; 9]> = LazyLock::new(|| {
+pub static TOOLS: LazyLock<[Definition; 10]> = LazyLock::new(|| {
     [
         Definition::of::<terminal::Terminal>(),
         Definition::of::<process::Process>(),
@@ -36,6 +37,7 @@ pub static TOOLS: LazyLock<[Definition; 9]> = LazyLock::new(|| {
         Definition::of::<todo::UpdatePlan>(),
         Definition::of::<clarify::Clarify>(),
         Definition::of::<session_search::SessionSearch>(),
+        Definition::of::<vision_analyze::VisionAnalyze>(),
     ]
 });
 
@@ -51,6 +53,10 @@ trait Tool: DeserializeOwned + JsonSchema + Send + Sync + 'static {
     /// The word that stands for it on the screen.
     const VERB: &str;
     const NEEDS_A_PERSON: bool = false;
+
+    fn is_useful(_config: &Config) -> bool {
+        true
+    }
 
     /// What this call is about, in one line for the screen.
     fn subject(&self) -> String;
@@ -96,6 +102,7 @@ pub struct Definition {
     pub toolset: &'static str,
     verb: &'static str,
     needs_a_person: bool,
+    is_useful: fn(&Config) -> bool,
     build: fn(Value) -> anyhow::Result<Box<dyn Invocation>>,
 }
 
@@ -106,6 +113,7 @@ impl Definition {
             toolset: T::TOOLSET,
             verb: T::VERB,
             needs_a_person: T::NEEDS_A_PERSON,
+            is_useful: T::is_useful,
             build: |value| Ok(Box::new(serde_path_to_error::deserialize::<_, T>(value)?)),
         }
     }
@@ -120,10 +128,10 @@ impl Definition {
 }
 
 /// The tools of these toolsets that can work here.
-pub fn offered(toolsets: &Toolsets, is_attended: bool) -> Vec<ToolSpec> {
+pub fn offered(config: &Config, is_attended: bool) -> Vec<ToolSpec> {
     TOOLS
         .iter()
-        .filter(|tool| is_on(toolsets, tool.toolset))
+        .filter(|tool| is_on(&config.toolsets, tool.toolset) && (tool.is_useful)(config))
         .filter(|tool| is_attended || !tool.needs_a_person)
         .map(|tool| tool.spec.clone())
         .collect()

@@ -1,25 +1,23 @@
 use std::fmt::Write;
 use std::path::Path;
 
-use anyhow::{Context as _, anyhow, bail, ensure};
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
+use anyhow::{Context as _, bail, ensure};
 use bstr::ByteSlice;
-use imagesize::{ImageSize, ImageType};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::edit::Document;
 use super::{Context, Tool, Workspace};
+use crate::picture::{self, Picture};
 use crate::policy::Effect;
-use crate::protocol::{Image, Stamp, ToolOutput};
+use crate::protocol::{Stamp, ToolOutput};
 use crate::{files, text};
 
 const MAX_FILE: u64 = 256 << 20;
 const DEFAULT_LINES: usize = 500;
 const MAX_LINE_CHARS: usize = 4000;
 
-/// Read a text file. Each line comes as `number|text`.
+/// Read a text file, whose lines come as `number|text`, or look at an image.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct ReadFile {
@@ -67,10 +65,13 @@ pub fn read(
         bail!("{name} does not exist{}", neighbours(&path));
     };
     let stamps = vec![Stamp::new(&path, blake3::hash(&bytes))];
-    if let Some(picture) = picture(name, &bytes) {
-        return Ok(ToolOutput { stamps, ..picture? });
+    if picture::is_one(&path, &bytes) {
+        let Picture { image, size } = Picture::of(&bytes).with_context(|| name.to_owned())?;
+        let output = ToolOutput::ok(format!("{name} is an image of {size} pixels."), size);
+        return Ok(ToolOutput { stamps, images: vec![image], ..output });
     }
     let Some(document) = Document::decode(&bytes) else {
+        ensure!(!picture::is_named_so(&path), "{name} is named as an image, and is not one");
         let text =
             format!("{name} is a binary file of {} bytes, and cannot be shown.", bytes.len());
         return Ok(ToolOutput { stamps, ..ToolOutput::ok(text, "binary") });
@@ -103,33 +104,6 @@ pub fn read(
         _ => format!("lines {first}-{last} of {total}"),
     };
     Ok(ToolOutput { stamps, ..ToolOutput::ok(page.trim_end_matches('\n'), summary) })
-}
-
-/// `None` if it is no image that models take.
-fn picture(name: &str, bytes: &[u8]) -> Option<anyhow::Result<ToolOutput>> {
-    /// In base 64, this is the 5 MB that the strictest provider takes.
-    const MAX_BYTES: usize = 3_750_000;
-    const MAX_SIDE: usize = 8000;
-    let kind = match imagesize::image_type(bytes).ok()? {
-        ImageType::Png => "png",
-        ImageType::Jpeg => "jpeg",
-        ImageType::Gif => "gif",
-        ImageType::Webp => "webp",
-        _ => return None,
-    };
-    let ImageSize { width, height } = imagesize::blob_size(bytes).ok()?;
-    if bytes.len() > MAX_BYTES || width.max(height) > MAX_SIDE {
-        return Some(Err(anyhow!(
-            "{name} is over the limit for an image, 3.75 MB and {MAX_SIDE} pixels a side"
-        )));
-    }
-    let images =
-        vec![Image { media_type: format!("image/{kind}"), data: STANDARD.encode(bytes).into() }];
-    let size = format!("{width}×{height}");
-    Some(Ok(ToolOutput {
-        images,
-        ..ToolOutput::ok(format!("{name} is an image of {size} pixels."), size)
-    }))
 }
 
 /// A line of a file for the model. It is masked before it is cut, so no half of a key shows.

@@ -16,7 +16,7 @@ use super::{Context, Tool, Workspace};
 use crate::policy::Effect;
 use crate::protocol::{Status, ToolOutput};
 use crate::store::Store;
-use crate::{files, text};
+use crate::{files, os, text};
 
 const DEFAULT_RESULTS: usize = 50;
 const MAX_CONTEXT_LINES: usize = 100;
@@ -150,7 +150,7 @@ impl SearchFiles {
                     Ok(entry) if !fits(entry.path()) => {}
                     Ok(entry) => {
                         let path = entry.path();
-                        let name = path.strip_prefix(folder).unwrap_or(path).display().to_string();
+                        let name = os::slashed(path.strip_prefix(folder).unwrap_or(path));
                         let hits = Hits::new(context, name, wanted);
                         let found = self.look_into(path, regex.as_ref(), &mut searcher, hits);
                         results.lock().add(path, found);

@@ -4,12 +4,13 @@
 
 use ratatui::layout::{Position, Rect};
 
+use super::canvas::Canvas;
 use super::chat::{Chat, Job};
 use super::input::Input;
 use super::keymap::{Action, Context};
 use super::render::{line, wrap};
-use super::theme::Role;
-use super::ui::{Canvas, Hint, Ui, height};
+use super::skin::Role;
+use super::ui::{Hint, Ui, height};
 use crate::protocol::{JobId, Op};
 
 pub const CONTEXTS: &[Context] =

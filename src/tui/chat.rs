@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use ratatui::text::Span;
 
 use super::prompt::Prompt;
-use super::theme::Role;
+use super::skin::Role;
 use super::transcript::Transcript;
 use super::ui::Ui;
 use crate::protocol::{

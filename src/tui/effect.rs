@@ -4,7 +4,10 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use super::link::Link;
 use super::lookup::{Lookup, Outcome};
+use super::skin::Skin;
+use super::ui::Outfit;
 use crate::agent::Start;
 use crate::checkpoint::{Applied, Plan, Target, Turn};
 use crate::commands::HomeRequest;
@@ -45,6 +48,20 @@ pub enum Effect {
     /// Hands it over for a file, as checkpoints record its path, at this line.
     EditFile(PathBuf, usize),
     Run(Errand),
+    Copy(String),
+    Paste,
+    /// A guess is text that was pasted, and stays so if it names no image.
+    Attach {
+        path: String,
+        is_guess: bool,
+    },
+    Follow(Link),
+    /// Reads the skin and the keymap again.
+    Dress,
+    /// The one with that name, or all.
+    FindSkins(Option<String>),
+    /// Saves a setting that has taken effect already.
+    Prefer(&'static str, String),
     Suspend,
     Redraw,
     Quit,
@@ -58,6 +75,17 @@ pub enum Report {
     SetUp(SetupNews),
     /// With a word on what has changed.
     Reloaded(Arc<Config>, String),
+    Dressed(Box<Outfit>),
+    Skin(Arc<Skin>),
+    Skins(Vec<Arc<Skin>>),
+    /// If it is not certain, the terminal is asked to copy it.
+    Copied {
+        text: String,
+        is_certain: bool,
+    },
+    Clip(Clip),
+    /// A link has led to this line of a file.
+    Edit(PathBuf, usize),
     Edited(String),
     Found(SessionKey, Finding),
     LookedUp(Outcome),
@@ -66,6 +94,11 @@ pub enum Report {
     Importable,
     Nothing,
     Failed(String),
+}
+
+pub enum Clip {
+    Text(String),
+    Image { path: String, label: String, instead_of: Option<String> },
 }
 
 pub enum SetupErrand {

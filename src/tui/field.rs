@@ -6,15 +6,18 @@
 use std::ops::Range;
 
 use ratatui::layout::{Position, Rect};
+use ratatui::style::Modifier;
+use ratatui::text::Span;
 use ratatui_textarea::{CursorMove, DataCursor, TextArea};
 use unicode_segmentation::UnicodeSegmentation;
 
+use super::canvas::Canvas;
 use super::input::Input;
 use super::keymap::Action;
 use super::render::wrap::{self, Break};
-use super::render::{diff, line};
-use super::theme::Role;
-use super::ui::{Canvas, Row, Ui, height};
+use super::render::{diff, line, origin};
+use super::skin::Role;
+use super::ui::{Row, Ui, height};
 use crate::text;
 
 /// A longer paste is folded.
@@ -38,7 +41,7 @@ pub struct Field {
     top: usize,
 }
 
-/// A long paste. Its label stands in the text, and acts as one symbol.
+/// A long paste, or the mention of an image. Its label stands in the text, and acts as one symbol.
 struct Fold {
     label: String,
     text: String,
@@ -197,7 +200,7 @@ impl Field {
         }
     }
 
-    fn jump(&mut self, offset: usize) {
+    pub fn jump(&mut self, offset: usize) {
         let before = &self.text[..offset];
         let column = before.rsplit('\n').next().unwrap_or_default().chars().count();
         self.area
@@ -231,7 +234,12 @@ impl Field {
             0 | 1 => text::counted(text.chars().count(), "character"),
             lines => text::counted(lines, "line"),
         };
-        let label = format!("[Paste #{}: {size}]", self.folds.len() + 1);
+        self.chip("Paste", &size, text)
+    }
+
+    /// A label that stands for the text wherever it is put.
+    pub fn chip(&mut self, kind: &str, detail: &str, text: &str) -> String {
+        let label = format!("[{kind} #{}: {}]", self.folds.len() + 1, line::visible(detail));
         self.folds.push(Fold { label: label.clone(), text: text.to_owned() });
         label
     }
@@ -250,7 +258,7 @@ impl Field {
     }
 
     /// The range, grown to hold all of each label that it reaches into.
-    fn whole(&self, range: Range<usize>) -> Range<usize> {
+    pub fn whole(&self, range: Range<usize>) -> Range<usize> {
         let labels = self.folded().into_iter().map(|(label, _)| label);
         let reached = labels.filter(|label| label.start < range.end && range.start < label.end);
         reached.fold(range.clone(), |all, label| all.start.min(label.start)..all.end.max(label.end))
@@ -300,7 +308,9 @@ impl Field {
             let shift = |at: usize| at.saturating_sub(row.start);
             let labels: Vec<_> =
                 labels.iter().map(|label| shift(label.start)..shift(label.end)).collect();
-            let text = [self.text[row.clone()].into()];
+            let goes_on = row.start > 0 && !self.text[..row.start].ends_with('\n');
+            let joint = if goes_on { origin::WRAPPED } else { Modifier::empty() };
+            let text = [Span::styled(&self.text[row.clone()], joint)];
             canvas.line(
                 place,
                 &Row::from(diff::mark(

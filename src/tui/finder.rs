@@ -2,13 +2,14 @@
 
 use ratatui::layout::{Constraint, Layout, Rect};
 
+use super::canvas::Canvas;
 use super::field::Field;
 use super::input::Input;
 use super::keymap::{Action, Context};
 use super::render::line;
-use super::theme::Role;
+use super::skin::Role;
 use super::transcript::{Direction, Transcript};
-use super::ui::{Canvas, Hint, Ui, height};
+use super::ui::{Hint, Ui, height};
 
 pub const HEIGHT: u16 = 3;
 pub const CONTEXTS: &[Context] = &[Context::Find, Context::Text, Context::Chat, Context::Global];

@@ -7,11 +7,12 @@ use nucleo_matcher::{Config, Matcher, Utf32Str};
 use ratatui::layout::Rect;
 use ratatui::text::Line;
 
+use super::canvas::Canvas;
 use super::input::Input;
 use super::keymap::Action;
-use super::render::line;
-use super::theme::Role;
-use super::ui::{Canvas, Ui, height};
+use super::render::{line, origin};
+use super::skin::Role;
+use super::ui::{Ui, height};
 
 /// The indices of the texts that match, best first. Equals keep their order.
 pub fn rank<'a>(query: &str, texts: impl IntoIterator<Item = &'a str>) -> Vec<usize> {
@@ -96,7 +97,7 @@ impl<T> Menu<T> {
         {
             let is_selected = has_focus && index == self.selected;
             let mut text = Line::from(vec![
-                ui.span(Role::Accent, if is_selected { "› " } else { "  " }),
+                origin::decoration(ui.span(Role::Accent, if is_selected { "› " } else { "  " })),
                 ui.span(Role::Text, &item.label),
             ]);
             if !item.detail.is_empty() {

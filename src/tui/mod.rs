@@ -5,6 +5,7 @@
 mod app;
 mod attach;
 mod browser;
+mod canvas;
 mod chat;
 mod composer;
 mod effect;
@@ -13,14 +14,17 @@ mod finder;
 mod host;
 mod input;
 mod keymap;
+pub mod keys;
+mod link;
 mod lookup;
 mod menu;
 mod overlay;
 mod prompt;
 mod render;
 mod review;
+mod selection;
 mod side;
-mod theme;
+mod skin;
 mod transcript;
 mod ui;
 

@@ -5,15 +5,17 @@ use std::time::{Duration, Instant};
 use ratatui::layout::Rect;
 use ratatui::text::Line;
 
+use super::canvas::Canvas;
 use super::chat::Chat;
 use super::render::{diff, line, wrap};
-use super::theme::Role;
-use super::ui::{Canvas, Row, Ui};
+use super::skin::Role;
+use super::ui::{Row, Ui};
 use crate::protocol::TodoStatus;
 use crate::text;
 
 pub fn draw(canvas: &mut Canvas, area: Rect, ui: &Ui, chat: &Chat, now: Instant) {
     let (width, height) = (usize::from(area.width), usize::from(area.height));
+    canvas.pane(area);
     let plan = plan(ui, chat, width, height / 3);
     let changes = changes(ui, chat, width, height / 4);
     let room = height.saturating_sub(plan.len() + changes.len() + 2);

@@ -1,39 +1,85 @@
-//! What every part of the screen draws with, and draws on.
+//! What every part of the screen draws with.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 use std::time::Duration;
 
-use ratatui::buffer::Buffer;
-use ratatui::layout::{Margin, Position, Rect};
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
-use ratatui::widgets::{Block, BorderType, Clear, Widget};
 
 use super::keymap::{Action, Context, Keymap};
 use super::render::highlight::Highlighter;
-use super::render::line;
-use super::theme::{Depth, Role, Theme};
-use crate::session;
+use super::render::preview;
+use super::skin::{Depth, Role, Skin, Spinner, Theme};
+use crate::config::{Config, Graphics, Indicator, LookConfig};
 
 pub type Row = Line<'static>;
 
 pub const SPINNER_STEP: Duration = Duration::from_millis(100);
-const SPINNER: [&str; 10] = ["⠋", "⠙", "⠹", "⠸", "⠼", "⠴", "⠦", "⠧", "⠇", "⠏"];
+const FACE_STEP: Duration = Duration::from_secs(1);
+const DOTS: [&str; 10] = ["⠋", "⠙", "⠹", "⠸", "⠼", "⠴", "⠦", "⠧", "⠇", "⠏"];
+const BARS: [&str; 4] = ["|", "/", "-", "\\"];
+const MOONS: [&str; 8] = ["🌑", "🌒", "🌓", "🌔", "🌕", "🌖", "🌗", "🌘"];
+const FACES: [&str; 4] = ["(o_o)", "(o_O)", "(-_-)", "(^_^)"];
 
 pub struct Ui {
     pub theme: Theme,
+    pub skin: Arc<Skin>,
     pub keymap: Keymap,
+    pub look: LookConfig,
+    pub depth: Depth,
     pub highlighter: Highlighter,
+    /// What was laid out under another is stale.
+    pub edition: u32,
+}
+
+/// What the settings and the user's files say of the screen.
+pub struct Outfit {
+    pub skin: Arc<Skin>,
+    pub keymap: Keymap,
+    pub look: LookConfig,
+    pub warning: Option<String>,
 }
 
 /// A key that works now, and a word for what it does.
 #[derive(Clone, Copy)]
 pub struct Hint(pub Context, pub Action, pub &'static str);
 
+impl Outfit {
+    /// Hermes Agent has skins that we lack, so a missing one is no reason to stop. Blocks.
+    pub fn load(config: &Config) -> anyhow::Result<Self> {
+        let (mut look, chosen) =
+            (config.look.clone(), Skin::load(&config.look.skin, Some(&config.home)));
+        if look.graphics == Graphics::Auto {
+            look.graphics = preview::detect(&config.env);
+        }
+        let warning =
+            chosen.as_ref().err().map(|error| format!("The default skin stands in: {error:#}."));
+        let skin = chosen.or_else(|_| Skin::load("default", None))?.into();
+        Ok(Self { skin, keymap: Keymap::load(config)?, look, warning })
+    }
+}
+
 impl Ui {
-    pub fn new(depth: Depth) -> anyhow::Result<Self> {
-        let (theme, keymap) = (Theme::built_in(depth)?, Keymap::built_in()?);
-        Ok(Self { theme, keymap, highlighter: Highlighter::default() })
+    pub fn new(Outfit { skin, keymap, look, .. }: Outfit, depth: Depth) -> anyhow::Result<Self> {
+        let theme = Theme::new(&skin, depth)?;
+        Ok(Self {
+            theme,
+            skin,
+            keymap,
+            look,
+            depth,
+            highlighter: Highlighter::default(),
+            edition: 0,
+        })
+    }
+
+    pub fn wear(&mut self, skin: Arc<Skin>) -> anyhow::Result<()> {
+        if !Arc::ptr_eq(&skin, &self.skin) {
+            (self.theme, self.skin) = (Theme::new(&skin, self.depth)?, skin);
+            self.edition += 1;
+        }
+        Ok(())
     }
 
     pub fn style(&self, role: Role) -> Style {
@@ -48,9 +94,28 @@ impl Ui {
         self.span(role, text).into()
     }
 
+    /// One column wide.
     pub fn spinner(&self, elapsed: Duration) -> Span<'static> {
-        let step = (elapsed.as_millis() / SPINNER_STEP.as_millis()) as usize;
-        self.span(Role::Accent, SPINNER[step % SPINNER.len()])
+        let frames = if self.look.indicator == Indicator::Ascii { &BARS[..] } else { &DOTS };
+        self.span(Role::Accent, *frame(frames, elapsed, SPINNER_STEP).unwrap_or(&""))
+    }
+
+    /// What shows that the agent is busy.
+    pub fn indicator(&self, elapsed: Duration, is_thinking: bool) -> Span<'static> {
+        let Spinner { thinking_faces, waiting_faces, wings, .. } = &self.skin.spinner;
+        let own =
+            frame(if is_thinking { thinking_faces } else { waiting_faces }, elapsed, FACE_STEP);
+        let face = match (self.look.indicator, own) {
+            (Indicator::Emoji, _) => frame(&MOONS, elapsed, SPINNER_STEP).copied(),
+            (Indicator::Unicode | Indicator::Kaomoji, Some(own)) => Some(own.as_str()),
+            (Indicator::Kaomoji, None) => frame(&FACES, elapsed, FACE_STEP).copied(),
+            (Indicator::Unicode | Indicator::Ascii, _) => None,
+        };
+        let face = face.map_or(self.spinner(elapsed).content, Cow::Borrowed);
+        match frame(wings, elapsed, FACE_STEP) {
+            Some((left, right)) => self.span(Role::Accent, format!("{left} {face} {right}")),
+            None => self.span(Role::Accent, face.into_owned()),
+        }
     }
 
     /// Says that there is more to read before deciding.
@@ -84,67 +149,9 @@ impl Ui {
     }
 }
 
-/// One frame. Text reaches it through [`line::fit`], so it stays text and stays in its place.
-pub struct Canvas {
-    pub buffer: Buffer,
-    /// Where the terminal's own cursor goes, which input methods and screen readers follow.
-    pub cursor: Option<Position>,
-}
-
-impl Canvas {
-    pub fn new(area: Rect) -> Self {
-        Self { buffer: Buffer::empty(area), cursor: None }
-    }
-
-    /// Draws on the first row of `area`.
-    pub fn line(&mut self, area: Rect, text: &Line) {
-        let area = area.intersection(self.buffer.area);
-        if !area.is_empty() {
-            self.buffer.set_line(area.x, area.y, &line::fit(text, area.width.into()), area.width);
-        }
-    }
-
-    pub fn lines<'a>(&mut self, area: Rect, lines: impl IntoIterator<Item = &'a Line<'a>>) {
-        for (row, text) in area.rows().zip(lines) {
-            self.line(row, text);
-        }
-    }
-
-    /// Gives a style to a needle wherever it stands in a row that has been drawn.
-    pub fn mark(&mut self, area: Rect, text: &Line, needle: &str, style: Style) {
-        let text: String = text.spans.iter().map(|span| &*span.content).collect();
-        for found in session::occurrences(&text, needle) {
-            let [before, width] =
-                [..found.start, ..found.end].map(|part| height(line::width(&text[part])));
-            let place = Rect {
-                x: area.x.saturating_add(before),
-                width: width.saturating_sub(before),
-                height: 1,
-                ..area
-            };
-            self.buffer.set_style(place.intersection(area), style);
-        }
-    }
-
-    /// Clears `area`, draws a border around it, and returns the padded space inside.
-    pub fn frame(&mut self, area: Rect, style: Style, title: Line) -> Rect {
-        let area = area.intersection(self.buffer.area);
-        // The right half of a wide character would otherwise hide the border.
-        for y in area.top()..area.bottom() {
-            let before = area.x.checked_sub(1).and_then(|x| self.buffer.cell_mut((x, y)));
-            if let Some(cell) = before.filter(|cell| line::width(cell.symbol()) > 1) {
-                cell.set_symbol(" ");
-            }
-        }
-        Clear.render(area, &mut self.buffer);
-        let border = Block::bordered().border_type(BorderType::Rounded).border_style(style);
-        border.render(area, &mut self.buffer);
-        if !title.spans.is_empty() {
-            let padded = [Span::raw(" ")].into_iter().chain(title.spans).chain([Span::raw(" ")]);
-            self.line(area.inner(Margin::new(1, 0)), &padded.collect());
-        }
-        area.inner(Margin::new(2, 1))
-    }
+/// The one whose turn it is.
+pub fn frame<T>(frames: &[T], elapsed: Duration, step: Duration) -> Option<&T> {
+    frames.get(((elapsed.as_millis() / step.as_millis()) as usize).checked_rem(frames.len())?)
 }
 
 /// A count of rows as a height, for layouts.
@@ -155,9 +162,20 @@ pub fn height(rows: usize) -> u16 {
 #[cfg(test)]
 pub mod testing {
     use super::*;
+    use crate::config::{Env, Flags, Home};
+
+    /// With nothing set but a model, which is never asked.
+    pub fn config() -> Config {
+        let (nowhere, address) = (
+            std::path::Path::new("/nonexistent"),
+            ("OPENAI_BASE_URL".into(), "http://model.invalid".into()),
+        );
+        let flags = Flags { model: Some("model".into()), ..Flags::default() };
+        Config::load(Home::at(nowhere.into()), Env::new([address]), flags, nowhere).unwrap()
+    }
 
     pub fn ui() -> Ui {
-        Ui::new(Depth::Full).unwrap()
+        Ui::new(Outfit::load(&config()).unwrap(), Depth::Full).unwrap()
     }
 
     pub fn plain(rows: &[Row]) -> String {

@@ -5,7 +5,7 @@ use crate::{assert_has, assert_lacks};
 
 /// Sends the draft, and returns what the model got.
 #[track_caller]
-fn send(bench: &Bench, terminal: &Terminal) -> String {
+pub fn send(bench: &Bench, terminal: &Terminal) -> String {
     let reply = format!("Reply {}.", bench.model.requests().len());
     bench.model.script([say(&reply)]);
     terminal.send(key::ENTER);
@@ -29,7 +29,7 @@ fn the_real_cursor_is_at_the_caret() {
     terminal.send("가나");
     terminal.wait_for("가나");
     assert_eq!(terminal.screen().cursor_position(), (row, column + 4));
-    terminal.send(format!("ที่{} one two\x1f", key::BACKSPACE));
+    terminal.send(format!("ที่{0}👩‍💻{0} one two\x1f", key::BACKSPACE));
     assert_eq!(send(&bench, &terminal), "가나ที one");
 }
 

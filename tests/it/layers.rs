@@ -6,13 +6,13 @@ use std::path::Path;
 const LAYERS: [&[&str]; 4] = [
     &["cli", "tui"],
     &["admin", "agent", "commands"],
-    &["tools", "hooks", "provider", "policy", "review", "checkpoint", "session"],
+    &["tools", "aside", "hooks", "provider", "policy", "review", "checkpoint", "session"],
     &[
-        "shell", "store", "logging", "git", "config", "project", "protocol", "signals", "files",
-        "text",
+        "shell", "store", "logging", "git", "editor", "config", "project", "picture", "protocol",
+        "signals", "files", "os", "text",
     ],
 ];
-const TERMINAL_CRATES: [&str; 3] = ["ratatui", "crossterm", "crokey"];
+const TERMINAL_CRATES: [&str; 2] = ["ratatui", "crossterm"];
 
 /// Each source file's top-level module, and its text.
 fn sources() -> impl Iterator<Item = (String, String)> {

@@ -1,41 +1,56 @@
 //! The real binary against a scripted model, in a scratch home.
 #![expect(clippy::unwrap_used, reason = "a test fails by panicking")]
 
+#[cfg_attr(windows, expect(unused, reason = "most tests need Unix"))]
 mod support;
 
-mod agent;
-mod browser;
-mod busy;
-mod checkpoints;
-mod compaction;
-mod composer;
-mod config;
-mod durability;
-mod editing;
-mod first_run;
-mod hooks;
-mod import;
+mod everywhere;
 mod layers;
-mod models;
-mod modes;
-mod one_shot;
-mod policy;
-mod profiles;
-mod prompts;
-mod provider;
-mod real_model;
-mod resume;
-mod review;
-mod rollback;
-mod sandbox;
-mod scale;
-mod screen;
-mod screenshots;
-mod secrets;
-mod sessions;
-mod settings;
-mod shell;
-mod staying_up;
-mod trust;
-mod upgrade;
-mod worktree;
+
+// These need a pseudo-terminal, or the programs of Unix.
+cfg_select! {
+    unix => {
+        mod agent;
+        mod browser;
+        mod busy;
+        mod checkpoints;
+        mod compaction;
+        mod composer;
+        mod config;
+        mod copying;
+        mod durability;
+        mod editing;
+        mod first_run;
+        mod hooks;
+        mod images;
+        mod import;
+        mod keys;
+        mod models;
+        mod modes;
+        mod one_shot;
+        mod panes;
+        mod plain;
+        mod policy;
+        mod profiles;
+        mod prompts;
+        mod provider;
+        mod real_model;
+        mod resume;
+        mod review;
+        mod rollback;
+        mod sandbox;
+        mod scale;
+        mod screen;
+        mod screenshots;
+        mod secrets;
+        mod sessions;
+        mod settings;
+        mod shell;
+        mod skins;
+        mod staying_up;
+        mod trust;
+        mod upgrade;
+        mod worktree;
+    }
+    _ => {}
+}

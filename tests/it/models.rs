@@ -10,8 +10,6 @@ const HOSTS: [(&str, &str, &str, &str); 4] = [
     ("anthropic", "ANTHROPIC_BASE_URL", "ANTHROPIC_API_KEY", "x-api-key"),
     ("gemini", "GEMINI_BASE_URL", "GEMINI_API_KEY", "x-goog-api-key"),
 ];
-/// The start of a PNG file of one pixel.
-const PNG: &[u8] = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\0\x01\0\0\0\x01\x08\x06\0\0\0";
 
 fn with_every_host() -> Bench {
     let mut bench = Bench::unconfigured();
@@ -78,19 +76,38 @@ fn the_picker_finds_a_model_by_a_few_letters() {
 }
 
 #[test]
-fn an_image_is_mentioned_or_read_and_is_still_there_after_a_resume() {
+fn a_provider_is_named_with_its_model_or_alone() {
     let bench = with_every_host();
-    bench.write("chart.png", PNG);
-    bench.model.script([read("chart.png")]);
-    bench.hermes(&["chat", "-q", "Look at @chart.png"]).ok();
-    bench.next_turn("and?", []);
-    assert_eq!(bench.model.last().items().iter().filter(|item| **item == Item::Image).count(), 2);
-    let blobs = |bench: &Bench| {
-        bench.database().query_one("SELECT count(*) FROM blobs", [], |row| row.get::<_, u32>(0))
+    let asked = |spec| {
+        bench.hermes(&["-m", spec, "chat", "-q", "go"]).ok();
+        (bench.model.last().wire, bench.model.last().body["model"].clone())
     };
-    assert_eq!(blobs(&bench), Ok(1));
-    bench.hermes(&["sessions", "delete", bench.sessions()[0]["id"].as_str().unwrap(), "-y"]).ok();
-    assert_eq!(blobs(&bench), Ok(0));
+    assert_eq!(asked("openai:big"), (Wire::Responses, json!("big")));
+    assert_eq!(asked("deepseek"), (Wire::Chat, json!("deepseek-v4-pro")));
+    bench.write(CONFIG, format!("model:\n  base_url: {}\n", bench.model.url));
+    for own in ["qwen", "deepseek", "deepseek:instruct", "deepseek:7b"] {
+        assert_eq!(asked(own), (Wire::Chat, json!(own)));
+    }
+}
+
+#[test]
+fn a_key_selects_its_provider_unless_it_has_other_uses() {
+    let mut bench = Bench::unconfigured();
+    bench.host("GEMINI_BASE_URL", "GOOGLE_API_KEY");
+    assert_has!(bench.hermes(&["chat", "-q", "go"]).failure(), "no model is set up");
+    bench.host("OPENAI_BASE_URL", "OPENAI_API_KEY");
+    assert_has!(bench.hermes(&["chat", "-q", "go"]).ok().stderr, "gpt-5.6");
+}
+
+#[test]
+fn a_fallback_that_names_only_a_provider_is_its_default_model() {
+    let bench = with_every_host();
+    bench.write(
+        CONFIG,
+        "model: {provider: anthropic}\nfallback_providers: [{provider: deepseek}]\n",
+    );
+    bench.turn([Reply::error(402, "no credit")]);
+    assert_eq!(bench.model.last().body["model"], "deepseek-v4-pro");
 }
 
 #[test]

@@ -11,6 +11,11 @@ fn unpacked(bench: &Bench, name: &str) -> String {
     String::from_utf8_lossy(&bytes).into_owned()
 }
 
+fn link(bench: &Bench, target: &str, name: &str) {
+    std::fs::create_dir_all(bench.path(name).parent().unwrap()).unwrap();
+    std::os::unix::fs::symlink(bench.path(target), bench.path(name)).unwrap();
+}
+
 #[test]
 fn a_profile_has_its_own_settings_and_sessions() {
     let bench = Bench::new();
@@ -63,21 +68,21 @@ fn nothing_that_another_program_made_is_replaced() {
 #[test]
 fn an_export_has_no_secret_unless_asked_and_imports_whole() {
     let bench = Bench::new();
-    bench.configure(
-        "custom_providers:\n- {name: x, base_url: 'http://x', api_key: inline-secret}\n",
-    );
-    bench.write("../.hermes/skills/tides/SKILL.md", "Mind the moon.");
+    bench.configure(crate::settings::INLINE_SECRETS);
+    bench.write("../elsewhere/SKILL.md", "Mind the moon.");
+    bench.write("../elsewhere/uv.lock", "locked");
+    bench.write("../elsewhere/client.pem", "hush");
+    link(&bench, "../elsewhere", "../.hermes/skills/tides");
+    link(&bench, "../nowhere", "../.hermes/skills/gone");
     bench.write("../.hermes/skills/tides/.env", "MOON=skill-secret");
     bench.hermes(&["auth", "add", "groq", "--api-key", "pooled-secret"]).ok();
-    bench.hermes(&["chat", "-q", &format!("My key is {KEY}")]).ok();
-    bench.hermes(&["profile", "export", "default"]).ok();
-    assert_lacks!(
-        unpacked(&bench, "default.tar.gz"),
-        KEY,
-        "inline-secret",
-        "pooled-secret",
-        "skill-secret"
-    );
+    bench.hermes(&["chat", "-q", &format!("Mine is {KEY}, or:\nghp_a1B2c3D4e5F6g7H8i9J0")]).ok();
+    bench.database().execute("INSERT INTO inputs (text) VALUES ('hush')", []).unwrap();
+    let said = bench.hermes(&["profile", "export", "default"]).ok().stdout;
+    assert_has!(said, "CUSTOM_PROVIDERS_API_KEY, CUSTOM_PROVIDERS_API_KEY_2");
+    let archive = unpacked(&bench, "default.tar.gz");
+    assert_lacks!(archive, KEY, "hush", "ghp_a1B2", "pooled-secret", "skill-secret");
+    assert_has!(archive, "${TEST_API_KEY}", "Mine is", "uv.lock");
     assert_has!(bench.hermes(&["profile", "export", "default"]).failure(), "exists");
 
     bench.hermes(&["profile", "export", "default", "-o", "all.tgz", "--with-secrets"]).ok();
@@ -129,8 +134,13 @@ fn a_snapshot_puts_a_home_back_and_saves_what_it_replaces() {
     bench.configure("agent:\n  max_turns: 1\n");
     bench.write(DOT_ENV, "TEST_API_KEY=another-0123456789\n");
     bench.write("../.hermes/memories/MEMORY.md", "Later.");
+    bench.write("../elsewhere/SKILL.md", "Not the home's.");
+    link(&bench, "../elsewhere", "../.hermes/skills/linked");
+    terminal.submit("/snapshot restore 2");
+    terminal.wait_for("no snapshot 2");
     terminal.submit("/snapshot restore good");
     terminal.wait_for("Restored");
+    assert_eq!(bench.read("../elsewhere/SKILL.md"), "Not the home's.");
     assert_eq!([CONFIG, DOT_ENV].map(|name| bench.read(name)), before);
     assert!(!bench.path("../.hermes/memories/MEMORY.md").exists());
     terminal.submit("/snapshot restore before-restore");

@@ -45,7 +45,7 @@ pub fn harbour() -> Bench {
 }
 
 /// The pane on `src/tide.rs`, at its first hunk.
-fn reviewing(bench: &Bench) -> Terminal {
+pub fn reviewing(bench: &Bench) -> Terminal {
     let terminal = bench.open(&["-c"]);
     terminal.submit("/review");
     terminal.click("M src/tide.rs");

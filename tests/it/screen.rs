@@ -178,6 +178,23 @@ fn a_cluster_that_spans_two_cells_leaves_nothing_behind() {
 }
 
 #[test]
+fn every_frame_is_synchronized_none_is_drawn_when_idle_and_the_terminal_is_asked_nothing() {
+    let bench = tide();
+    let terminal = bench.open(&[]);
+    fix_the_tide(&terminal);
+    terminal.send("a");
+    terminal.wait_for("› a");
+    let frames = terminal.frames();
+    terminal.send(key::F2.repeat(50) + "b");
+    terminal.wait_for("› ab");
+    assert_eq!(terminal.frames(), frames + 1);
+
+    let raw = terminal.raw();
+    assert!(raw.split("\x1b[?2026l").skip(1).all(|rest| rest.is_empty() || rest.starts_with("\x1b[?2026h")));
+    assert_lacks!(raw, "\x1b]11;", "\x1b[c", "\x1b[?u", "\x1b[6n");
+}
+
+#[test]
 fn no_color_means_none() {
     let mut bench = tide();
     bench.env.insert("NO_COLOR", "1".into());

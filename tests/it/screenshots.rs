@@ -48,3 +48,18 @@ fn review_and_rollback() {
     terminal.wait_for("Take back 2 turns");
     save(&terminal, "rollback.svg", "conflict:");
 }
+
+#[test]
+fn skins() {
+    let bench = tide();
+    let terminal = bench.open_sized(&[], 72, 22);
+    fix_the_tide(&terminal);
+    for theme in std::fs::read_dir("themes").unwrap() {
+        let name = theme.unwrap().path().file_stem().unwrap().display().to_string();
+        terminal.submit(&format!("/skin {name}"));
+        terminal.wait_for(&format!("The skin is now {name}."));
+        terminal.send(key::F2);
+        terminal.wait_until(|text| !text.contains("The skin is now"));
+        save(&terminal, &format!("skin-{name}.svg"), "passes");
+    }
+}

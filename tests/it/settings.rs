@@ -2,8 +2,16 @@
 
 use std::os::unix::fs::PermissionsExt;
 
-use crate::support::{Bench, CONFIG, DOT_ENV, KEY, Reply, key};
+use crate::support::{Bench, CONFIG, DOT_ENV, KEY, Model, Reply, key};
 use crate::{assert_has, assert_lacks};
+
+/// Each of them has "hush" in it, and none is shaped like a key.
+pub const INLINE_SECRETS: &str = "\
+custom_providers:
+- {name: x, base_url: 'http://me:hush@x/v1?code=hushed', api_key: hush-hush}
+- {name: y, base_url: 'http://y', api_key: hush, extra_headers: {x-tenant: hushing}}
+# api_key: hush-of-old
+";
 
 #[test]
 fn the_manual_lists_every_key_with_its_default() {
@@ -46,7 +54,79 @@ fn set_refuses_a_bad_value_or_an_unknown_key() {
     assert_has!(failure("agent.max_turns", "many"), "expected a whole number");
     assert_has!(failure("agent.max_turn", "3"), "there is agent.max_turns");
     assert_has!(failure("model.provider", "antropic"), "not a provider");
+    assert_has!(failure("auxiliary.compression.provider", "antropic"), "not a provider");
+    assert_has!(failure("agent.service_tier", "quick"), "one of normal, priority");
+    assert_has!(failure("toolsets", "[file, termnal]"), "termnal is not a toolset");
+    assert_has!(failure("providers.mine.adress", "http://x"), "it has base_url");
     assert_eq!(bench.read(CONFIG), before);
+}
+
+#[test]
+fn a_key_that_is_set_goes_to_dot_env_and_a_models_name_keeps_its_dots() {
+    let bench = Bench::new();
+    bench.write(DOT_ENV, "MODEL_API_KEY=for-something-else\n");
+    bench.hermes(&["config", "set", "model.api_key", "typed-secret"]).ok();
+    bench.hermes(&["config", "set", "providers.x.models.gpt-4.1.context_length", "9000"]).ok();
+    assert_eq!(
+        bench.read(DOT_ENV),
+        "MODEL_API_KEY=for-something-else\nMODEL_API_KEY_2=typed-secret\n"
+    );
+    assert_has!(bench.read(CONFIG), "api_key: ${MODEL_API_KEY_2}", "gpt-4.1:\n");
+    bench.turn([]);
+    assert_has!(bench.model.last().head, "typed-secret");
+}
+
+#[test]
+fn another_model_at_the_same_address_changes_no_key() {
+    let mut bench = Bench::unconfigured();
+    bench.env.insert("ANTHROPIC_BASE_URL", bench.model.url.clone());
+    let keys = "ANTHROPIC_API_KEY=personal-key\nWORK_KEY=key-for-work\n";
+    bench.write(DOT_ENV, keys);
+    bench.write(CONFIG, "model:\n  provider: anthropic\n  api_key: ${WORK_KEY}\n");
+    bench.hermes(&["model", "other"]).ok();
+    bench.turn([]);
+    assert_eq!(bench.read(DOT_ENV), keys);
+    assert_has!(bench.model.last().head, "key-for-work");
+}
+
+#[test]
+fn a_key_never_follows_the_model_section_to_another_host_and_is_not_lost() {
+    let other = Model::start();
+    let changes: [&[&str]; 3] = [
+        &["model", "deepseek:big"],
+        &["config", "set", "model.provider", "deepseek"],
+        &["config", "set", "model.base_url", &other.url],
+    ];
+    for change in changes {
+        let mut bench = Bench::new();
+        bench.env.extend([
+            ("DEEPSEEK_BASE_URL", other.url.clone()),
+            ("DEEPSEEK_API_KEY", "its-own-key".into()),
+        ]);
+        let said = bench.hermes(change).ok().stdout;
+        bench.hermes(&["chat", "-q", "go"]).ok();
+        assert!(other.requests().iter().all(|request| !request.head.contains(KEY)));
+        assert_eq!(bench.model.requests().len(), 0);
+
+        let name = said.split_once("kept as providers.").unwrap().1.trim_end_matches(['.', '\n']);
+        bench.hermes(&["model", name]).ok();
+        bench.turn([]);
+        assert_has!(bench.model.last().head, KEY);
+        assert_eq!(bench.model.last().body["model"], "scripted");
+    }
+}
+
+#[test]
+fn a_secret_that_is_set_on_the_screen_is_in_no_history() {
+    let bench = Bench::new();
+    let mut terminal = bench.open(&[]);
+    terminal.submit("/config GROQ_API_KEY plainwords");
+    terminal.wait_for("Set GROQ_API_KEY");
+    terminal.send("/config model.api_key unsentwords");
+    terminal.wait_for("unsentwords");
+    terminal.hang_up();
+    terminal.wait_exit();
+    assert_lacks!(bench.stored(), "plainwords", "unsentwords");
 }
 
 #[test]
@@ -62,9 +142,7 @@ fn a_value_stays_text_whatever_is_in_it() {
 #[test]
 fn secrets_go_to_dot_env_and_are_never_shown() {
     let mut bench = Bench::new();
-    bench.configure(
-        "custom_providers:\n- {name: x, base_url: 'http://x', api_key: inline-secret}\n",
-    );
+    bench.configure(INLINE_SECRETS);
     bench.env.insert("HERMES_MAX_ITERATIONS", "7".into());
     bench.hermes(&["config", "set", "GROQ_API_KEY", "groq-secret-1"]).ok();
     assert_has!(bench.read(DOT_ENV), "GROQ_API_KEY=groq-secret-1\n");
@@ -77,8 +155,8 @@ fn secrets_go_to_dot_env_and_are_never_shown() {
         &["status"],
     ];
     let shown = commands.map(|command| bench.hermes(command).ok().stdout).concat();
-    assert_lacks!(shown, KEY, "inline-secret", "groq-secret");
-    assert_has!(shown, "HERMES_MAX_ITERATIONS", "default", "custom:x, groq");
+    assert_lacks!(shown, KEY, "hush", "groq-secret");
+    assert_has!(shown, "HERMES_MAX_ITERATIONS", "default", "custom:x, custom:y, groq");
 }
 
 #[test]
@@ -108,7 +186,7 @@ fn a_broken_file_can_still_be_found_and_edited() {
     assert_has!(bench.hermes(&["config", "env-path"]).ok().stdout, ".hermes/.env\n");
     bench.env.insert("EDITOR", "true".into());
     assert_has!(bench.hermes(&["config", "edit"]).failure(), "config.yaml:8");
-    bench.env.insert("EDITOR", "echo ']' >>".into());
+    bench.env.insert("EDITOR", "perl -pi -e s/[[]/5/".into());
     assert_has!(bench.hermes(&["config", "edit"]).failure(), "agent: expected a section");
 }
 
@@ -122,6 +200,9 @@ fn a_provider_that_hermes_agent_lacks_stays_out_of_its_file() {
     bench.turn([]);
     assert_eq!(bench.model.last().body["model"], "fast");
     assert_has!(bench.model.last().head, "key-in-GROQ_API_KEY");
+    bench.hermes(&["config", "set", "model.provider", ""]).ok();
+    bench.turn([]);
+    assert_eq!(bench.model.last().body["model"], "scripted");
     assert_eq!(bench.read(CONFIG), before);
 }
 
@@ -181,7 +262,7 @@ fn the_doctor_tries_the_model_and_mends_what_it_can() {
 #[test]
 fn the_debug_report_holds_no_secret_and_no_conversation() {
     let bench = Bench::new();
-    bench.configure("logging:\n  level: debug\n");
+    bench.configure(&format!("{INLINE_SECRETS}logging:\n  level: debug\n"));
     let terminal = bench.open(&[]);
     terminal.submit("a private matter");
     terminal.wait_idle("Done.");
@@ -191,7 +272,7 @@ fn the_debug_report_holds_no_secret_and_no_conversation() {
         bench.path("../.hermes/workbench/debug").read_dir().unwrap().next().unwrap().unwrap();
     let report = std::fs::read_to_string(file.path()).unwrap();
     assert_has!(report, "model: scripted", "logging.level", "asking scripted");
-    assert_lacks!(report, KEY, "private matter");
+    assert_lacks!(report, KEY, "hush", "private matter");
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Has a model write the summary, in as many parts as its own window needs.
 
-use crate::agent::aside::Aside;
+use crate::aside::Aside;
 use crate::config::Auxiliary;
 use crate::protocol::{Block, Entry};
 use crate::provider::{self, Kind};

@@ -1,7 +1,7 @@
 //! Fetches a model from Hugging Face. It goes on where it broke off, and checks the whole.
 
 use std::fs::File;
-use std::io::{Read, Write};
+use std::io::{Read, Seek, SeekFrom, Write};
 use std::path::Path;
 use std::time::Duration;
 
@@ -34,13 +34,13 @@ pub async fn fetch(
     let (size, checksum) = describe(config, &address).await?;
 
     let part = to.with_extension("part");
-    let mut file = File::options().create(true).append(true).open(&part)?;
+    let mut file =
+        File::options().create(true).truncate(false).read(true).write(true).open(&part)?;
     file.try_lock().ok().context("another workbench is downloading it")?;
-    let mut done = file.metadata()?.len();
+    let mut done = file.seek(SeekFrom::End(0))?;
     if done < size {
-        let disk = rustix::fs::fstatvfs(&file)?;
         ensure!(
-            disk.f_bavail * disk.f_frsize > size - done,
+            fs4::available_space(&part)? > size - done,
             "it needs {} more on the disk",
             text::size(size - done)
         );
@@ -48,7 +48,7 @@ pub async fn fetch(
         let mut response =
             client::send(http.get(address).header("range", format!("bytes={done}-"))).await?;
         if response.status() != StatusCode::PARTIAL_CONTENT {
-            (done, ()) = (0, file.set_len(0)?);
+            done = file.set_len(0).and_then(|()| file.seek(SeekFrom::Start(0)))?;
         }
         let mut shown = None;
         while let Some(chunk) =
@@ -69,7 +69,7 @@ pub async fn fetch(
         ensure!(done == size, "it broke off, and will go on from there");
     }
     progress(format!("Checking {}", offer.name));
-    if block_in_place(|| sha256(&part))? != checksum {
+    if block_in_place(|| sha256(&mut file))? != checksum {
         std::fs::remove_file(&part)?;
         anyhow::bail!("its checksum is wrong, so it was removed");
     }
@@ -105,8 +105,9 @@ async fn describe(config: &Config, address: &Url) -> anyhow::Result<(u64, String
     size.zip(checksum).context("the hub states no size or checksum for it")
 }
 
-fn sha256(path: &Path) -> std::io::Result<String> {
-    let (mut file, mut hash, mut buffer) = (File::open(path)?, Sha256::new(), vec![0; 1 << 20]);
+fn sha256(file: &mut File) -> std::io::Result<String> {
+    let (mut hash, mut buffer) = (Sha256::new(), vec![0; 1 << 20]);
+    file.rewind()?;
     while let count @ 1.. = file.read(&mut buffer)? {
         hash.update(&buffer[..count]);
     }

@@ -13,7 +13,7 @@ use url::Url;
 
 use crate::config::Config;
 use crate::provider::client;
-use crate::{files, text};
+use crate::{files, os, text};
 
 /// Ends the server when its input closes, which happens however this program ends.
 const LEASH: &str = r#"exec 3<&0; (read -r _ <&3; kill 0) & exec "$@" </dev/null 3<&-"#;
@@ -31,6 +31,7 @@ pub struct Server {
     pub(super) file: PathBuf,
     pub(super) context: u64,
     child: Mutex<Child>,
+    _group: os::Group,
 }
 
 pub fn program(config: &Config) -> anyhow::Result<PathBuf> {
@@ -58,8 +59,11 @@ impl Server {
         let key: String = std::iter::repeat_with(fastrand::alphanumeric).take(32).collect();
         let log_file = config.home.state_folder("logs")?.join("llama-server.log");
         let log = File::create(&log_file)?;
-        let mut command = Command::new("/bin/sh");
-        command.args(["-c", LEASH, "sh"]).arg(program).arg("--model").arg(&file);
+        let mut command = Command::new(if cfg!(unix) { "/bin/sh".as_ref() } else { program });
+        if cfg!(unix) {
+            command.args(["-c", LEASH, "sh"]).arg(program);
+        }
+        command.arg("--model").arg(&file);
         command.args([
             "--host",
             "127.0.0.1",
@@ -69,10 +73,11 @@ impl Server {
             &context.to_string(),
         ]);
         command.args(["--parallel", "1", "--jinja"]).args(&config.requests.local_arguments);
-        command.env_clear().envs(&config.terminal.env).env("LLAMA_API_KEY", &key).process_group(0);
-        let child = command.stdin(Stdio::piped()).stdout(log.try_clone()?).stderr(log).spawn()?;
+        command.env_clear().envs(&config.terminal.env).env("LLAMA_API_KEY", &key);
+        command.stdin(Stdio::piped()).stdout(log.try_clone()?).stderr(log);
+        let (child, _group) = os::Group::spawn(&mut command)?;
         let address = Url::parse(&format!("http://127.0.0.1:{port}/v1"))?;
-        let server = Self { address, key, file, context, child: Mutex::new(child) };
+        let server = Self { address, key, file, context, child: Mutex::new(child), _group };
 
         let http = client::build(client::http(config, &server.address)).await?;
         while client::send(http.get(server.address.join("/health")?)).await.is_err() {

@@ -13,14 +13,15 @@ const NO_RESULT: &str = "Interrupted: the workbench stopped before this call had
     It may have run in part, so check before you repeat it.";
 const GO_ON: &str = "<note>Go on.</note>";
 const WAS_CUT: &str = "<note>Your last reply was stopped before its end.</note>";
-const UNSEEN: &str = "[An image is left out, since this model cannot see.]";
+const UNSEEN: &str = "[An image is left out, since this model cannot see it.]";
 const MAX_ID: usize = 40;
 const SHORT_ID: usize = 9;
 
 /// What the model and its server can take.
 #[derive(Clone, Copy, Default)]
 pub struct Needs {
-    pub is_blind: bool,
+    /// The images of that many entries, from the first, are left out.
+    pub unseen: usize,
     pub short_ids: bool,
 }
 
@@ -60,10 +61,10 @@ pub enum Piece<'a> {
 }
 
 impl<'a> Said<'a> {
-    fn new(text: impl Into<Cow<'a, str>>, images: &'a [Image], needs: Needs) -> Self {
+    fn new(text: impl Into<Cow<'a, str>>, images: &'a [Image], is_unseen: bool) -> Self {
         let text =
             Some(text.into()).filter(|text| !text.trim().is_empty()).unwrap_or("[empty]".into());
-        match needs.is_blind && !images.is_empty() {
+        match is_unseen && !images.is_empty() {
             true => Self { texts: vec![text, UNSEEN.into()], images: Vec::new() },
             false => Self { texts: vec![text], images: images.iter().collect() },
         }
@@ -99,11 +100,12 @@ pub fn pieces<'a>(reply: &'a Reply, calls: &'a [Call<'a>]) -> impl Iterator<Item
 /// An entry changes nothing that was sent before it, so each request extends the last.
 pub fn repair(entries: &[Arc<Entry>], needs: Needs) -> Vec<Message<'_>> {
     let (mut messages, mut ids) = (Vec::new(), HashSet::new());
-    let note = |text| Said::new(text, &[], needs);
-    for entry in entries {
+    let note = |text| Said::new(text, &[], false);
+    for (index, entry) in entries.iter().enumerate() {
+        let is_unseen = index < needs.unseen;
         match &**entry {
             Entry::Prompt(prompt) => {
-                say(&mut messages, Said::new(with_attachments(prompt), &prompt.images, needs))
+                say(&mut messages, Said::new(with_attachments(prompt), &prompt.images, is_unseen))
             }
             Entry::Shell(run) => say(&mut messages, note(Cow::Owned(transcript(run)))),
             Entry::Note(news) if news.text.is_empty() => {}
@@ -133,7 +135,7 @@ pub fn repair(entries: &[Arc<Entry>], needs: Needs) -> Vec<Message<'_>> {
                     call.original.id == result.call_id && call.result.texts == [NO_RESULT]
                 };
                 if let Some(call) = step.into_iter().flatten().find(is_open) {
-                    call.result = Said::new(&*result.output.text, &result.output.images, needs);
+                    call.result = Said::new(&*result.output.text, &result.output.images, is_unseen);
                     call.has_failed = result.output.status != Status::Ok;
                 }
             }
@@ -183,7 +185,7 @@ fn well_formed<'a>(call: &'a ToolCall, taken: &mut HashSet<String>, needs: Needs
         Err(_) if call.arguments.trim().is_empty() => "{}".into(),
         Err(_) => json!({"malformed": text::clip(&call.arguments, 500)}).to_string().into(),
     };
-    let result = Said::new(NO_RESULT, &[], needs);
+    let result = Said::new(NO_RESULT, &[], false);
     Call { original: call, id, name: name.take(64).collect(), arguments, result, has_failed: true }
 }
 

@@ -11,6 +11,9 @@ use crate::provider::{Controls, Delta, Error, Kind};
 /// The name of a stored thinking block.
 const THINKING: &str = "thinking_block";
 const MIN_BUDGET: u64 = 1024;
+/// Generations of Claude.
+const FIRST_THINKING: (u8, u8) = (3, 7);
+const FIRST_ADAPTIVE: (u8, u8) = (4, 6);
 
 pub fn encode(request: &Request, history: &[Message]) -> Encoded {
     let mut messages = Vec::new();
@@ -85,12 +88,16 @@ pub fn encode(request: &Request, history: &[Message]) -> Encoded {
 
 fn think(request: &Request, max_tokens: u64, body: &mut Value) {
     let known = request.facts.reasoning.as_ref();
-    // A Claude that the catalogue lacks is newer than it.
+    let generation = generation(&request.model.name);
     let is_adaptive = is_claude(&request.model.name)
-        && known.is_none_or(|known| known.efforts.contains(&Effort::Max));
+        && known.map_or(generation.is_none_or(|own| own >= FIRST_ADAPTIVE), |known| {
+            known.efforts.contains(&Effort::Max)
+        });
     let can_stop = known.is_some_and(|known| known.has_switch || known.has_budget);
     match request.effort {
-        _ if known.is_some_and(Controls::is_fixed) => {}
+        _ if known
+            .map_or(generation.is_some_and(|own| own < FIRST_THINKING), Controls::is_fixed) => {}
+        Some(Effort::None) if known.is_none() => {}
         Some(Effort::None) if can_stop => body["thinking"] = json!({"type": "disabled"}),
         _ if is_adaptive => {
             body["thinking"] = json!({"type": "adaptive", "display": "summarized"});
@@ -104,6 +111,14 @@ fn think(request: &Request, max_tokens: u64, body: &mut Value) {
         }
         Some(_) | None => {}
     }
+}
+
+/// From such names as `claude-3-5-haiku` and `claude-opus-4-20250514`, for one that the catalogue lacks.
+fn generation(name: &str) -> Option<(u8, u8)> {
+    let numbers = name.split_once("claude")?.1.split(|c: char| !c.is_ascii_digit());
+    let mut numbers =
+        numbers.filter(|digits| !digits.is_empty()).map_while(|digits| digits.parse().ok());
+    Some((numbers.next()?, numbers.next().unwrap_or(0)))
 }
 
 fn content(said: &Said) -> Vec<Value> {

@@ -16,7 +16,7 @@ use serde_json::Value;
 
 use super::{Delta, Error, Facts, Kind};
 use crate::config::{self, Model, Quirk, Wire};
-use crate::protocol::{Block, Effort, Entry, Issuer, Reply, Stop, ToolSpec, Usage};
+use crate::protocol::{Block, Effort, Entry, Issuer, Note, Reply, Stop, ToolSpec, Topic, Usage};
 use crate::text;
 use history::Needs;
 pub use sse::Payloads;
@@ -55,7 +55,7 @@ impl Request<'_> {
     pub fn encode(&self) -> Encoded {
         let name = self.model.name.to_lowercase();
         let is_mistral = self.has(Quirk::MistralTemplate) || name.contains("stral");
-        let needs = Needs { is_blind: self.facts.sees == Some(false), short_ids: is_mistral };
+        let needs = Needs { unseen: self.unseen(), short_ids: is_mistral };
         let history = history::repair(self.entries, needs);
         let mut encoded = match self.wire {
             Wire::Chat => chat::encode(self, &history, is_mistral),
@@ -67,6 +67,27 @@ impl Request<'_> {
             config::merge(&mut encoded.body, &self.model.endpoint.body);
         }
         encoded
+    }
+
+    pub fn has_images(&self) -> bool {
+        self.entries[self.unseen()..].iter().any(|entry| !entry.images().is_empty())
+    }
+
+    /// An image that was described for this model is one that it has refused, and is not sent again.
+    fn unseen(&self) -> usize {
+        let mut reader = None;
+        let is_described = |entry: &Arc<Entry>| match &**entry {
+            Entry::Reply(reply) => {
+                reader = Some(self.is_issuer_of(reply));
+                false
+            }
+            Entry::Note(Note { topic: Topic::Vision, .. }) => reader.unwrap_or(true),
+            _ => false,
+        };
+        match self.facts.sees {
+            Some(false) => self.entries.len(),
+            _ => self.entries.iter().rposition(is_described).unwrap_or(0),
+        }
     }
 
     pub fn issuer(&self) -> Issuer {

@@ -101,6 +101,7 @@ impl Sandbox {
 
     /// A real shell has to be able to write inside, and unable to write outside.
     fn self_test(&self) -> anyhow::Result<()> {
+        ensure!(cfg!(unix), "Windows has none");
         ensure!(self.config.sandbox.enabled, "sandbox.enabled is false");
         ensure!(!self.project.is_too_wide(), "the project is the home or the root folder");
         let outside = tempfile::tempdir_in(self.config.home.state_folder("scratch")?)?;

@@ -7,8 +7,8 @@ use serde::Deserialize;
 use tempfile::TempDir;
 
 use crate::config::Config;
-use crate::files;
 use crate::project::Project;
+use crate::{files, os};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -33,7 +33,7 @@ pub struct Writable {
 impl Writable {
     pub fn find(config: &Config, project: &Project) -> Self {
         let user = std::env::home_dir().unwrap_or_default();
-        let real = |path: &Path| path.canonicalize().ok();
+        let real = |path: &Path| os::real(path).ok();
         // Whoever can write one of these can run programs outside the sandbox later.
         let on_path = std::env::split_paths(config.env.get("PATH").unwrap_or_default())
             .filter(|folder| !folder.starts_with(&project.root));

@@ -1,5 +1,7 @@
 //! The single rows around the conversation: the header, the news and the status bar.
 
+use std::time::Duration;
+
 use ratatui::text::Span;
 
 use super::sessions::when;
@@ -9,10 +11,11 @@ use crate::text;
 use crate::tui::chat::{Activity, Phase, Turn};
 use crate::tui::keymap::{Action, Context};
 use crate::tui::render::{line, wrap};
-use crate::tui::theme::Role;
-use crate::tui::ui::{Hint, Row};
-use crate::tui::{attach, finder, side};
+use crate::tui::skin::Role;
+use crate::tui::ui::{self, Hint, Row};
+use crate::tui::{attach, finder, selection, side};
 
+const VERB_STEP: Duration = Duration::from_secs(3);
 const QUEUED_SHOWN: usize = 3;
 /// On a wider screen, the header has room for the session's title.
 const TITLE_FROM: usize = 110;
@@ -57,7 +60,10 @@ impl App {
         };
         let (files, is_waiting) =
             (self.chat.changes.len(), self.tab != Tab::Chat && !self.chat.prompts.is_empty());
-        let mut tabs = vec![(Action::Chat, ui.line(Role::Heading, "Hermes"))];
+        let mut tabs = vec![(
+            Action::Chat,
+            ui.line(Role::Heading, text::clip(&ui.skin.branding.agent_name, 20).into_owned()),
+        )];
         if self.start.config.model.is_ok() {
             tabs.push(tab(Tab::Chat, Action::Chat, "Chat", is_waiting.then(|| " ●".to_owned())));
             tabs.push(tab(
@@ -121,10 +127,14 @@ impl App {
     fn progress(&self, turn: &Turn, width: usize) -> Vec<Row> {
         let (ui, elapsed) = (&self.ui, self.now - turn.started);
         let row = |role, text: String| {
-            Row::from(vec![ui.spinner(elapsed), ui.span(role, format!(" {text}"))])
+            Row::from(vec![
+                ui.indicator(elapsed, matches!(turn.phase, Phase::Thinking)),
+                ui.span(role, format!(" {text}")),
+            ])
         };
         let doing = match &turn.phase {
-            Phase::Thinking => "Thinking",
+            Phase::Thinking => ui::frame(&ui.skin.spinner.thinking_verbs, elapsed, VERB_STEP)
+                .map_or("Thinking", |verb| verb),
             Phase::Writing => "Writing",
             Phase::Working => "Working",
             Phase::Compacting => "Compacting",
@@ -180,6 +190,7 @@ impl App {
         let is_chatting = self.tab == Tab::Chat
             && self.overlay.is_none()
             && self.finder.is_none()
+            && self.selection.as_ref().is_none_or(|selection| !selection.has_cursor)
             && chat.prompts.is_empty();
         let others = |activity: Activity| {
             let count =
@@ -187,7 +198,9 @@ impl App {
             let (role, symbol) = activity.symbol();
             (count > 0).then(|| ui.span(role, format!("{symbol}{count} {activity}")))
         };
+        let chord = Vec::from_iter(self.reader.chord.iter().map(ToString::to_string)).join(" ");
         let facts = [
+            (!chord.is_empty()).then(|| ui.span(Role::Accent, chord + " …")),
             chat.stance.as_ref().map(|stance| match (stance.approvals, &stance.no_sandbox) {
                 (ApprovalMode::Off, _) => ui.span(Role::Warning, "approvals off"),
                 (_, Some(_)) => ui.span(Role::Warning, "no sandbox"),
@@ -229,6 +242,9 @@ impl App {
     fn hints(&self) -> Vec<Hint> {
         let chat = &self.chat;
         match (&self.overlay, &self.attached, chat.prompts.front()) {
+            _ if self.selection.as_ref().is_some_and(|it| it.has_cursor) => {
+                return selection::HINTS.into();
+            }
             (Some(overlay), ..) => return overlay.hints(),
             _ if self.tab == Tab::Review => return self.review.hints(),
             _ if self.tab == Tab::Sessions => return self.browser.hints(),
@@ -238,9 +254,13 @@ impl App {
             _ if self.composer.is_suggesting() => return self.composer.hints(),
             _ => {}
         }
+        // In vim's insert mode, the key that cancels does something else.
+        let is_inserting = self.composer.contexts().contains(&Context::Insert)
+            && !self.ui.keymap.actions(Context::Insert).is_empty();
+        let stop = if is_inserting { Action::Interrupt } else { Action::Cancel };
         let situational = [
             (chat.interactive_job().is_some(), Hint(Context::Chat, Action::Attach, "type into it")),
-            (chat.turn.is_some(), Hint(Context::Global, Action::Cancel, "stop")),
+            (chat.turn.is_some(), Hint(Context::Global, stop, "stop")),
             (
                 !chat.waiting.is_empty() && self.composer.field.is_empty(),
                 Hint(Context::Text, Action::Up, "edit"),

@@ -3,27 +3,44 @@
 use std::time::{Duration, Instant};
 
 use super::{App, Quit, Tab};
-use crate::commands::{self, Request, SessionRequest};
+use crate::commands::{self, Request, ScreenRequest, SessionRequest};
 use crate::config::BusyMode;
 use crate::protocol::{Level, MAX_PROMPT, Notice, Op, Timing};
 use crate::text;
 use crate::tui::attach::{self, Attachment};
-use crate::tui::browser;
 use crate::tui::chat::Phase;
 use crate::tui::composer::Response;
 use crate::tui::effect::Effect;
 use crate::tui::finder::{self, Finder};
-use crate::tui::input::Input;
+use crate::tui::input::{Gesture, Input};
 use crate::tui::keymap::{Action, Context};
 use crate::tui::overlay::{Picker, Verdict};
+use crate::tui::{browser, selection};
 
 const QUIT_WINDOW: Duration = Duration::from_secs(2);
 
 impl App {
     pub fn input(&mut self, event: crossterm::event::Event, now: Instant) {
         self.now = now;
-        let Some(input) = Input::read(event, &self.ui.keymap, self.contexts()) else { return };
+        let contexts = self.contexts();
+        match self.reader.read(event, &self.ui.keymap, contexts) {
+            Some(Gesture::Input(input)) => self.enter(input),
+            Some(Gesture::Drag { from, to }) => self.drag(from, to),
+            Some(Gesture::Drop) => self.drop_selection(),
+            Some(Gesture::Point(at)) => self.open_at(at),
+            None => {}
+        }
+    }
+
+    pub(super) fn enter(&mut self, input: Input) {
         self.flash = None;
+        self.last_action = match (&input, self.last_action) {
+            (&Input::Action(action), Some((last, repeats))) if action == last => {
+                Some((action, repeats + 1))
+            }
+            (&Input::Action(action), _) => Some((action, 0)),
+            _ => None,
+        };
         self.chat.prompts.iter_mut().for_each(|prompt| prompt.disturb(self.now));
         let quit = self.quit.take().filter(|quit| self.now <= quit.until);
         match input {
@@ -33,7 +50,12 @@ impl App {
                     format!("That paste is over the limit of {} MiB.", MAX_PROMPT >> 20),
                 );
             }
-            Input::Action(action @ (Action::Suspend | Action::Redraw)) => self.act(action),
+            Input::Action(action @ (Action::Suspend | Action::Redraw | Action::Mouse)) => {
+                self.act(action)
+            }
+            Input::Action(Action::Interrupt) if self.selection.is_some() => self.selection = None,
+            input if self.selection.is_some() => self.steer_selection(input),
+            Input::Action(Action::SelectText) => self.select_by_keys(),
             Input::Action(Action::Interrupt) if quit.is_some() => {
                 self.quit = quit;
                 self.effects.push(Effect::Quit);
@@ -45,10 +67,12 @@ impl App {
             input => self.route(input),
         }
         self.guard_prompts();
+        self.try_on();
     }
 
     fn contexts(&self) -> &'static [Context] {
         match (&self.overlay, &self.attached, self.chat.prompts.front()) {
+            _ if self.selection.is_some() => selection::CONTEXTS,
             (Some(overlay), ..) => overlay.contexts(),
             _ if self.tab == Tab::Review => self.review.contexts(),
             _ if self.tab == Tab::Sessions => browser::CONTEXTS,
@@ -59,7 +83,7 @@ impl App {
         }
     }
 
-    fn route(&mut self, input: Input) {
+    pub(super) fn route(&mut self, input: Input) {
         if let Some(overlay) = &mut self.overlay {
             let Some(verdict) = overlay.input(&input, &mut self.effects) else { return };
             self.overlay = None;
@@ -73,6 +97,8 @@ impl App {
                 Verdict::Switch(key) => self.switch_to(key),
                 Verdict::Close(key) => self.close_parked(key),
                 Verdict::Quit => self.effects.push(Effect::Quit),
+                Verdict::Skin(skin) => self.choose_skin(skin),
+                Verdict::Follow(link) => self.effects.push(Effect::Follow(link)),
                 Verdict::Wish(wish) => self.wish(wish),
                 Verdict::Apply(plan, purpose) => self.carry_out(*plan, purpose),
                 Verdict::Draft(text) => {
@@ -187,6 +213,9 @@ impl App {
             }
             Action::Top => self.chat.transcript.scroll_to_start(),
             Action::Unfold => self.chat.transcript.toggle_all(),
+            Action::Copy => self.copy_code(),
+            Action::Open => self.offer_links(),
+            Action::Mouse => self.grant_on_screen(ScreenRequest::Mouse(None)),
             Action::Redraw => self.effects.push(Effect::Redraw),
             Action::Suspend => self.effects.push(Effect::Suspend),
             _ => {}

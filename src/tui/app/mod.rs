@@ -3,12 +3,17 @@
 mod agents;
 mod changes;
 mod chrome;
+mod clipboard;
 mod keys;
+mod look;
 mod sessions;
 mod settings;
 mod view;
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
+
+use ratatui::layout::Rect;
 
 use super::attach::Attachment;
 use super::browser::Browser;
@@ -16,16 +21,18 @@ use super::chat::Chat;
 use super::composer::Composer;
 use super::effect::{Effect, Effects, Errand, Purpose, Report, SessionKey, Wish};
 use super::finder::Finder;
-use super::keymap::Context;
+use super::input::Reader;
+use super::keymap::{Action, Context};
 use super::lookup::Arrival;
 use super::overlay::{Help, Overlay, Pager, Picker, Trust};
 use super::review;
-use super::theme::Depth;
-use super::ui::{SPINNER_STEP, Ui};
+use super::selection::Selection;
+use super::skin::{Depth, Skin};
+use super::ui::{Outfit, SPINNER_STEP, Ui};
 use crate::agent::{Open, Readiness, Start};
 use crate::checkpoint::Target;
 use crate::commands::{Request, SettingRequest};
-use crate::config::DisplayConfig;
+use crate::config::{DisplayConfig, Resumed};
 use crate::protocol::{Answer, Event, Level, Notice, Op, Timing};
 
 const FLASH_TIME: Duration = Duration::from_secs(4);
@@ -40,6 +47,7 @@ enum Tab {
 /// What the screen starts with, above its first session.
 pub enum Opening {
     Chat,
+    Draft(String),
     Request(Request),
     Question(Box<Readiness>),
 }
@@ -60,7 +68,15 @@ pub struct App {
     /// What waits for the session in view to open.
     arrival: Option<Arrival>,
     display: DisplayConfig,
-    ui: Ui,
+    pub ui: Ui,
+    /// The one that was chosen. The screen may be trying on another.
+    skin: Arc<Skin>,
+    /// Of the last frame.
+    area: Rect,
+    reader: Reader,
+    /// The last action, and how often it had come just before.
+    last_action: Option<(Action, usize)>,
+    selection: Option<Selection>,
     chat: Chat,
     composer: Composer,
     tab: Tab,
@@ -81,8 +97,13 @@ pub struct App {
 }
 
 impl App {
-    pub fn new(start: Start, opening: Opening, now: Instant) -> anyhow::Result<Self> {
-        let config = start.config.clone();
+    pub fn new(
+        start: Start,
+        outfit: Outfit,
+        opening: Opening,
+        now: Instant,
+    ) -> anyhow::Result<Self> {
+        let (config, warning) = (start.config.clone(), outfit.warning.clone());
         let mut app = Self {
             key: SessionKey::default(),
             start,
@@ -92,7 +113,12 @@ impl App {
             browser: Browser::default(),
             finder: None,
             display: config.display,
-            ui: Ui::new(Depth::of(&config.env))?,
+            skin: outfit.skin.clone(),
+            ui: Ui::new(outfit, Depth::of(&config.env))?,
+            area: Rect::ZERO,
+            reader: Reader::default(),
+            last_action: None,
+            selection: None,
             chat: Chat::default(),
             composer: Composer::new(config.quick_commands.clone()),
             tab: Tab::Chat,
@@ -110,6 +136,7 @@ impl App {
             now,
             effects: Effects::new(),
         };
+        warning.into_iter().for_each(|warning| app.flash(Level::Warning, warning));
         let is_set_up = !config.directory.is_guessing()
             || config.flags.model.is_some()
             || config.flags.provider.is_some();
@@ -120,6 +147,7 @@ impl App {
             _ if config.model.is_err() => app.grant_on_settings(SettingRequest::Setup),
             Opening::Chat if !is_set_up => app.grant_on_settings(SettingRequest::Setup),
             Opening::Chat => {}
+            Opening::Draft(text) => app.set_draft(&text),
             Opening::Request(request) => app.grant(request),
             Opening::Question(question) => app.proceed(*question, Arrival::default()),
         }
@@ -168,6 +196,7 @@ impl App {
             Event::Titled { title } if self.chat.turn.is_none() => {
                 self.flash(Level::Info, format!("This session is now “{title}”."))
             }
+            Event::Text { .. } | Event::Reasoning { .. } if !self.display.streams => return,
             Event::FilesChanged => self.refresh(),
             Event::Rules { rules } if rules.is_empty() => self.flash(
                 Level::Info,
@@ -179,6 +208,15 @@ impl App {
         }
         self.chat.apply(event, &self.ui, self.now);
         self.attached.take_if(|attached| attached.is_over(&self.chat));
+        let is_landing = self.arrival.as_ref().is_some_and(|arrival| arrival.hit.is_some());
+        if is_opening
+            && self.display.resumed == Resumed::Minimal
+            && !is_landing
+            && !self.chat.entries.is_empty()
+        {
+            let text = format!("Resumed “{}”.", self.chat.title());
+            self.chat.transcript.conceal(Notice::new(Level::Info, text));
+        }
         if is_opening && !self.chat.is_read_only() {
             self.effects.push(Effect::TakeDraft(self.key, self.chat.id().to_owned()));
         }
@@ -225,6 +263,12 @@ impl App {
             Report::Paths(paths) => self.composer.offer_paths(paths),
             Report::Reloaded(config, news) => self.take_config(config, news),
             Report::Models(usable) => self.offer_models(usable),
+            Report::Dressed(outfit) => self.dress(*outfit),
+            Report::Skin(skin) => self.choose_skin(skin),
+            Report::Skins(skins) => self.offer_skins(skins),
+            Report::Copied { text, is_certain } => self.tell_copied(&text, is_certain),
+            Report::Clip(clip) => self.take_clip(clip),
+            Report::Edit(path, line) => self.effects.push(Effect::EditFile(path, line)),
             Report::Edited(text) => self.set_draft(&text),
             Report::Found(key, finding) if key == self.key => self.learn(finding),
             Report::LookedUp(outcome) => self.take_outcome(outcome),
@@ -252,6 +296,7 @@ impl App {
         self.overlay.is_some()
             || self.attached.is_some()
             || self.finder.is_some()
+            || self.selection.is_some()
             || self.tab != Tab::Chat
     }
 
@@ -291,6 +336,7 @@ impl App {
                 self.send(op);
             }
             Request::Sessions(request) => self.grant_on_sessions(request),
+            Request::Screen(request) => self.grant_on_screen(request),
             Request::Review(scope) => self.open_review(scope),
             Request::Timeline => self.run(Errand::Timeline),
             Request::Rollback(turns, file) => {
@@ -330,7 +376,10 @@ impl App {
                     Tab::Review => Some(Context::Review),
                     Tab::Sessions => Some(Context::Sessions),
                 };
-                self.overlay = Some(Box::new(Pager::new(Help { first })));
+                self.overlay = Some(Box::new(Pager::new(Help {
+                    first,
+                    title: self.ui.skin.branding.help_header.clone(),
+                })));
             }
             Request::Quit => self.ask_to_quit(),
         }

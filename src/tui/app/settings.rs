@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::App;
-use crate::admin::{reports, toolsets};
+use crate::admin::{settings, toolsets};
 use crate::commands::{HomeRequest, Request, SettingRequest};
 use crate::config::{Config, Endpoint, Known};
 use crate::protocol::{Level, Op};
@@ -51,7 +51,7 @@ impl App {
                         ..Item::new(key, "", Verdict::Draft(draft))
                     }
                 };
-                let items = reports::settings(&self.start.config).into_iter().map(item).collect();
+                let items = settings::list(&self.start.config).into_iter().map(item).collect();
                 self.overlay = Some(Box::new(
                     Picker::by_label("Settings: choose one to change", items).searching(&query),
                 ));
@@ -114,6 +114,7 @@ impl App {
         self.composer.quick.clone_from(&config.quick_commands);
         (self.display, self.start.config, self.overlay) = (config.display, config, None);
         self.reopen();
+        self.effects.push(Effect::Dress);
         self.flash(Level::Info, news);
     }
 }

@@ -6,9 +6,11 @@ use ratatui::style::Color;
 use super::{App, Tab};
 use crate::agent::Open;
 use crate::config::BusyMode;
+use crate::tui::canvas::Canvas;
 use crate::tui::keymap::{Action, Context};
-use crate::tui::theme::Role;
-use crate::tui::ui::{Canvas, Row, height};
+use crate::tui::render::wrap;
+use crate::tui::skin::Role;
+use crate::tui::ui::{Row, height};
 use crate::tui::{attach, finder, side};
 
 /// On a narrower screen the side pane folds away, and takes the conversation's place on request.
@@ -19,10 +21,26 @@ const PROMPT_ALONE_BELOW: u16 = 14;
 
 impl App {
     pub fn draw(&mut self, canvas: &mut Canvas) {
+        if std::mem::replace(&mut self.area, canvas.buffer.area) != self.area {
+            self.selection = None;
+        }
+        self.draw_parts(canvas);
+        if let Some(selection) = &mut self.selection {
+            selection.observe(canvas);
+            selection.draw(canvas);
+        }
+        canvas.underlay(self.area, self.ui.style(Role::Screen));
+        canvas.forget_origins();
+    }
+
+    pub(super) fn draw_parts(&mut self, canvas: &mut Canvas) {
         let screen = canvas.buffer.area.inner(Margin::new(1, 0));
-        let [header, main, status] =
-            Layout::vertical([Constraint::Length(1), Constraint::Fill(1), Constraint::Length(1)])
-                .areas(screen);
+        let heights = [
+            Constraint::Length(1),
+            Constraint::Fill(1),
+            Constraint::Length(self.ui.look.has_status_bar.into()),
+        ];
+        let [header, main, status] = Layout::vertical(heights).areas(screen);
         canvas.line(header, &self.header(header.width.into()));
         match self.tab {
             _ if self.start.config.model.is_err() => {}
@@ -48,11 +66,19 @@ impl App {
         }
         if let Some(overlay) = &mut self.overlay {
             canvas.cursor = None;
-            canvas.buffer.set_style(main, self.ui.style(Role::Border).not_bold().bg(Color::Reset));
+            if overlay.skin().is_none() {
+                canvas
+                    .buffer
+                    .set_style(main, self.ui.style(Role::Border).not_bold().bg(Color::Reset));
+            }
             overlay.draw(canvas, main, &self.ui);
         }
         let status = status.inner(Margin::new(1, 0));
         canvas.line(status, &self.status_bar(status.width.into()));
+        canvas.underlay(
+            Rect { x: 0, width: canvas.buffer.area.width, ..status },
+            self.ui.style(Role::Status),
+        );
     }
 
     fn draw_chat(&mut self, canvas: &mut Canvas, area: Rect) {
@@ -61,10 +87,10 @@ impl App {
             _ if self.finder.is_some() => finder::HEIGHT,
             Some(_) => attach::HEIGHT,
             None if self.chat.prompts.is_empty() => {
-                self.composer.height(area.width).min((area.height / 2).max(3))
+                self.composer.height(area.width, &self.ui).min((area.height / 2).max(3))
             }
             None if area.height < PROMPT_ALONE_BELOW => 0,
-            None => self.composer.height(area.width).min(4),
+            None => self.composer.height(area.width, &self.ui).min(4),
         };
         let room = area.height.saturating_sub(writing + height(news.len()));
         let asking = self
@@ -133,7 +159,7 @@ impl App {
             _ => {}
         }
         if is_welcome {
-            let rows = self.welcome();
+            let rows = self.welcome(area);
             let width = rows.iter().map(Row::width).max().unwrap_or(0);
             let place = area.centered(
                 Constraint::Length(height(width)),
@@ -145,7 +171,7 @@ impl App {
         }
     }
 
-    fn welcome(&self) -> Vec<Row> {
+    fn welcome(&self, area: Rect) -> Vec<Row> {
         let ui = &self.ui;
         let tips = [
             (Some("@"), "attach a file"),
@@ -160,9 +186,21 @@ impl App {
                 ui.span(Role::Muted, tip),
             ]))
         });
-        [ui.line(Role::Title, "What shall we work on in this project?"), Row::default()]
-            .into_iter()
-            .chain(tips)
-            .collect()
+        let logo: Vec<_> = ui
+            .skin
+            .banner_logo
+            .lines()
+            .map(|line| ui.line(Role::Accent, line.to_owned()))
+            .collect();
+        let words = wrap::words(ui.span(Role::Title, &ui.skin.branding.welcome), area.width.into());
+        let mut parts = vec![words];
+        parts.extend((!ui.look.is_compact).then(|| tips.collect()));
+        let room = usize::from(area.height).saturating_sub(parts.concat().len() + 2);
+        if (1..=room).contains(&logo.len())
+            && logo.iter().all(|row| row.width() <= area.width.into())
+        {
+            parts.insert(0, logo);
+        }
+        parts.join(&Row::default())
     }
 }

@@ -8,12 +8,13 @@ use ratatui::text::Span;
 
 use super::{Browser, Mode};
 use crate::config::DisplayConfig;
+use crate::tui::canvas::Canvas;
 use crate::tui::chat::Activity;
 use crate::tui::keymap::{Action, Context};
 use crate::tui::lookup::Line;
 use crate::tui::render::{line, wrap};
-use crate::tui::theme::Role;
-use crate::tui::ui::{Canvas, Hint, Row, Ui, height};
+use crate::tui::skin::Role;
+use crate::tui::ui::{Hint, Row, Ui, height};
 use crate::{files, text};
 
 const SIDE_BY_SIDE_FROM: u16 = 130;
@@ -58,6 +59,7 @@ impl Browser {
             Layout::vertical([Constraint::Length(rows), Constraint::Fill(1)]).areas(body)
         };
         self.draw_list(canvas, list, ui, open);
+        canvas.pane(list);
         let keys = keys.inner(Margin::new(2, 0));
         canvas.line(keys, &ui.hints(&MORE_KEYS, keys.width.into()));
 

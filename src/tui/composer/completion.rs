@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::commands::{COMMANDS, Command};
+use crate::commands::{COMMANDS, Command, mention};
 use crate::config::QuickCommand;
 use crate::tui::menu::{self, Item, Menu};
 
@@ -69,8 +69,4 @@ impl Query {
             }
         }
     }
-}
-
-fn mention(path: &str) -> String {
-    if path.contains(char::is_whitespace) { format!("@\"{path}\" ") } else { format!("@{path} ") }
 }

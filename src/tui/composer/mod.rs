@@ -2,30 +2,37 @@
 
 mod completion;
 mod history;
+mod vim;
 
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::text::Line;
 
+use super::canvas::Canvas;
 use super::effect::{Effect, Effects};
 use super::field::Field;
 use super::input::Input;
 use super::keymap::{Action, Context};
 use super::menu::{Menu, Reaction};
-use super::theme::Role;
-use super::ui::{Canvas, Hint, Ui};
+use super::render::{line, origin};
+use super::skin::Role;
+use super::ui::{Hint, Ui, height};
+use crate::commands::mention;
 use crate::config::QuickCommand;
+use crate::{picture, text};
 use completion::{Kind, Query};
 use history::History;
+use vim::Vim;
 
 const SUGGESTION_ROWS: u16 = 8;
-/// The border, its padding and the prompt's mark.
-const FRAME_WIDTH: u16 = 6;
+/// The border and its padding.
+const FRAME_WIDTH: u16 = 4;
 
 #[derive(Default)]
 pub struct Composer {
     pub field: Field,
     pub history: History,
     pub quick: Vec<QuickCommand>,
+    vim: Vim,
     paths: Vec<String>,
     query: Option<Query>,
     /// `None` if there are none, or if they were dismissed.
@@ -47,7 +54,9 @@ impl Composer {
         use Context::*;
         match self.suggestions {
             Some(_) => &[Menu, Composer, Text, Chat, Global],
-            None => &[Composer, Text, Chat, Global],
+            None if self.vim.wants_character() => &[Text, Global],
+            None if self.vim.is_normal => &[Normal, Chat, Global],
+            None => &[Insert, Composer, Text, Chat, Global],
         }
     }
 
@@ -60,8 +69,11 @@ impl Composer {
             let close = Hint(Context::Global, Action::Cancel, "close");
             return vec![Hint(Context::Menu, Action::Complete, "complete"), close];
         }
-        let open = Hint(Context::Composer, Action::OpenPaste, "open paste");
+        let open = Hint(Context::Composer, Action::OpenPaste, "unfold");
         let newline = Hint(Context::Composer, Action::Newline, "new line");
+        if self.vim.is_normal {
+            return vec![Hint(Context::Normal, Action::Insert, "insert")];
+        }
         let hints =
             [self.field.has_folds().then_some(open), (!self.field.is_empty()).then_some(newline)];
         hints.into_iter().flatten().collect()
@@ -69,7 +81,7 @@ impl Composer {
 
     pub fn set(&mut self, text: &str) {
         self.field.set(text);
-        (self.query, self.suggestions) = (None, None);
+        (self.query, self.suggestions, self.vim.is_normal) = (None, None, false);
     }
 
     /// Empties the draft into the history.
@@ -80,6 +92,21 @@ impl Composer {
             effects.push(Effect::Remember(text.clone()));
         }
         text
+    }
+
+    /// As a chip, at the cursor. If it is to take the place of some text, that has to be there still.
+    pub fn attach(&mut self, path: &str, label: &str, instead_of: Option<&str>) {
+        let (text, at) = (self.field.text(), self.field.cursor());
+        let Some(range) =
+            instead_of.map_or(Some(at..at), |old| text.rfind(old).map(|at| at..at + old.len()))
+        else {
+            return;
+        };
+        let gap =
+            if text[..range.start].ends_with(|c: char| !c.is_whitespace()) { " " } else { "" };
+        let chip = self.field.chip("Image", &text::clip(label, 30), mention(path).trim_end());
+        self.field.replace(range, &format!("{gap}{chip} "));
+        (self.query, self.suggestions) = (None, None);
     }
 
     pub fn offer_paths(&mut self, paths: Vec<String>) {
@@ -93,8 +120,21 @@ impl Composer {
         if let Some(response) = self.choose(input) {
             return response;
         }
+        if self.vim.is_normal && self.vim.input(input, &mut self.field) {
+            return Response::Handled;
+        }
+        if let Input::Paste(text) = input
+            && is_dragged_image(text)
+        {
+            effects.push(Effect::Attach { path: text.clone(), is_guess: true });
+        }
         match input {
             Input::Action(Action::Submit) => return Response::Submit,
+            Input::Action(Action::Paste) => effects.push(Effect::Paste),
+            Input::Action(Action::NormalMode) => {
+                self.vim.enter(&mut self.field);
+                return Response::Handled;
+            }
             Input::Action(Action::DeleteOrQuit) if self.field.is_empty() => {
                 effects.push(Effect::Quit)
             }
@@ -128,7 +168,8 @@ impl Composer {
 
     fn suggest(&mut self) {
         let suggestions = self.query.as_ref().map(|query| query.suggest(&self.paths, &self.quick));
-        self.suggestions = suggestions.filter(|menu| menu.selected().is_some());
+        self.suggestions =
+            suggestions.filter(|menu| menu.selected().is_some() && !self.vim.is_normal);
     }
 
     /// The suggestions' turn at an input.
@@ -154,8 +195,10 @@ impl Composer {
         Some(if is_sent { Response::Submit } else { Response::Handled })
     }
 
-    pub fn height(&mut self, width: u16) -> u16 {
-        self.field.height(width.saturating_sub(FRAME_WIDTH)).saturating_add(2)
+    pub fn height(&mut self, width: u16, ui: &Ui) -> u16 {
+        self.field
+            .height(width.saturating_sub(FRAME_WIDTH + height(line::width(&symbol(ui)))))
+            .saturating_add(2)
     }
 
     pub fn draw(
@@ -167,12 +210,18 @@ impl Composer {
         has_focus: bool,
     ) {
         let is_shell = self.field.text().starts_with('!');
-        let title = if is_shell { ui.line(Role::Accent, "shell command") } else { Line::default() };
+        let title = match () {
+            () if self.vim.is_normal => ui.line(Role::Accent, "normal"),
+            () if is_shell => ui.line(Role::Accent, "shell command"),
+            () => Line::default(),
+        };
         let inner =
             canvas.frame(area, ui.style(if is_shell { Role::Accent } else { Role::Border }), title);
-        let [mark, text] =
-            Layout::horizontal([Constraint::Length(2), Constraint::Fill(1)]).areas(inner);
-        canvas.line(mark, &ui.line(if has_focus { Role::Accent } else { Role::Muted }, "›"));
+        let symbol = ui.span(if has_focus { Role::Prompt } else { Role::Muted }, symbol(ui));
+        let widths =
+            [Constraint::Length(height(line::width(&symbol.content))), Constraint::Fill(1)];
+        let [mark, text] = Layout::horizontal(widths).areas(inner);
+        canvas.line(mark, &origin::decoration(symbol).into());
         let cursor = self.field.draw(canvas, text, ui, placeholder);
         if !has_focus {
             return;
@@ -185,4 +234,16 @@ impl Composer {
             menu.draw(canvas, inner, ui, true);
         }
     }
+}
+
+fn symbol(ui: &Ui) -> String {
+    format!("{} ", text::clip(ui.skin.branding.prompt_symbol.trim(), 8))
+}
+
+/// A terminal pastes the whole path of a file that is dropped on it.
+fn is_dragged_image(pasted: &str) -> bool {
+    let path = pasted.trim().trim_matches(['\'', '"']);
+    let is_whole =
+        path.starts_with(['/', '~']) || path.starts_with("file:") || path.get(1..2) == Some(":");
+    is_whole && !path.contains('\n') && picture::is_named_so(path.as_ref())
 }

@@ -1,14 +1,15 @@
 //! The slow work behind effects, none of which runs on the screen's thread.
 
-use std::ffi::OsString;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail};
 
 use crate::config::Config;
-use crate::files;
+use crate::tui::effect::Report;
+use crate::tui::skin::Skin;
+use crate::{editor, files, os};
 
 /// Completion offers no more than this many paths.
 const MAX_PATHS: usize = 200_000;
@@ -20,13 +21,28 @@ pub async fn list_paths(folder: PathBuf) -> anyhow::Result<Vec<String>> {
         let entries = files::walk(&folder).build().flatten().skip(1).take(MAX_PATHS);
         let name = |entry: ignore::DirEntry| {
             let end = if entry.file_type()?.is_dir() { "/" } else { "" };
-            Some(format!("{}{end}", entry.path().strip_prefix(&folder).ok()?.to_str()?))
+            let inside =
+                entry.path().strip_prefix(&folder).ok().filter(|path| path.to_str().is_some())?;
+            Some(os::slashed(inside) + end)
         };
         let mut paths: Vec<_> = entries.filter_map(name).collect();
         paths.sort_unstable_by(|a, b| (a.len(), a).cmp(&(b.len(), b)));
         paths
     };
     Ok(tokio::task::spawn_blocking(list).await?)
+}
+
+/// One that is broken is left out of the list, and says why when it is named. Blocks.
+pub fn find_skins(config: &Config, name: Option<&str>) -> anyhow::Result<Report> {
+    let (load, names) = (
+        |name: &str| Skin::load(name, Some(&config.home)).map(Arc::new),
+        Skin::names(&config.home),
+    );
+    match name {
+        Some(name) if names.contains(&name.to_lowercase()) => load(name).map(Report::Skin),
+        Some(name) => bail!("there is no skin {name}; there are {}", names.join(", ")),
+        None => Ok(Report::Skins(names.iter().flat_map(|name| load(name)).collect())),
+    }
 }
 
 pub async fn set_trust(config: Arc<Config>, is_trusted: bool) -> anyhow::Result<Arc<Config>> {
@@ -48,21 +64,7 @@ pub async fn edit(config: &Config, text: &str) -> anyhow::Result<String> {
 
 /// Runs `$VISUAL` or `$EDITOR` on an absolute path.
 pub async fn open(config: &Config, path: &Path, line: Option<usize>) -> anyhow::Result<()> {
-    let editor = config.env.get("VISUAL").or(config.env.get("EDITOR")).unwrap_or("vi");
-    let words =
-        shell_words::split(editor).with_context(|| format!("cannot read the editor `{editor}`"))?;
-    let (program, arguments) = words.split_first().context("$EDITOR is empty")?;
-    let with_line = |line| OsString::from_iter([path.as_os_str(), format!(":{line}").as_ref()]);
-    let mut command = tokio::process::Command::new(program);
-    command.args(arguments).env_clear().envs(&config.terminal.env).kill_on_drop(true);
-    match (line, program.rsplit('/').next().unwrap_or_default()) {
-        (None, _) => command.arg(path),
-        (Some(line), "code" | "codium" | "cursor") => command.arg("--goto").arg(with_line(line)),
-        (Some(line), "subl" | "zed" | "hx") => command.arg(with_line(line)),
-        (Some(line), _) => command.arg(format!("+{line}")).arg(path),
-    };
-    let status =
-        command.status().await.with_context(|| format!("cannot run `{editor}`; set $EDITOR"))?;
-    ensure!(status.success(), "`{editor}` failed ({status})");
-    Ok(())
+    let mut command = tokio::process::Command::from(editor::command(&config.env, path, line)?);
+    command.env_clear().envs(&config.terminal.env).kill_on_drop(true);
+    editor::check(&config.env, command.status().await)
 }

@@ -1,13 +1,16 @@
 //! Connects the [`App`] to the terminal, the session and the disk.
 
 mod changes;
+mod desktop;
 mod errands;
 mod keyboard;
 mod library;
+mod paint;
 mod screen;
 mod sessions;
 mod setup;
 
+use std::io::Write;
 use std::panic::AssertUnwindSafe;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
@@ -15,7 +18,6 @@ use std::time::{Duration, Instant};
 use anyhow::Context;
 use crossterm::event::Event;
 use futures_util::FutureExt;
-use rustix::process::{Signal, kill_current_process_group};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio_util::task::TaskTracker;
@@ -23,12 +25,15 @@ use tokio_util::task::TaskTracker;
 use super::app::{App, Opening};
 use super::effect::{Effect, Errand, Finding, Report, SessionKey, SetupErrand};
 use super::lookup::{Lookup, Outcome};
-use crate::admin;
+use super::ui::Outfit;
 use crate::agent::Start;
 use crate::checkpoint::Checkpoints;
+use crate::config::{Config, edit};
+use crate::project::Project;
 use crate::protocol;
 use crate::session::{Library, import, inputs};
 use crate::signals::{Ending, Endings};
+use crate::{admin, commands, os, text};
 use keyboard::Keyboard;
 pub use screen::Screen;
 use sessions::Sessions;
@@ -46,6 +51,7 @@ struct Host {
     setting_up: JoinSet<bool>,
     /// `None` while another program has the terminal.
     terminal: Option<(Screen, Keyboard)>,
+    pastes_as_keys: bool,
     endings: Endings,
     reports: (mpsc::UnboundedSender<Report>, mpsc::UnboundedReceiver<Report>),
     /// Writes that must finish before the program ends.
@@ -54,13 +60,19 @@ struct Host {
 
 pub async fn run(start: Start, opening: Opening) -> anyhow::Result<ExitCode> {
     let (store, home) = (start.store.clone(), start.config.home.clone());
+    let outfit = Outfit::load(&start.config)?;
+    let pastes_as_keys = cfg!(windows) || outfit.keymap.is_windows;
     let mut host = Host {
-        app: App::new(start, opening, Instant::now())?,
+        app: App::new(start, outfit, opening, Instant::now())?,
+        pastes_as_keys,
         sessions: Sessions::default(),
         library: Library::new(&home),
         setting_up: JoinSet::new(),
         endings: Endings::listen()?,
-        terminal: Some((Screen::enter().context("cannot use this terminal")?, Keyboard::listen())),
+        terminal: Some((
+            Screen::enter().context("cannot use this terminal")?,
+            Keyboard::listen(pastes_as_keys),
+        )),
         reports: mpsc::unbounded_channel(),
         writes: TaskTracker::new(),
     };
@@ -89,7 +101,8 @@ impl Host {
             let (screen, keyboard) = self.terminal.as_mut().context("the terminal is gone")?;
             let now = Instant::now();
             if draw_at.take_if(|at| *at <= now).is_some() {
-                screen.draw(|canvas| self.app.draw(canvas))?;
+                let look = self.app.ui.look.clone();
+                screen.draw(&look, |canvas| self.app.draw(canvas))?;
                 earliest = now + FRAME_GAP.max(now.elapsed() * FRAME_SHARE);
             }
             let wake_at = draw_at.into_iter().chain(self.app.deadline()).min();
@@ -137,7 +150,14 @@ impl Host {
             News::Session(key, events) => {
                 events.into_iter().for_each(|event| self.app.apply(key, event))
             }
-            News::Report(report) => self.app.hear(report),
+            News::Report(report) => {
+                if let (Report::Copied { text, is_certain: false }, Some((screen, _))) =
+                    (&report, &self.terminal)
+                {
+                    screen.copy(text)?;
+                }
+                self.app.hear(report);
+            }
             News::Terminal(_) | News::Time => {}
         }
         Ok(())
@@ -199,13 +219,42 @@ impl Host {
                 self.errand(self.writes.track_future(saved));
             }
             Effect::Run(errand) => self.run(errand),
-            Effect::Suspend => {
-                match self.lend_terminal(async { kill_current_process_group(Signal::TSTP) }).await?
-                {
-                    Ok(stopped) => stopped.context("cannot suspend")?,
-                    Err(ending) => return Ok(Some(ending.into())),
-                }
+            Effect::Copy(text) => self.attend(move |config, _| {
+                Ok(Report::Copied { is_certain: desktop::copy(config, &text), text })
+            }),
+            Effect::Paste => self.attend(|config, _| desktop::paste(config).map(Report::Clip)),
+            Effect::Attach { path, is_guess } => {
+                self.attend(move |_, project| {
+                    match desktop::attach(&project.folder, &path, is_guess) {
+                        Err(_) if is_guess => Ok(Report::Nothing),
+                        clip => clip.map(Report::Clip),
+                    }
+                })
             }
+            Effect::Follow(link) => {
+                self.attend(|config, project| desktop::follow(config, project, link))
+            }
+            Effect::Dress => {
+                self.attend(|config, _| Ok(Report::Dressed(Outfit::load(config)?.into())))
+            }
+            Effect::FindSkins(name) => {
+                self.attend(move |config, _| errands::find_skins(config, name.as_deref()))
+            }
+            Effect::Prefer(key, value) => {
+                let unfinished = self.writes.token();
+                self.attend(move |config, _| {
+                    let _unfinished = unfinished;
+                    edit::set(&config.home, &config.env, key, &value, false)
+                        .map(|_| Report::Nothing)
+                });
+            }
+            Effect::Suspend => match self.lend_terminal(async { os::suspend() }).await? {
+                Ok(Ok(())) => {}
+                Ok(Err(error)) => {
+                    self.app.hear(Report::Failed(format!("Cannot suspend: {error}.")))
+                }
+                Err(ending) => return Ok(Some(ending.into())),
+            },
             Effect::Redraw => self.terminal.iter_mut().for_each(|(screen, _)| screen.forget()),
             Effect::Quit => return Ok(Some(ExitCode::SUCCESS)),
         }
@@ -253,12 +302,29 @@ impl Host {
     }
 
     fn remember(&self, text: &str) {
-        let (store, text) =
-            (self.app.start.store.clone(), self.app.start.config.secrets.mask(text).into_owned());
+        let Start { config, store, .. } = self.app.start.clone();
+        if commands::is_confidential(text, &config.secrets) {
+            return;
+        }
+        let text = config.secrets.mask(text).into_owned();
         self.writes.spawn(async move {
             if let Err(error) = inputs::remember(&store, text).await {
                 log::warn!("cannot save the composer's history: {error:#}");
             }
+        });
+    }
+
+    /// For work that blocks, and whose failure is worth no more than a few words.
+    fn attend(
+        &self,
+        work: impl FnOnce(&Config, &Project) -> anyhow::Result<Report> + Send + 'static,
+    ) {
+        let Start { config, project, .. } = self.app.start.clone();
+        self.errand(async move {
+            let report = tokio::task::spawn_blocking(move || work(&config, &project)).await?;
+            Ok(report.unwrap_or_else(|error| {
+                Report::LookedUp(Outcome::Failed(text::sentence(&format!("{error:#}"))))
+            }))
         });
     }
 
@@ -291,13 +357,17 @@ impl Host {
                 result = &mut work => break result,
             }
         };
-        self.terminal = Some((Screen::enter()?, Keyboard::listen()));
+        self.terminal = Some((Screen::enter()?, Keyboard::listen(self.pastes_as_keys)));
         Ok(Ok(result))
     }
 
     async fn close(mut self) -> anyhow::Result<()> {
         self.terminal = None;
         self.app.close();
+        desktop::close();
+        let goodbye = text::inert(&self.app.ui.skin.branding.goodbye);
+        // After a hang-up there is nobody left to tell.
+        let _ = (!goodbye.is_empty()).then(|| writeln!(std::io::stderr(), "{goodbye}"));
         for effect in self.app.take_effects() {
             match effect {
                 Effect::Remember(text) => self.remember(&text),

@@ -4,37 +4,56 @@ use std::io::{self, Write};
 use std::sync::Once;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use crossterm::{cursor, queue, terminal};
-use ratatui::backend::{Backend, CrosstermBackend};
-use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
-use ratatui::style::Modifier;
 
-use crate::tui::ui::Canvas;
+use super::paint;
+use crate::config::LookConfig;
+use crate::tui::canvas::Canvas;
 
-/// The alternate screen, no wrapping at the edge, bracketed paste, clicks and the wheel, and the
-/// kitty protocol's unambiguous keys. A terminal ignores what it lacks, so nothing is queried.
-const ENTER: &str = "\x1b[?1049h\x1b[?7l\x1b[?2004h\x1b[?1000h\x1b[?1006h\x1b[>1u";
-const LEAVE: &str =
-    "\x1b[?2026l\x1b[<u\x1b[?1006l\x1b[?1000l\x1b[?2004l\x1b[?7h\x1b[0m\x1b[?25h\x1b[?1049l";
+/// The alternate screen, no wrapping at the edge, and no arrow keys for the wheel: while the
+/// terminal has the mouse, those would put an earlier input in the draft's place.
+const ENTER: &str = "\x1b[?1049h\x1b[?7l\x1b[?1007l";
+const LEAVE: &str = "\x1b[?2026l\x1b[?1007h\x1b[?7h\x1b[0m\x1b[?25h\x1b[?1049l";
+/// Bracketed paste, and the kitty protocol's unambiguous keys. A terminal ignores what it lacks, so
+/// nothing is queried. The console of Windows would pass their sequences on as text.
+const KEYS: [&str; 2] =
+    if cfg!(windows) { [""; 2] } else { ["\x1b[?2004h\x1b[>1u", "\x1b[<u\x1b[?2004l"] };
 
 /// Shared with the panic hook.
 static IS_ENTERED: AtomicBool = AtomicBool::new(false);
+static IS_FULL: AtomicBool = AtomicBool::new(false);
 
 /// The terminal is put back as it was when this is dropped, or when its thread panics.
 pub struct Screen {
     /// What the terminal shows, or `None` if that is not known.
     shown: Option<Canvas>,
+    takes_mouse: Option<bool>,
 }
 
 impl Screen {
     pub fn enter() -> io::Result<Self> {
+        Self::open(ENTER)
+    }
+
+    /// Keys arrive as they do on the full screen, and lines are written as ever.
+    pub fn keys_only() -> io::Result<Self> {
+        Self::open("")
+    }
+
+    fn open(modes: &str) -> io::Result<Self> {
         static HOOK: Once = Once::new();
         HOOK.call_once(restore_on_panic);
-        let screen = Self { shown: None };
+        let screen = Self { shown: None, takes_mouse: None };
         IS_ENTERED.store(true, Ordering::SeqCst);
+        IS_FULL.store(!modes.is_empty(), Ordering::SeqCst);
+        // Asking is what turns escape sequences on.
+        #[cfg(windows)]
+        crossterm::ansi_support::supports_ansi();
         terminal::enable_raw_mode()?;
-        write(ENTER.as_bytes())?;
+        write([modes, KEYS[0]].concat().as_bytes())?;
         Ok(screen)
     }
 
@@ -47,9 +66,21 @@ impl Screen {
         write(format!("\x1b]9;Hermes: {why}\x1b\\\x07").as_bytes())
     }
 
-    pub(super) fn draw(&mut self, paint: impl FnOnce(&mut Canvas)) -> io::Result<()> {
+    /// By OSC 52, to which no terminal answers.
+    pub(super) fn copy(&self, text: &str) -> io::Result<()> {
+        write(format!("\x1b]52;c;{}\x07", STANDARD.encode(text)).as_bytes())
+    }
+
+    pub(super) fn draw(
+        &mut self,
+        look: &LookConfig,
+        paint: impl FnOnce(&mut Canvas),
+    ) -> io::Result<()> {
+        if self.takes_mouse.replace(look.takes_mouse) != Some(look.takes_mouse) {
+            take_mouse(look.takes_mouse)?;
+        }
         let mut bytes = Vec::new();
-        let mut shown = match self.shown.take() {
+        let shown = match self.shown.take() {
             Some(shown) => shown,
             None => {
                 queue!(bytes, terminal::Clear(terminal::ClearType::All), cursor::Hide)?;
@@ -59,12 +90,9 @@ impl Screen {
         };
         let mut next = Canvas::new(shown.buffer.area);
         paint(&mut next);
-        distrust_clusters(&mut shown.buffer, &next.buffer);
-        let changes = shown.buffer.diff(&next.buffer);
-        if !changes.is_empty() {
-            CrosstermBackend::new(&mut bytes).draw(changes.into_iter())?;
-        }
-        if !bytes.is_empty() || next.cursor != shown.cursor {
+        let has_moved = next.cursor != shown.cursor;
+        paint::difference(&mut bytes, shown, &next, look.graphics)?;
+        if !bytes.is_empty() || has_moved {
             match next.cursor {
                 Some(at) => queue!(bytes, cursor::MoveTo(at.x, at.y), cursor::Show)?,
                 None => queue!(bytes, cursor::Hide)?,
@@ -83,15 +111,18 @@ impl Drop for Screen {
     }
 }
 
-/// A terminal may spread a cluster such as `น้ำ` or `👩‍💻` over several cells of its own, and writing
-/// over the first does not clear the others. So a row that held one is redrawn whole when it changes.
-fn distrust_clusters(shown: &mut Buffer, next: &Buffer) {
-    let width = usize::from(shown.area.width.max(1));
-    for (old, new) in shown.content.chunks_mut(width).zip(next.content.chunks(width)) {
-        if old != new && old.iter().any(|cell| cell.symbol().chars().nth(1).is_some()) {
-            old.iter_mut().for_each(|cell| cell.modifier = Modifier::all());
-        }
-    }
+/// Its presses, drags and wheel, but not every move.
+#[cfg(unix)]
+fn take_mouse(is_taken: bool) -> io::Result<()> {
+    write(if is_taken { b"\x1b[?1002h\x1b[?1006h" } else { b"\x1b[?1006l\x1b[?1002l" })
+}
+
+#[cfg(windows)]
+fn take_mouse(is_taken: bool) -> io::Result<()> {
+    use crossterm::event::{DisableMouseCapture, EnableMouseCapture};
+    // It can be given back only once it has been taken.
+    crossterm::execute!(io::stdout(), EnableMouseCapture)?;
+    if is_taken { Ok(()) } else { crossterm::execute!(io::stdout(), DisableMouseCapture) }
 }
 
 fn write(bytes: &[u8]) -> io::Result<()> {
@@ -100,8 +131,14 @@ fn write(bytes: &[u8]) -> io::Result<()> {
 }
 
 fn restore() {
+    let leave = || {
+        let screen = if IS_FULL.load(Ordering::SeqCst) { LEAVE } else { "" };
+        take_mouse(false)
+            .and(write([KEYS[1], screen].concat().as_bytes()))
+            .and(terminal::disable_raw_mode())
+    };
     if IS_ENTERED.swap(false, Ordering::SeqCst)
-        && let Err(error) = write(LEAVE.as_bytes()).and(terminal::disable_raw_mode())
+        && let Err(error) = leave()
     {
         log::info!("cannot restore the terminal: {error}");
     }

@@ -7,6 +7,7 @@ use tokio::task::JoinSet;
 
 use crate::agent::{Handle, Open, Start};
 use crate::checkpoint::Checkpoints;
+use crate::commands;
 use crate::protocol::{Event, Op};
 use crate::session::inputs;
 use crate::tui::effect::SessionKey;
@@ -88,8 +89,10 @@ impl Sessions {
                 Event::Unsent { text } => Some(text),
                 _ => None,
             });
-            let texts: Vec<_> =
-                unsent.chain([draft]).filter(|text| !text.trim().is_empty()).collect();
+            let is_kept = |text: &String| {
+                !text.trim().is_empty() && !commands::is_confidential(text, &start.config.secrets)
+            };
+            let texts: Vec<_> = unsent.chain([draft]).filter(is_kept).collect();
             if texts.is_empty() {
                 return Ok(());
             }

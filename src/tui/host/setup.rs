@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tokio::task::block_in_place;
 
 use crate::admin::profiles::Profiles;
-use crate::admin::{self, reports, snapshots, toolsets};
+use crate::admin::{self, reports, settings, snapshots, toolsets};
 use crate::commands::{HomeRequest, Sheet, SnapshotRequest};
 use crate::config::{Config, Endpoint, Model, ProviderKind, Secrets, edit};
 use crate::provider::{self, Kind, local};
@@ -32,10 +32,7 @@ pub async fn run(errand: SetupErrand, config: Arc<Config>, tell: impl Fn(SetupNe
             }
         },
     };
-    saved.map_or_else(
-        |error| Report::SetUp(SetupNews::Failed(format!("{error:#}"))),
-        |config| Report::Reloaded(config, String::new()),
-    )
+    saved.unwrap_or_else(|error| Report::SetUp(SetupNews::Failed(format!("{error:#}"))))
 }
 
 async fn list(config: &Config, endpoint: &Endpoint) -> SetupNews {
@@ -75,13 +72,13 @@ fn hide_key(endpoint: &Endpoint, text: &str) -> String {
     secrets.map_or_else(|error| error.to_string(), |secrets| secrets.mask(text).into_owned())
 }
 
-fn save(config: &Config, model: Model) -> anyhow::Result<Arc<Config>> {
+fn save(config: &Config, model: Model) -> anyhow::Result<Report> {
     block_in_place(|| {
-        edit::save_model(config, &model)?;
+        let news = edit::save_model(config, &model)?.map(|aside| aside.to_string());
         let mut config = config.clone();
         // What was just chosen is newer than what the command line said.
         (config.flags.model, config.flags.provider) = (None, None);
-        config.reload().map(Arc::new)
+        Ok(Report::Reloaded(Arc::new(config.reload()?), news.unwrap_or_default()))
     })
 }
 
@@ -94,8 +91,7 @@ pub fn look_after(request: HomeRequest, config: &Config) -> anyhow::Result<Repor
             return reloaded("The settings and .env have been read again.".to_owned());
         }
         HomeRequest::Set { key, value } => {
-            let file = edit::set(home, &config.env, &key, &value, false)?;
-            return reloaded(format!("Changed {key} in {}.", files::abbreviate(&file)));
+            return reloaded(settings::set(home, &config.env, &key, &value, false)?);
         }
         HomeRequest::Toolsets { names, is_on } => {
             toolsets::switch(config, &names, is_on)?;

@@ -3,13 +3,14 @@
 use ratatui::layout::{Constraint, Layout, Rect};
 
 use super::{Overlay, Verdict, centered};
+use crate::tui::canvas::Canvas;
 use crate::tui::effect::Effects;
 use crate::tui::input::Input;
 use crate::tui::keymap::{Action, Context};
 use crate::tui::menu::{Item, Menu, Reaction};
 use crate::tui::render::wrap;
-use crate::tui::theme::Role;
-use crate::tui::ui::{Canvas, Hint, Ui, height};
+use crate::tui::skin::Role;
+use crate::tui::ui::{Hint, Ui, height};
 
 const WIDTH: u16 = 74;
 

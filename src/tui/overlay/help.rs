@@ -6,12 +6,12 @@ use super::pager::Page;
 use crate::commands::COMMANDS;
 use crate::tui::keymap::Context;
 use crate::tui::render::{line, wrap};
-use crate::tui::theme::Role;
+use crate::tui::skin::Role;
 use crate::tui::ui::{Row, Ui};
 
 const NAME_COLUMN: usize = 26;
 const IN_A_MESSAGE: [(&str, &str); 3] = [
-    ("@path", "Attach a file, or list a folder"),
+    ("@path", "Attach a file or an image, or list a folder"),
     ("@path:10-20", "Attach those lines"),
     ("!command", "Run it yourself; the agent sees the output"),
 ];
@@ -19,13 +19,14 @@ const IN_A_MESSAGE: [(&str, &str); 3] = [
 pub struct Help {
     /// The keys that come first, before even the commands.
     pub first: Option<Context>,
+    pub title: String,
 }
 
 impl Page for Help {
     const WIDTH: u16 = 90;
 
     fn title(&self) -> &str {
-        "Help"
+        &self.title
     }
 
     fn rows(&self, ui: &Ui, width: usize) -> Vec<Row> {
@@ -59,10 +60,13 @@ fn rows(ui: &Ui, first: Option<Context>, width: usize) -> Vec<Row> {
         section("In a message", IN_A_MESSAGE.map(|(name, help)| (name.to_owned(), help)).into()),
     ];
     for &context in Context::VARIANTS {
-        let keys = |action| ui.keymap.keys(context, action).collect::<Vec<_>>().join(", ");
         let actions = ui.keymap.actions(context).into_iter();
-        let keys =
-            section(context.title(), actions.map(|action| (keys(action), action.help())).collect());
+        let entries: Vec<_> =
+            actions.map(|(action, keys)| (keys.join(", "), action.help())).collect();
+        if entries.is_empty() {
+            continue;
+        }
+        let keys = section(context.title(), entries);
         sections.insert(if first == Some(context) { 0 } else { sections.len() }, keys);
     }
     sections.join(&Row::default())

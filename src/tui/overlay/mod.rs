@@ -7,16 +7,22 @@ mod picker;
 mod preview;
 mod setup;
 mod sheet;
+mod skins;
 mod timeline;
 mod trust;
 
+use std::sync::Arc;
+
 use ratatui::layout::{Constraint, Rect};
 
+use super::canvas::Canvas;
 use super::effect::{Effects, Purpose, Report, SessionKey, Wish};
 use super::input::Input;
 use super::keymap::{Action, Context};
+use super::link::Link;
 use super::lookup::Arrival;
-use super::ui::{Canvas, Hint, Ui};
+use super::skin::Skin;
+use super::ui::{Hint, Ui};
 use crate::agent::Resume;
 use crate::checkpoint::Plan;
 use crate::commands::Request;
@@ -26,6 +32,7 @@ pub use pager::Pager;
 pub use picker::Picker;
 pub use preview::Preview;
 pub use setup::Setup;
+pub use skins::Skins;
 pub use timeline::Timeline;
 pub use trust::Trust;
 
@@ -38,6 +45,11 @@ pub trait Overlay {
     fn input(&mut self, input: &Input, effects: &mut Effects) -> Option<Verdict>;
 
     fn hear(&mut self, _report: &Report) {}
+
+    /// One that the screen wears for as long as this is open.
+    fn skin(&self) -> Option<&Arc<Skin>> {
+        None
+    }
 
     fn draw(&mut self, canvas: &mut Canvas, area: Rect, ui: &Ui);
 }
@@ -57,6 +69,8 @@ pub enum Verdict {
     Switch(SessionKey),
     Close(SessionKey),
     Quit,
+    Skin(Arc<Skin>),
+    Follow(Link),
     Wish(Wish),
     Apply(Box<Plan>, Purpose),
 }

@@ -3,11 +3,12 @@
 use ratatui::layout::Rect;
 
 use super::{Overlay, Verdict, centered};
+use crate::tui::canvas::Canvas;
 use crate::tui::effect::Effects;
 use crate::tui::input::Input;
 use crate::tui::keymap::{Action, Context};
-use crate::tui::theme::Role;
-use crate::tui::ui::{Canvas, Hint, Row, Ui, height};
+use crate::tui::skin::Role;
+use crate::tui::ui::{Hint, Row, Ui, height};
 
 pub trait Page {
     const WIDTH: u16;

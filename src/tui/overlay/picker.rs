@@ -8,13 +8,14 @@ use super::{Overlay, PICKING, Verdict, centered};
 use crate::commands::COMMANDS;
 use crate::protocol::{Op, Rule};
 use crate::text;
+use crate::tui::canvas::Canvas;
 use crate::tui::effect::Effects;
 use crate::tui::field::Field;
 use crate::tui::input::Input;
 use crate::tui::keymap::{Action, Context, Keymap};
 use crate::tui::menu::{self, Item, Menu, Reaction};
-use crate::tui::theme::Role;
-use crate::tui::ui::{Canvas, Hint, Ui};
+use crate::tui::skin::Role;
+use crate::tui::ui::{Hint, Ui, height};
 
 /// How much of a long input the search reads.
 const SEARCHED_CHARS: usize = 2000;
@@ -27,7 +28,7 @@ const PALETTE_ACTIONS: [(Context, Action); 9] = [
     (Context::Chat, Action::Attach),
     (Context::Chat, Action::Top),
     (Context::Chat, Action::Bottom),
-    (Context::Global, Action::Redraw),
+    (Context::Chat, Action::Copy),
     (Context::Global, Action::Suspend),
 ];
 
@@ -97,12 +98,14 @@ impl<T> Picker<T> {
         self.query.value()
     }
 
+    pub fn highlighted(&self) -> Option<&T> {
+        self.matches.selected().map(|&index| &self.items[index].value)
+    }
+
     /// Returns the item that this input chose.
     pub fn pick(&mut self, input: &Input) -> Option<&T> {
         match self.matches.input(input) {
-            Reaction::Chosen => {
-                return self.matches.selected().map(|&index| &self.items[index].value);
-            }
+            Reaction::Chosen => return self.highlighted(),
             Reaction::Ignored if self.query.input(input) => self.narrow(),
             Reaction::Ignored | Reaction::Moved => {}
         }
@@ -129,8 +132,12 @@ impl<T> Picker<T> {
         let [query, _, list] =
             Layout::vertical([Constraint::Length(1), Constraint::Length(1), Constraint::Fill(1)])
                 .areas(area);
-        let [_, query] =
-            Layout::horizontal([Constraint::Length(2), Constraint::Fill(1)]).areas(query);
+        let count = self.matches.height();
+        let count = if count > list.height { format!("{count} in all") } else { String::new() };
+        let widths =
+            [Constraint::Length(2), Constraint::Fill(1), Constraint::Length(height(count.len()))];
+        let [_, query, counted] = Layout::horizontal(widths).areas(query);
+        canvas.line(counted, &ui.line(Role::Muted, count));
         canvas.cursor = Some(self.query.draw(canvas, query, ui, "Type to search"));
         self.matches.draw(canvas, list, ui, true);
         if self.matches.selected().is_none() {

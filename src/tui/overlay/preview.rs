@@ -8,13 +8,14 @@ use super::{Overlay, Verdict, centered};
 use crate::checkpoint::{Item, Origin, Plan};
 use crate::commands::Request;
 use crate::review::Delta;
+use crate::tui::canvas::Canvas;
 use crate::tui::effect::{Effects, Purpose};
 use crate::tui::input::Input;
 use crate::tui::keymap::{Action, Context};
 use crate::tui::render::{line, wrap};
 use crate::tui::review::viewer::{Marks, Viewer};
-use crate::tui::theme::Role;
-use crate::tui::ui::{Canvas, Hint, Row, Ui, height};
+use crate::tui::skin::Role;
+use crate::tui::ui::{Hint, Row, Ui, height};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Extent {

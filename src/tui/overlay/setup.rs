@@ -10,14 +10,15 @@ use crate::config::{
     Config, Endpoint, Key, Model, PROVIDERS, Provider, ProviderKind, parse_address,
 };
 use crate::files;
+use crate::tui::canvas::Canvas;
 use crate::tui::effect::{Effects, Report, SetupErrand, SetupNews};
 use crate::tui::field::Field;
 use crate::tui::input::Input;
 use crate::tui::keymap::{Action, Context};
 use crate::tui::menu::Item;
 use crate::tui::render::wrap;
-use crate::tui::theme::Role;
-use crate::tui::ui::{Canvas, Hint, Ui, height};
+use crate::tui::skin::Role;
+use crate::tui::ui::{Hint, Ui, height};
 
 const USUAL_ADDRESS: &str = "http://localhost:11434/v1";
 const LIST_ROWS: u16 = 12;

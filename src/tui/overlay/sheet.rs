@@ -5,7 +5,7 @@ use ratatui::text::Span;
 use super::pager::Page;
 use crate::commands::{Fact, Sheet};
 use crate::tui::render::{line, wrap};
-use crate::tui::theme::Role;
+use crate::tui::skin::Role;
 use crate::tui::ui::{Row, Ui};
 
 const LABEL_COLUMNS: usize = 20;

@@ -5,13 +5,14 @@ use ratatui::layout::{Constraint, Layout, Rect};
 use super::{Overlay, Verdict, centered};
 use crate::checkpoint::{Origin, Target, Touched, Turn};
 use crate::text;
+use crate::tui::canvas::Canvas;
 use crate::tui::effect::{Effects, Purpose, Wish};
 use crate::tui::input::Input;
 use crate::tui::keymap::{Action, Context};
 use crate::tui::menu::{Item, Menu, Reaction};
 use crate::tui::render::diff;
-use crate::tui::theme::Role;
-use crate::tui::ui::{Canvas, Hint, Ui};
+use crate::tui::skin::Role;
+use crate::tui::ui::{Hint, Ui};
 
 const FILE_ROWS: u16 = 6;
 

@@ -4,14 +4,15 @@ use ratatui::layout::{Constraint, Layout, Rect};
 
 use super::{Overlay, Verdict, centered};
 use crate::config::Gated;
+use crate::tui::canvas::Canvas;
 use crate::tui::effect::{Effect, Effects};
 use crate::tui::input::Input;
 use crate::tui::keymap::{Action, Context};
 use crate::tui::menu::{Item, Menu, Reaction};
 use crate::tui::render::highlight::Language;
 use crate::tui::render::{markdown, wrap};
-use crate::tui::theme::Role;
-use crate::tui::ui::{Canvas, Hint, Row, Ui, height};
+use crate::tui::skin::Role;
+use crate::tui::ui::{Hint, Row, Ui, height};
 use crate::{files, text};
 
 pub struct Trust {

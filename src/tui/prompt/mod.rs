@@ -7,16 +7,17 @@ mod wording;
 
 use std::time::{Duration, Instant};
 
-use crossterm::event::KeyCode;
+use crossterm::event::{KeyCode, KeyEvent};
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::text::Line;
 
+use super::canvas::Canvas;
 use super::field::Field;
 use super::input::Input;
-use super::keymap::{Action, Context};
+use super::keymap::{Action, Context, Meaning};
 use super::menu::{Menu, Reaction};
-use super::theme::Role;
-use super::ui::{Canvas, Hint, Row, Ui, height};
+use super::skin::Role;
+use super::ui::{Hint, Row, Ui, height};
 use crate::commands::{self, Request};
 use crate::protocol::{Answer, Ask, AskId};
 
@@ -33,7 +34,8 @@ pub struct Prompt {
     still_since: Option<Instant>,
     /// A shortcut that may yet turn out to be the first letter of a word.
     held: Option<(char, Answer, Instant)>,
-    body: Option<(u16, Vec<Row>)>,
+    /// With the width and the edition that it is for.
+    body: Option<((u16, u32), Vec<Row>)>,
     top: usize,
     area: Rect,
 }
@@ -170,22 +172,29 @@ impl Prompt {
                 .cloned()
                 .map(Answer::Text);
         }
-        self.offered(
-            ui.keymap
-                .action(&[Context::Approval], KeyCode::Char(key.to_ascii_lowercase()).into())?,
-        )
+        let key = KeyEvent::from(KeyCode::Char(key.to_ascii_lowercase())).into();
+        match ui.keymap.meaning(&[Context::Approval], &[key])? {
+            Meaning::Action(action) => self.offered(action),
+            Meaning::StartOfChord => None,
+        }
     }
 
     fn offered(&self, action: Action) -> Option<Answer> {
-        wording::offers(&self.ask)
+        self.ask
+            .offers()
             .into_iter()
-            .find(|&(offer, ..)| offer == action)
-            .map(|(_, answer, _)| answer)
+            .map(|(answer, _)| answer)
+            .find(|answer| wording::action(answer) == action)
     }
 
     fn body(&mut self, ui: &Ui, columns: u16) -> &[Row] {
-        self.body.take_if(|(laid_out, _)| *laid_out != columns);
-        &self.body.get_or_insert_with(|| (columns, wording::body(&self.ask, ui, columns.into()))).1
+        self.body.take_if(|(laid_out, _)| *laid_out != (columns, ui.edition));
+        &self
+            .body
+            .get_or_insert_with(|| {
+                ((columns, ui.edition), wording::body(&self.ask, ui, columns.into()))
+            })
+            .1
     }
 
     pub fn height(&mut self, ui: &Ui, width: u16) -> u16 {
@@ -197,8 +206,7 @@ impl Prompt {
 
     pub fn draw(&mut self, canvas: &mut Canvas, area: Rect, ui: &Ui) {
         let role = if self.has_focus { Role::Accent } else { Role::Border };
-        let inner =
-            canvas.frame(area, ui.style(role), ui.line(Role::Title, wording::title(&self.ask)));
+        let inner = canvas.frame(area, ui.style(role), ui.line(Role::Title, self.ask.title()));
         let [body, rest, choices, words] = Layout::vertical([
             Constraint::Min(1),
             Constraint::Max(1),

@@ -6,29 +6,10 @@ use crate::tui::keymap::{Action, Context};
 use crate::tui::menu::Item;
 use crate::tui::render::highlight::Language;
 use crate::tui::render::{diff, line, markdown, wrap};
-use crate::tui::theme::Role;
+use crate::tui::skin::Role;
 use crate::tui::ui::{Row, Ui};
 
 const SHORT_ROWS: usize = 3;
-
-pub fn title(ask: &Ask) -> String {
-    match ask {
-        Ask::Approval { subject, .. } => match subject {
-            Subject::Command { folder, leaves_sandbox: true, .. } => {
-                format!("Run this outside the sandbox, in {folder}?")
-            }
-            Subject::Command { folder, .. } => format!("Run this in {folder}?"),
-            Subject::Input { command, .. } => {
-                format!("Type this into `{}`?", text::clip(command, 40))
-            }
-            Subject::Write { .. } => "Make this change?".to_owned(),
-            Subject::Read { .. } => "Let the agent read this?".to_owned(),
-        },
-        Ask::Hook { event, .. } => format!("Run this hook at {event}?"),
-        Ask::Plan => "Plan".to_owned(),
-        Ask::Question { .. } => "Question".to_owned(),
-    }
-}
 
 pub fn placeholder(ask: &Ask) -> &'static str {
     match ask {
@@ -40,26 +21,14 @@ pub fn placeholder(ask: &Ask) -> &'static str {
     }
 }
 
-/// The answers that have keys.
-pub fn offers(ask: &Ask) -> Vec<(Action, Answer, &'static str)> {
-    let (yes, no) = match ask {
-        Ask::Question { .. } => return Vec::new(),
-        Ask::Approval { .. } => ("Allow once", "Deny"),
-        Ask::Hook { .. } => ("Run it, now and in future", "Skip it in this session"),
-        Ask::Plan => ("Accept it, and start", "Stay read-only"),
-    };
-    let lasting = [
-        (Action::AllowForSession, Answer::AllowForSession, "Allow for this session"),
-        (Action::AllowAlways, Answer::AllowAlways, "Always allow in this project"),
-    ];
-    let lasting = lasting
-        .into_iter()
-        .filter(|_| matches!(ask, Ask::Approval { rules, .. } if !rules.is_empty()));
-    [(Action::Allow, Answer::Allow, yes)]
-        .into_iter()
-        .chain(lasting)
-        .chain([(Action::Deny, Answer::Deny, no)])
-        .collect()
+/// What its key does.
+pub fn action(answer: &Answer) -> Action {
+    match answer {
+        Answer::Allow => Action::Allow,
+        Answer::AllowForSession => Action::AllowForSession,
+        Answer::AllowAlways => Action::AllowAlways,
+        Answer::Deny | Answer::Text(_) => Action::Deny,
+    }
 }
 
 pub fn choices(ask: &Ask, ui: &Ui) -> Vec<Item<Answer>> {
@@ -70,9 +39,9 @@ pub fn choices(ask: &Ask, ui: &Ui) -> Vec<Item<Answer>> {
             .collect();
     }
     let key = |action| ui.keymap.key(Context::Approval, action).unwrap_or(" ");
-    offers(ask)
+    ask.offers()
         .into_iter()
-        .map(|(action, answer, label)| Item::new(format!("{}  {label}", key(action)), "", answer))
+        .map(|(answer, label)| Item::new(format!("{}  {label}", key(action(&answer))), "", answer))
         .collect()
 }
 

@@ -22,6 +22,20 @@ pub struct Split {
     pub closed_bytes: usize,
 }
 
+/// The code blocks inside a list or a quote.
+pub fn code_in(prose: &str) -> Vec<String> {
+    let (mut found, mut open) = (Vec::new(), None);
+    for event in Parser::new_ext(prose, OPTIONS) {
+        match event {
+            Event::Start(Tag::CodeBlock(_)) => open = Some(String::new()),
+            Event::Text(text) => open.iter_mut().for_each(|code| code.push_str(&text)),
+            Event::End(_) => found.extend(open.take()),
+            _ => {}
+        }
+    }
+    found
+}
+
 pub fn split(source: &str) -> Split {
     let mut split = Split::default();
     let (mut depth, mut done) = (0, 0);

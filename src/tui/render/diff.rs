@@ -8,10 +8,10 @@ use similar::{Algorithm, DiffTag};
 use unicode_segmentation::UnicodeSegmentation;
 
 use super::highlight::Language;
-use super::line;
 use super::wrap::{self, Break};
+use super::{line, origin};
 use crate::protocol::{Change, DiffLine, FileDiff, FileStat, Sign};
-use crate::tui::theme::Role;
+use crate::tui::skin::Role;
 use crate::tui::ui::{Row, Ui};
 
 const MAX_COMPARED_BYTES: usize = 1000;
@@ -55,7 +55,8 @@ pub fn numbered(ui: &Ui, number: &str, sign: Sign, spans: &[Span], width: usize)
     let room = width.saturating_sub(gutter);
     let mut rows = wrap::spans(spans, room, Break::Anywhere);
     for row in &mut rows {
-        row.push_span(Span::styled(" ".repeat(room.saturating_sub(line::line_width(row))), ground));
+        let padding = " ".repeat(room.saturating_sub(line::line_width(row)));
+        row.push_span(origin::decoration(Span::styled(padding, ground)));
     }
     let first = Span::styled(format!("{number}{mark}"), ground.patch(ui.style(role)));
     line::hang(rows, first, Span::styled(" ".repeat(gutter), ground))

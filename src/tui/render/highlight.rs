@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 use ratatui::text::Span;
 use syntect::parsing::{ParseState, Scope, ScopeStack, SyntaxReference, SyntaxSet};
 
-use crate::tui::theme::{Role, Theme};
+use crate::tui::skin::{Role, Theme};
 
 /// Beyond these sizes text is left plain: grammars are slow, and it is unlikely to be read.
 const MAX_LINE_BYTES: usize = 1000;

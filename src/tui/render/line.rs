@@ -6,6 +6,7 @@ use ratatui::buffer::CellWidth;
 use ratatui::text::{Line, Span};
 use unicode_segmentation::UnicodeSegmentation;
 
+use super::origin;
 use crate::text;
 use crate::tui::ui::Row;
 
@@ -85,11 +86,11 @@ pub fn spread(left: &Line, right: &Line, room: usize) -> Row {
     spans.map(|span| Span::styled(span.content.into_owned(), span.style)).collect()
 }
 
-/// Puts `first` before the first row, and `rest` before each of the others.
+/// Puts `first` before the first row, and `rest` before each of the others. Neither is copied.
 pub fn hang(mut rows: Vec<Row>, first: Span<'static>, rest: Span<'static>) -> Vec<Row> {
     let leads = std::iter::once(first).chain(std::iter::repeat(rest));
     for (row, lead) in rows.iter_mut().zip(leads) {
-        row.spans.insert(0, lead);
+        row.spans.insert(0, origin::decoration(lead));
     }
     rows
 }

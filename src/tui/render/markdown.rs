@@ -6,10 +6,10 @@ use ratatui::text::Span;
 
 use super::blocks::{self, Block};
 use super::highlight::Language;
-use super::line;
 use super::table::Table;
 use super::wrap::{self, Break};
-use crate::tui::theme::Role;
+use super::{line, origin};
+use crate::tui::skin::Role;
 use crate::tui::ui::{Row, Ui};
 
 /// Deeper lists and quotes get no further indentation.
@@ -138,7 +138,7 @@ impl<'a> Writer<'a> {
             Tag::Table(alignments) => self.table.alignments = alignments,
             Tag::List(first) => self.lists.push(first),
             Tag::BlockQuote(_) => {
-                let bar = self.ui.span(Role::Border, "│ ");
+                let bar = origin::decoration(self.ui.span(Role::Border, "│ "));
                 self.margins.push(Margin { next: bar.clone(), rest: bar });
             }
             Tag::Item => {
@@ -218,9 +218,12 @@ impl<'a> Writer<'a> {
 
     fn emit(&mut self, rows: Vec<Row>) {
         for row in rows {
-            let margins = self.margins.iter_mut().take(MAX_DEPTH);
-            let leads =
-                margins.map(|margin| std::mem::replace(&mut margin.next, margin.rest.clone()));
+            // The indentation of a marker is part of the text.
+            let has_marker = self.margins.iter().any(|margin| margin.next != margin.rest);
+            let leads = self.margins.iter_mut().take(MAX_DEPTH).map(|margin| {
+                let lead = std::mem::replace(&mut margin.next, margin.rest.clone());
+                if has_marker { lead } else { origin::decoration(lead) }
+            });
             self.rows.push(leads.chain(row.spans).collect());
         }
     }

@@ -1,10 +1,12 @@
 //! From source text to styled rows of a given width. Nothing here keeps state between frames,
-//! but for the highlighter's memo.
+//! but for the memos of the highlighter and of previews.
 
 pub mod blocks;
 pub mod diff;
 pub mod highlight;
 pub mod line;
 pub mod markdown;
+pub mod origin;
+pub mod preview;
 mod table;
 pub mod wrap;

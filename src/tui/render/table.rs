@@ -5,7 +5,7 @@ use ratatui::text::Span;
 
 use super::line;
 use super::wrap::{self, Break};
-use crate::tui::theme::Role;
+use crate::tui::skin::Role;
 use crate::tui::ui::{Row, Ui};
 
 const GAP: &str = "  ";

@@ -2,11 +2,12 @@
 
 use std::ops::Range;
 
-use ratatui::style::Style;
+use ratatui::style::{Modifier, Style};
 use ratatui::text::Span;
 use unicode_segmentation::UnicodeSegmentation;
 
 use super::line::{self, TAB};
+use super::origin;
 use crate::tui::ui::Row;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -82,15 +83,25 @@ struct Styled {
 impl Styled {
     fn push(&mut self, text: &str, style: Style) {
         for (index, part) in text.split('\t').enumerate() {
-            let gap = if index > 0 { &TAB[self.columns % TAB.len()..] } else { "" };
-            self.text.extend([gap, &line::visible(part)]);
-            self.columns += gap.len() + line::width(part);
+            if index > 0 {
+                let (first, rest) = TAB[self.columns % TAB.len()..].split_at(1);
+                self.add(first, style.add_modifier(origin::TAB));
+                self.add(rest, style.add_modifier(origin::DECORATION));
+            }
+            self.add(&line::visible(part), style);
         }
+    }
+
+    fn add(&mut self, text: &str, style: Style) {
+        self.text += text;
+        self.columns += line::width(text);
         self.runs.push((self.text.len(), style));
     }
 
     fn wrap_into(self, rows: &mut Vec<Row>, width: usize, mode: Break) {
+        let mut joint = Modifier::empty();
         for Range { mut start, mut end } in ranges(&self.text, width, mode) {
+            let whole = end;
             if mode == Break::Words {
                 end = start + self.text[start..end].trim_end_matches(' ').len();
             }
@@ -98,13 +109,17 @@ impl Styled {
             let first = self.runs.partition_point(|&(run_end, _)| run_end <= start);
             for &(run_end, style) in &self.runs[first..] {
                 let stop = run_end.min(end);
-                row.push_span(Span::styled(self.text[start..stop].to_owned(), style));
+                row.push_span(Span::styled(
+                    self.text[start..stop].to_owned(),
+                    style.add_modifier(joint),
+                ));
                 start = stop;
                 if stop == end {
                     break;
                 }
             }
             rows.push(row);
+            joint = if end < whole { origin::AFTER_SPACE } else { origin::WRAPPED };
         }
     }
 }

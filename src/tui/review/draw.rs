@@ -6,10 +6,11 @@ use super::viewer::Marks;
 use super::{Pane, Purpose};
 use crate::review::Scope;
 use crate::text;
+use crate::tui::canvas::Canvas;
 use crate::tui::keymap::{Action, Context};
 use crate::tui::render::{diff, line, wrap};
-use crate::tui::theme::Role;
-use crate::tui::ui::{Canvas, Row, Ui, height};
+use crate::tui::skin::Role;
+use crate::tui::ui::{Row, Ui, height};
 
 /// On a narrower screen the files are a strip above the diff.
 const LIST_BESIDE_FROM: u16 = 110;
@@ -59,6 +60,7 @@ impl Pane {
         };
         self.draw_list(canvas, list, ui);
         self.draw_file(canvas, file, ui);
+        canvas.pane(list);
 
         if let Some((purpose, field)) = &mut self.writing {
             let title = match purpose {

@@ -79,7 +79,11 @@ impl Pane {
         if self.writing.is_some() {
             return vec![Hint(Context::Composer, Action::Submit, "done"), cancel("cancel")];
         } else if viewer.is_selecting() {
-            return vec![key(Action::Comment, "comment on these lines"), cancel("cancel")];
+            return vec![
+                key(Action::Comment, "comment on these lines"),
+                key(Action::Copy, "copy"),
+                cancel("cancel"),
+            ];
         }
         let first = [
             Some(Hint(Context::Global, Action::Help, "keys")),
@@ -200,6 +204,10 @@ impl Pane {
             Action::PreviousMatch | Action::NextMatch => {
                 return self.find(action == Action::NextMatch);
             }
+            Action::Copy if viewer.progress().1 == 0 => {
+                return Response::Flash("There are no lines to copy.");
+            }
+            Action::Copy => effects.push(Effect::Copy(viewer.excerpt())),
             Action::Expand => viewer.expand(),
             Action::ExpandAll => viewer.expand_all(),
             Action::Split => self.is_split = !self.is_split,

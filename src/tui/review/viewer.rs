@@ -13,9 +13,10 @@ use ratatui::text::Span;
 use crate::protocol::{DiffLine, Sign};
 use crate::review::{Delta, Line};
 use crate::text;
+use crate::tui::canvas::Canvas;
 use crate::tui::render::{diff, line, wrap};
-use crate::tui::theme::Role;
-use crate::tui::ui::{Canvas, Row, Ui};
+use crate::tui::skin::Role;
+use crate::tui::ui::{Row, Ui};
 
 const PAINTED_TOGETHER: usize = 48;
 const EXPANDED_LINES: usize = 20;
@@ -67,7 +68,8 @@ pub struct Viewer {
     is_shown: Vec<bool>,
     is_split: bool,
     stops: Vec<Stop>,
-    painted: HashMap<usize, Vec<Vec<Span<'static>>>>,
+    /// By the edition, and by their first line.
+    painted: HashMap<(u32, usize), Vec<Vec<Span<'static>>>>,
     cursor: usize,
     /// The other end of the selection.
     anchor: Option<usize>,
@@ -296,6 +298,19 @@ impl Viewer {
         lines.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or(0..0)
     }
 
+    /// The selected lines or the hunk, as a patch has them.
+    pub fn excerpt(&self) -> String {
+        let range = self.hunk().filter(|_| !self.is_selecting()).unwrap_or(self.selection());
+        let line = |line: &Line| {
+            format!(
+                "{}{}\n",
+                line.sign.mark(),
+                String::from_utf8_lossy(line.bytes).trim_end_matches(['\r', '\n'])
+            )
+        };
+        self.delta.lines()[range].iter().map(line).collect()
+    }
+
     pub fn text_of(&self, line: usize) -> Option<&DiffLine> {
         self.lines.get(line)
     }
@@ -319,6 +334,13 @@ impl Viewer {
             first -= 1;
         }
         (self.top, self.area) = (first, area);
+        let half = if self.is_split { area.width.saturating_sub(2) / 2 + 1 } else { area.width };
+        canvas.pane(Rect { width: half, ..area });
+        canvas.pane(Rect {
+            x: area.x + half + 1,
+            width: area.width.saturating_sub(half + 1),
+            ..area
+        });
 
         let (mut places, mut drawn) = (area.rows(), Vec::new());
         'rows: for stop in self.top..self.stops.len() {
@@ -380,7 +402,7 @@ impl Viewer {
         marks: &Marks,
     ) -> Vec<Row> {
         let first = line - line % PAINTED_TOGETHER;
-        let painted = self.painted.entry(first).or_insert_with(|| {
+        let painted = self.painted.entry((ui.edition, first)).or_insert_with(|| {
             let range = first..self.lines.len().min(first + PAINTED_TOGETHER);
             diff::paint(ui, &self.delta.new.name, &self.lines, &self.partners, range)
         });

@@ -5,12 +5,13 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::tool::Tool;
-use crate::config::{DisplayConfig, ToolProgress};
+use crate::config::{DisplayConfig, Graphics, ToolProgress};
 use crate::protocol::{Compaction, Level, Notice};
 use crate::text;
 use crate::tui::render::blocks::Block;
+use crate::tui::render::preview::Preview;
 use crate::tui::render::{line, markdown, wrap};
-use crate::tui::theme::Role;
+use crate::tui::skin::{Depth, Role};
 use crate::tui::ui::{Row, Ui};
 
 const PROMPT_LINES: usize = 12;
@@ -19,12 +20,24 @@ const THINKING_ROWS: usize = 3;
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Cell {
-    Prompt { text: Arc<str>, attachments: Vec<String> },
+    Prompt {
+        text: Arc<str>,
+        attachments: Vec<String>,
+    },
+    Picture(Arc<Preview>),
+    /// Starts a reply, in a skin that gives the agent a name there.
+    Label,
     Markdown(Block),
-    Reasoning { text: String, is_growing: bool },
+    Reasoning {
+        text: String,
+        is_growing: bool,
+    },
     Tool(Box<Tool>),
     Notice(Notice),
-    Summary { headline: String, text: String },
+    Summary {
+        headline: String,
+        text: String,
+    },
     Divider(String),
 }
 
@@ -35,6 +48,7 @@ pub struct Shape {
     pub is_open: bool,
     pub tools: ToolProgress,
     pub shows_diffs: bool,
+    pub edition: u32,
 }
 
 impl Cell {
@@ -71,7 +85,7 @@ impl Cell {
             | Self::Notice(Notice { text, .. })
             | Self::Summary { text, .. } => Cow::Borrowed(text),
             Self::Tool(tool) => Cow::Owned(tool.text()),
-            Self::Divider(_) => Cow::Borrowed(""),
+            Self::Picture(_) | Self::Label | Self::Divider(_) => Cow::Borrowed(""),
         }
     }
 
@@ -84,8 +98,13 @@ impl Cell {
     }
 
     /// Whether it follows `previous` without an empty row.
-    pub fn joins(&self, previous: &Self) -> bool {
+    pub fn joins(&self, previous: &Self, ui: &Ui) -> bool {
         match (previous, self) {
+            (Self::Label, _) if !ui.skin.branding.response_label.trim().is_empty() => true,
+            (Self::Markdown(_), Self::Markdown(Block::Prose(_))) | (_, Self::Prompt { .. }) => {
+                false
+            }
+            _ if ui.look.is_compact => true,
             (Self::Tool(previous), Self::Tool(tool)) => !previous.is_users() && !tool.is_users(),
             (_, cell) => matches!(cell, Self::Markdown(Block::Code { continues: true, .. })),
         }
@@ -106,8 +125,16 @@ impl Cell {
                 let mut rows: Vec<_> = text.lines().take(shown).flat_map(words).collect();
                 rows.extend(super::folded(ui, lines - shown));
                 rows.extend(attachments.iter().map(|note| ui.line(Role::Muted, note.clone())));
-                line::indent(rows, ui.span(Role::Accent, "▌ "))
+                line::indent(rows, ui.span(Role::Prompt, "▌ "))
             }
+            Self::Picture(_) if ui.depth < Depth::Indexed || ui.look.graphics == Graphics::Off => {
+                Vec::new()
+            }
+            Self::Picture(preview) => line::indent(preview.rows(width, ui.depth), "  "),
+            Self::Label => match ui.skin.branding.response_label.trim() {
+                "" => Vec::new(),
+                label => line::indent(vec![ui.line(Role::Label, label.to_owned())], "  "),
+            },
             Self::Markdown(block) => line::indent(markdown::block(ui, block, width), "  "),
             Self::Reasoning { text, is_growing } => line::indent(
                 reasoning(ui, text.trim(), *is_growing, Shape { width, ..shape }),

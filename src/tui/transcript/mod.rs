@@ -10,7 +10,8 @@ use std::time::Instant;
 
 use super::keymap::{Action, Context};
 use super::render::blocks;
-use super::theme::Role;
+use super::render::preview::Preview;
+use super::skin::Role;
 use super::ui::{Row, Ui};
 use crate::protocol::{Block, Entry, Level, Note, Notice, Reply, Topic};
 use crate::text;
@@ -32,6 +33,7 @@ pub struct Transcript {
     firsts: Vec<usize>,
     arriving: Arriving,
     search: Option<find::Search>,
+    is_unanswered: bool,
     is_unfolded: bool,
     viewport: Viewport,
 }
@@ -76,6 +78,14 @@ impl Transcript {
         self.follow();
     }
 
+    /// Puts a notice in place of all that is shown of this session.
+    pub fn conceal(&mut self, notice: Notice) {
+        let count = self.firsts.len();
+        self.clear_session();
+        self.firsts.resize(count, self.confirmed);
+        self.notice(notice);
+    }
+
     pub fn notice(&mut self, notice: Notice) {
         self.push(Cell::Notice(notice));
     }
@@ -90,6 +100,7 @@ impl Transcript {
         self.firsts.push(first.unwrap_or(self.confirmed));
         match &**entry {
             Entry::Prompt(prompt) => {
+                self.is_unanswered = true;
                 let notes =
                     prompt.attachments.iter().map(|a| format!("+ {} · {}", a.label, a.summary));
                 self.push(Cell::Prompt {
@@ -97,7 +108,10 @@ impl Transcript {
                     attachments: notes.collect(),
                 });
             }
-            Entry::Reply(reply) => self.reply(reply),
+            Entry::Reply(reply) => {
+                self.label();
+                self.reply(reply);
+            }
             Entry::ToolResult(result) => {
                 self.update(Some(&result.call_id), State::Done(entry.clone()))
             }
@@ -130,17 +144,32 @@ impl Transcript {
             Entry::Notice(notice) => self.notice(notice.clone()),
             Entry::Compaction(compaction) => self.push(Cell::compaction(compaction)),
             Entry::Restoration => self.push(info("The last compaction is undone.".to_owned())),
-            Entry::Prefix(_) | Entry::Note(Note { topic: Topic::Resumed | Topic::Summary, .. }) => {
-            }
+            Entry::Prefix(_)
+            | Entry::Note(Note {
+                topic: Topic::Resumed | Topic::Summary | Topic::Vision, ..
+            }) => {}
+        }
+        entry
+            .images()
+            .iter()
+            .for_each(|image| self.push(Cell::Picture(Preview::of(image.clone()).into())));
+    }
+
+    /// Before the first reply to a message.
+    fn label(&mut self) {
+        if std::mem::take(&mut self.is_unanswered) {
+            self.push(Cell::Label);
         }
     }
 
     pub fn stream_text(&mut self, delta: &str) {
+        self.label();
         self.arriving.text.push_str(delta);
         self.arriving.is_stale = true;
     }
 
     pub fn stream_reasoning(&mut self, delta: &str) {
+        self.label();
         let arriving = &mut self.arriving;
         if arriving.reasoning.trim_start().is_empty() {
             // Its cell goes first, and moves any others down.
@@ -190,6 +219,29 @@ impl Transcript {
             Cell::Tool(tool) => Some(&**tool),
             _ => None,
         })
+    }
+
+    /// From the last that is in view, upwards.
+    pub fn code_blocks(&self) -> impl Iterator<Item = String> {
+        let cells = |slots: &'_ [Slot]| -> Vec<String> {
+            let mut code = slots
+                .iter()
+                .filter_map(|slot| match &slot.cell {
+                    Cell::Markdown(blocks::Block::Code { text, .. }) => Some(&**text),
+                    _ => None,
+                })
+                .peekable();
+            match &slots[0].cell {
+                Cell::Markdown(blocks::Block::Prose(prose)) => blocks::code_in(prose),
+                _ => Vec::from_iter(code.peek().is_some().then(|| code.collect())),
+            }
+        };
+        let continues = |slot: &Slot| {
+            matches!(slot.cell, Cell::Markdown(blocks::Block::Code { continues: true, .. }))
+        };
+        let seen = self.slots.len().min(self.end_of_view().cell + 1);
+        let end = seen + self.slots[seen..].iter().take_while(|slot| continues(slot)).count();
+        self.slots[..end].chunk_by(move |_, next| continues(next)).flat_map(cells).rev()
     }
 
     pub fn toggle_all(&mut self) {

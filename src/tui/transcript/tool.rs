@@ -8,8 +8,8 @@ use super::{folded, last};
 use crate::config::ToolProgress;
 use crate::protocol::{Change, Entry, FileDiff, Sign, Status, ToolCall, ToolOutput, Touched};
 use crate::tools::Label;
-use crate::tui::render::{diff, line, wrap};
-use crate::tui::theme::Role;
+use crate::tui::render::{diff, line, origin, wrap};
+use crate::tui::skin::Role;
 use crate::tui::ui::{Row, Ui};
 use crate::{session, text};
 
@@ -109,8 +109,12 @@ impl Tool {
             true => ui.span(Role::Accent, " ! "),
             false => ui.span(Role::Muted, format!(" {:<6} ", self.label.verb)),
         };
-        let subject = text::clip(self.label.subject.trim(), SUBJECT_CHARS).into_owned();
-        Row::from(vec![mark, verb, ui.span(Role::Text, subject)])
+        let emoji = self.call.as_ref().and_then(|call| ui.skin.tool_emojis.get(&call.name));
+        let emoji = emoji.map(|emoji| ui.span(Role::Text, format!(" {emoji}")));
+        let chars = ui.look.subject_chars.map_or(SUBJECT_CHARS, |chars| chars.get() as usize);
+        let subject = text::clip(self.label.subject.trim(), chars).into_owned();
+        let lead = [mark].into_iter().chain(emoji).chain([verb]).map(origin::decoration);
+        lead.chain([ui.span(Role::Text, subject)]).collect()
     }
 
     pub fn time(&self, now: Instant) -> Option<Duration> {
@@ -121,6 +125,12 @@ impl Tool {
     }
 
     pub fn rows(&self, ui: &Ui, shape: Shape, now: Instant) -> Vec<Row> {
+        let prefix = format!("{} ", ui.skin.tool_prefix).trim_start().to_owned();
+        let shape = Shape { width: shape.width.saturating_sub(line::width(&prefix)), ..shape };
+        line::indent(self.bare_rows(ui, shape, now), ui.span(Role::Border, prefix))
+    }
+
+    fn bare_rows(&self, ui: &Ui, shape: Shape, now: Instant) -> Vec<Row> {
         let output = self.result().map(|(output, _)| output);
         let is_routine = output
             .is_none_or(|o| o.status == Status::Ok && o.diffs.is_empty() && o.touched.is_empty());
@@ -131,7 +141,8 @@ impl Tool {
         }
         let (title, facts) = (self.title(ui, now), self.facts(ui, now));
         let width = shape.width.saturating_sub(2);
-        let is_cut = line::line_width(&title) + line::line_width(&facts) + 2 > shape.width;
+        let is_cut = line::line_width(&title) + line::line_width(&facts) + 2 > shape.width
+            || ui.look.subject_chars.is_some();
         let mut body = match &self.call {
             Some(call) if shape.tools == ToolProgress::Verbose && shape.is_open => {
                 wrap::anywhere(ui.span(Role::Muted, &call.arguments), width)

@@ -6,11 +6,12 @@ use std::time::Instant;
 
 use ratatui::layout::{Position, Rect};
 
-use super::Transcript;
-use super::cell::Shape;
-use crate::config::DisplayConfig;
-use crate::tui::theme::Role;
-use crate::tui::ui::{Canvas, Row, Ui};
+use super::cell::{Cell, Shape};
+use super::{Slot, Transcript};
+use crate::config::{DisplayConfig, Graphics};
+use crate::tui::canvas::Canvas;
+use crate::tui::skin::Role;
+use crate::tui::ui::{Row, Ui, height};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Place {
@@ -105,6 +106,7 @@ impl Transcript {
     ) {
         self.catch_up();
         self.viewport.area = area;
+        canvas.pane(area);
         let mut page = Page { transcript: self, ui, display, width: area.width, now };
         if let Some(found) = page.seek() {
             let top = page.up(found, usize::from(area.height / 3));
@@ -138,11 +140,34 @@ impl Transcript {
             place = page.down(place, 1);
         }
         self.viewport.shown = shown;
+        if matches!(ui.look.graphics, Graphics::Kitty | Graphics::Iterm2 | Graphics::Sixel) {
+            self.place_pictures(canvas);
+        }
         match &mut self.viewport.anchor {
             _ if top == bottom => self.follow(),
             // The letters stay as they were, or the view would creep with every resize.
             Some(anchor) if rows == 0 => (anchor.place, anchor.width) = (top, area.width),
             _ => self.hold(top),
+        }
+    }
+
+    /// One that is not wholly in view stays in half blocks.
+    fn place_pictures(&self, canvas: &mut Canvas) {
+        let (Viewport { area, shown, .. }, mut end) = (&self.viewport, self.viewport.area.y);
+        for places in shown.chunk_by(|a, b| a.cell == b.cell) {
+            end += height(places.len());
+            let last = places[places.len() - 1];
+            if let Slot { cell: Cell::Picture(preview), layout: Some((_, rows)), .. } =
+                &self.slots[last.cell]
+                && let size = preview.size(area.width.saturating_sub(2).into())
+                && last.row + 1 == rows.len()
+                && height(places.len()) >= size.height
+            {
+                canvas.picture(
+                    Rect::new(area.x + 2, end - size.height, size.width, size.height),
+                    preview.clone(),
+                );
+            }
         }
     }
 }
@@ -166,11 +191,14 @@ impl Page<'_> {
             is_open: slot.cell.folds() && is_open != slot.is_toggled,
             tools: self.display.tool_progress,
             shows_diffs: self.display.inline_diffs,
+            edition: self.ui.edition,
         };
         slot.layout.take_if(|(laid_out, _)| *laid_out != shape || slot.cell.is_animated());
         let (_, rows) = slot.layout.get_or_insert_with(|| {
             let mut rows = slot.cell.rows(self.ui, shape, self.now);
-            if !rows.is_empty() && before.last().is_none_or(|last| !slot.cell.joins(&last.cell)) {
+            if !rows.is_empty()
+                && before.last().is_none_or(|last| !slot.cell.joins(&last.cell, self.ui))
+            {
                 rows.insert(0, Row::default());
             }
             (shape, rows)

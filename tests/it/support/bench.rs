@@ -3,19 +3,21 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::io::Write;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+use hermes_workbench::os;
 use serde_json::Value;
 
+use super::eventually;
 use super::model::{Model, Reply};
-use super::{Terminal, eventually};
 
 pub const KEY: &str = "sk-test-0123456789abcdef";
 /// These two are paths from the project.
 pub const CONFIG: &str = "../.hermes/config.yaml";
 pub const DOT_ENV: &str = "../.hermes/.env";
+
+const WINDOWS_OWN: [&str; 5] = ["SYSTEMROOT", "COMSPEC", "PATHEXT", "PROGRAMFILES", "TEMP"];
 
 pub struct Bench {
     pub model: Model,
@@ -56,10 +58,10 @@ impl Bench {
 
     pub fn unconfigured() -> Self {
         let scratch = tempfile::tempdir().unwrap();
-        let user = scratch.path().canonicalize().unwrap();
+        let user = os::real(scratch.path()).unwrap();
         fs::create_dir(user.join("tide")).unwrap();
         let env = [
-            ("HOME", user.display().to_string()),
+            (if cfg!(windows) { "USERPROFILE" } else { "HOME" }, user.display().to_string()),
             ("PATH", std::env::var("PATH").unwrap()),
             ("TERM", "xterm-256color".to_owned()),
             ("COLORTERM", "truecolor".to_owned()),
@@ -68,7 +70,15 @@ impl Bench {
         let servers = ["OLLAMA_BASE_URL", "LM_BASE_URL", "LLAMACPP_BASE_URL", "VLLM_BASE_URL"];
         let model = Model::start();
         let absent = servers.map(|name| (name, format!("{}/absent", model.origin())));
-        Self { env: env.into_iter().chain(absent).collect(), model, user, _scratch: scratch }
+        let system = WINDOWS_OWN
+            .into_iter()
+            .filter_map(|name| Some((name, std::env::var(name).ok().filter(|_| cfg!(windows))?)));
+        Self {
+            env: env.into_iter().chain(absent).chain(system).collect(),
+            model,
+            user,
+            _scratch: scratch,
+        }
     }
 
     /// Writes a `config.yaml` of six lines for the model, followed by `settings`.
@@ -104,7 +114,7 @@ impl Bench {
     }
 
     pub fn mode(&self, name: &str) -> u32 {
-        self.path(name).metadata().unwrap().mode() & 0o777
+        os::mode(&self.path(name).metadata().unwrap())
     }
 
     #[track_caller]
@@ -226,7 +236,7 @@ impl Bench {
     pub fn picture(&self) -> BTreeMap<PathBuf, String> {
         let walk = ignore::WalkBuilder::new(self.path("")).standard_filters(false).build();
         let describe = |entry: ignore::DirEntry| {
-            let (path, mode) = (entry.path(), entry.path().symlink_metadata().unwrap().mode());
+            let (path, mode) = (entry.path(), os::mode(&entry.path().symlink_metadata().unwrap()));
             let content = fs::read_link(path).map(|target| format!("{target:?}"));
             let content =
                 content.or_else(|_| fs::read(path).map(|bytes| bytes.escape_ascii().to_string()));
@@ -236,19 +246,6 @@ impl Bench {
             )
         };
         walk.map(Result::unwrap).map(describe).collect()
-    }
-
-    /// The workbench at 80x24, once its session is open.
-    pub fn open(&self, arguments: &[&str]) -> Terminal {
-        self.open_sized(arguments, 80, 24)
-    }
-
-    pub fn open_sized(&self, arguments: &[&str], columns: u16, rows: u16) -> Terminal {
-        let terminal = Terminal::start(&self.command(arguments), columns, rows);
-        terminal.wait_until(|text| {
-            text.contains("~/tide") && (text.contains("sandbox") || text.contains("approvals off"))
-        });
-        terminal
     }
 
     /// Everything that the workbench has stored or logged.

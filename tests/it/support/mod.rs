@@ -1,6 +1,9 @@
 mod bench;
 mod model;
+mod seeded;
+#[cfg(unix)]
 mod svg;
+#[cfg(unix)]
 mod terminal;
 mod wires;
 
@@ -8,7 +11,9 @@ use std::time::{Duration, Instant};
 
 pub use bench::{Bench, CONFIG, DOT_ENV, KEY, Run};
 pub use model::{Model, Reply, Request, call, read, replace, run, say, think, write};
+pub use seeded::seeded;
 pub use serde_json::json;
+#[cfg(unix)]
 pub use terminal::{Terminal, key};
 pub use wires::{Item, Wire};
 

@@ -49,9 +49,10 @@ impl Terminal {
             texts.push('\n');
         }
         let (width, height) = at(columns, rows);
+        let paper = color(screen.cell(0, 0).unwrap().bgcolor()).unwrap_or(PAPER.to_owned());
         format!(
             r#"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {:.0} {:.0}" fill="{INK}" font-size="14" font-family="'DejaVu Sans Mono', Menlo, Consolas, monospace">
-<rect width="100%" height="100%" rx="8" fill="{PAPER}"/>
+<rect width="100%" height="100%" rx="8" fill="{paper}"/>
 <g shape-rendering="crispEdges">{grounds}</g>
 {texts}</svg>
 "#,
@@ -62,7 +63,13 @@ impl Terminal {
 }
 
 fn color(color: Color) -> Option<String> {
-    let Color::Rgb(r, g, b) = color else { return None };
+    let anstyle::RgbColor(r, g, b) = match color {
+        Color::Default => return None,
+        Color::Idx(index) => {
+            anstyle_lossy::xterm_to_rgb(index.into(), anstyle_lossy::palette::WIN10_CONSOLE)
+        }
+        Color::Rgb(r, g, b) => anstyle::RgbColor(r, g, b),
+    };
     Some(format!("#{r:02x}{g:02x}{b:02x}"))
 }
 
@@ -70,5 +77,6 @@ fn style(cell: &Cell) -> String {
     let fill = color(cell.fgcolor()).map(|fill| format!(r#" fill="{fill}""#)).unwrap_or_default();
     let weight = if cell.bold() { r#" font-weight="bold""# } else { "" };
     let slant = if cell.italic() { r#" font-style="italic""# } else { "" };
-    format!("{fill}{weight}{slant}")
+    let faint = if cell.dim() { r#" opacity=".6""# } else { "" };
+    format!("{fill}{weight}{slant}{faint}")
 }

@@ -6,6 +6,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::process::{Child, Command, ExitStatus};
 use std::sync::Arc;
 
+use bstr::ByteSlice;
 use parking_lot::Mutex;
 use pty_process::Size;
 use pty_process::blocking::Pty;
@@ -13,7 +14,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, Signal, kill_process};
 use rustix::termios::{LocalModes, tcgetattr};
 
-use super::eventually;
+use super::{Bench, eventually};
 
 pub mod key {
     pub const ENTER: &str = "\r";
@@ -37,6 +38,10 @@ pub mod key {
         char::from(letter as u8 & 0x1f).to_string()
     }
 
+    pub fn alt(letter: char) -> String {
+        format!("\x1b[{};3u", u32::from(letter))
+    }
+
     pub fn paste(text: &str) -> String {
         format!("\x1b[200~{text}\x1b[201~")
     }
@@ -54,7 +59,6 @@ struct Emulator {
 impl Emulator {
     /// Holds back a frame until its end, as a terminal with synchronized output does.
     fn take(&mut self, bytes: &[u8]) {
-        use bstr::ByteSlice;
         self.raw.extend(bytes);
         let fresh = &self.raw[self.shown..];
         let open =
@@ -70,6 +74,21 @@ pub struct Terminal {
     device: OwnedFd,
     child: Child,
     emulator: Arc<Mutex<Emulator>>,
+}
+
+impl Bench {
+    /// The workbench at 80x24, once its session is open.
+    pub fn open(&self, arguments: &[&str]) -> Terminal {
+        self.open_sized(arguments, 80, 24)
+    }
+
+    pub fn open_sized(&self, arguments: &[&str], columns: u16, rows: u16) -> Terminal {
+        let terminal = Terminal::start(&self.command(arguments), columns, rows);
+        terminal.wait_until(|text| {
+            text.contains("~/tide") && (text.contains("sandbox") || text.contains("approvals off"))
+        });
+        terminal
+    }
 }
 
 impl Terminal {
@@ -110,13 +129,22 @@ impl Terminal {
         self.send(format!("{line}\r"));
     }
 
-    /// Clicks where the text starts.
+    /// Where the text starts, as the mouse's reports have it.
     #[track_caller]
-    pub fn click(&self, text: &str) {
+    pub fn place(&self, text: &str) -> String {
         let screen = self.wait_for(text);
         let (row, line) = screen.lines().enumerate().find(|(_, line)| line.contains(text)).unwrap();
-        let column = line[..line.find(text).unwrap()].chars().count();
-        self.send(format!("\x1b[<0;{0};{1}M\x1b[<0;{0};{1}m", column + 1, row + 1));
+        format!("{};{}", line[..line.find(text).unwrap()].chars().count() + 1, row + 1)
+    }
+
+    #[track_caller]
+    pub fn click(&self, text: &str) {
+        self.send(format!("\x1b[<0;{0}M\x1b[<0;{0}m", self.place(text)));
+    }
+
+    /// How many frames have been written.
+    pub fn frames(&self) -> usize {
+        self.emulator.lock().raw.find_iter(FRAME_END).count()
     }
 
     pub fn resize(&self, columns: u16, rows: u16) {
@@ -195,6 +223,7 @@ impl Terminal {
             && !(screen.alternate_screen() || screen.bracketed_paste() || screen.hide_cursor())
             && screen.mouse_protocol_mode() == vt100::MouseProtocolMode::None
             && raw.matches("\x1b[>1u").count() == raw.matches("\x1b[<u").count()
+            && raw.matches("\x1b[?1007l").count() == raw.matches("\x1b[?1007h").count()
             && raw.matches("\x1b[?7l").count() == raw.matches("\x1b[?7h").count()
     }
 }

@@ -135,6 +135,22 @@ fn each_provider_is_told_in_its_own_way_how_hard_to_think() {
 }
 
 #[test]
+fn a_claude_that_the_catalogue_lacks_thinks_as_its_generation_does() {
+    let kind = |model, effort| {
+        let service = Service::new("anthropic", model);
+        Request { effort, ..service.request(&[]) }.encode().body["thinking"]["type"].clone()
+    };
+    let models =
+        ["claude-3-5-haiku-latest", "claude-sonnet-4-20250514", "claude-opus-4.6", "claude-next"];
+    assert_eq!(json!(models.map(|it| kind(it, None))), json!([null, null, "adaptive", "adaptive"]));
+    assert_eq!(
+        json!(models.map(|it| kind(it, Some(Effort::Low)))),
+        json!([null, "enabled", "adaptive", "adaptive"])
+    );
+    assert_eq!(kind("claude-next", Some(Effort::None)), Value::Null);
+}
+
+#[test]
 fn an_effort_becomes_the_nearest_that_the_model_has() {
     let mut xai = Service::new("xai", "m");
     let mut sent = |efforts| {

@@ -1,27 +1,27 @@
 //! Starts a process in a session of its own, where it cannot reach our terminal.
 
+mod tree;
+
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
-use std::process::Stdio;
+use std::os::unix::process::ExitStatusExt;
+use std::process::{ExitStatus, Stdio};
 
 use rustix::process::Pid;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
-use tokio::process::{Child, Command};
+use tokio::process::Command;
 
-use super::{Launch, Sandbox};
+use super::job::Process;
+use super::{Exit, Launch, Sandbox};
+pub use tree::Group;
 
 const PTY_ROWS: u16 = 40;
 const PTY_COLUMNS: u16 = 120;
+pub const END_OF_TERMINAL: Option<&str> = Some("\x04");
 
-pub struct Process {
-    pub child: Child,
-    /// Also the id of its group and its session.
-    pub pid: Pid,
-    /// Standard output and standard error, in the order that they were written.
-    pub output: Channel,
-    pub input: Option<Channel>,
-}
+pub type Reader = Channel;
+pub type Writer = Channel;
 
 pub fn spawn(
     mut command: Command,
@@ -57,7 +57,12 @@ pub fn spawn(
         None => start()?,
     };
     let pid = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
-    Ok(Process { pid: pid.ok_or_else(|| io::Error::other("no process id"))?, child, output, input })
+    let group = Group(pid.ok_or_else(|| io::Error::other("no process id"))?);
+    Ok(Process { child, group, output, input })
+}
+
+pub fn exit(status: ExitStatus) -> Exit {
+    status.signal().map_or(Exit::Code(status.code().unwrap_or(-1)), Exit::Signal)
 }
 
 #[expect(unsafe_code, reason = "a session can only be started between fork and exec")]
@@ -67,7 +72,7 @@ fn detach(command: &mut Command, owns_stdin: bool) {
         if owns_stdin {
             rustix::process::ioctl_tiocsctty(rustix::stdio::stdin())?;
         }
-        // Orphans then stay below the shell, where `tree::end` finds them.
+        // Orphans then stay below the shell, where `Group::end` finds them.
         #[cfg(target_os = "linux")]
         rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
         Ok(())
@@ -88,19 +93,20 @@ impl Channel {
     }
 
     /// `None` at the end, which a pseudo-terminal reports as an error.
-    pub async fn read<'a>(&self, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
+    pub async fn read<'a>(&mut self, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
         let read = |fd: &OwnedFd| Ok(rustix::io::read(fd, &mut *buffer)?);
         let count = self.0.async_io(Interest::READABLE, read).await.ok()?;
         (count > 0).then(|| &buffer[..count])
     }
 
     /// What is there already, without waiting for more.
-    pub fn read_now<'a>(&self, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
+    pub async fn read_rest<'a>(&mut self, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
         let count = rustix::io::read(&self.0, &mut *buffer).ok()?;
         (count > 0).then(|| &buffer[..count])
     }
 
-    pub async fn write(&self, mut bytes: &[u8]) -> io::Result<()> {
+    pub async fn write(&self, text: &str) -> io::Result<()> {
+        let mut bytes = text.as_bytes();
         while !bytes.is_empty() {
             let write = |fd: &OwnedFd| Ok(rustix::io::write(fd, bytes)?);
             bytes = &bytes[self.0.async_io(Interest::WRITABLE, write).await?..];

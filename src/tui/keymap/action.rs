@@ -1,16 +1,22 @@
-//! What keys do, from `keymaps/`. Hints, the palette and help all read it.
+//! All that a key can do, and the parts of the screen that it can do it in.
 
-use std::collections::HashMap;
-
-use anyhow::Context as _;
-use crokey::KeyCombination;
-use crossterm::event::KeyEvent;
-use serde::Deserialize;
-use strum::{EnumMessage, VariantArray};
+use strum::{Display, EnumMessage, EnumString, IntoStaticStr, VariantArray};
 
 /// A part of the screen with keys of its own. The doc comments are headings in help.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Deserialize, EnumMessage, VariantArray)]
-#[serde(rename_all = "snake_case")]
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Display,
+    EnumString,
+    EnumMessage,
+    VariantArray,
+)]
+#[strum(serialize_all = "snake_case", ascii_case_insensitive)]
 pub enum Context {
     /// Everywhere
     Global,
@@ -18,12 +24,18 @@ pub enum Context {
     Chat,
     /// Composer
     Composer,
+    /// Vim's insert mode
+    Insert,
+    /// Vim's normal mode
+    Normal,
     /// Review
     Review,
     /// Sessions
     Sessions,
     /// Finding in the conversation
     Find,
+    /// Selecting text
+    Selection,
     /// Rollback
     Rollback,
     /// Approvals
@@ -37,8 +49,21 @@ pub enum Context {
 }
 
 /// The doc comments are what help and the palette say.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, EnumMessage)]
-#[serde(rename_all = "snake_case")]
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Display,
+    EnumString,
+    IntoStaticStr,
+    EnumMessage,
+    VariantArray,
+)]
+#[strum(serialize_all = "snake_case")]
 pub enum Action {
     /// Show the commands and the keys
     Help,
@@ -58,6 +83,10 @@ pub enum Action {
     Redraw,
     /// Suspend to the shell
     Suspend,
+    /// Select text with the keys
+    SelectText,
+    /// Give the mouse to the terminal, or take it back
+    Mouse,
 
     /// Page up
     PageUp,
@@ -79,6 +108,12 @@ pub enum Action {
     Attach,
     /// Find in the conversation
     Find,
+    /// Copy the code block, the hunk or the selection
+    Copy,
+    /// Open a web address or a file
+    Open,
+    /// Select in the next pane
+    NextPane,
 
     /// This project's sessions, or all
     AllProjects,
@@ -101,6 +136,8 @@ pub enum Action {
     SearchHistory,
     /// Edit the draft in $EDITOR
     Editor,
+    /// Paste an image or text from the clipboard
+    Paste,
     /// Open a folded paste
     OpenPaste,
     /// Delete forwards; quit if the draft is empty
@@ -130,7 +167,7 @@ pub enum Action {
     PreviousMatch,
     /// Mark the file as reviewed, and go on
     MarkReviewed,
-    /// Start or drop a range of lines
+    /// Start or drop a range
     Select,
     /// Comment on the line or the range
     Comment,
@@ -198,9 +235,69 @@ pub enum Action {
     Undo,
     /// Redo
     Redo,
+
+    /// Go to normal mode
+    NormalMode,
+    /// Insert; after an operator, `iw` is the word
+    Insert,
+    /// Insert after the cursor; after an operator, `aw` is the word and its spaces
+    Append,
+    /// Insert at the start of the line
+    InsertAtStart,
+    /// Insert at the end of the line
+    AppendAtEnd,
+    /// Open a line below
+    OpenBelow,
+    /// Open a line above
+    OpenAbove,
+    /// The start of the next word
+    NextWord,
+    /// The line's first letter
+    FirstLetter,
+    /// To a character on the right
+    FindRight,
+    /// To a character on the left
+    FindLeft,
+    /// Up to a character on the right
+    TillRight,
+    /// Up to a character on the left
+    TillLeft,
+    /// Cut along a motion; twice, the line
+    Cut,
+    /// Change along a motion; twice, the line
+    Change,
+    /// Yank along a motion; twice, the line
+    Yank,
+    /// Change to the end of the line
+    ChangeToEnd,
+    /// Change the character
+    Substitute,
+    /// Replace the character
+    Replace,
+    /// Paste after the cursor
+    PasteAfter,
 }
 
 impl Context {
+    /// Whether a key that types a character does just that here.
+    pub(super) fn takes_text(self) -> bool {
+        use Context::*;
+        matches!(self, Global | Chat | Composer | Insert | Text | Menu | Sessions | Find)
+    }
+
+    /// Those whose actions can be bound here too.
+    pub(super) fn passes_on_to(self) -> &'static [Self] {
+        use Context::*;
+        match self {
+            Global => &[Chat],
+            Composer | Insert | Normal => &[Composer, Text, Chat, Insert],
+            Find => &[Text, Chat],
+            Menu | Sessions => &[Text],
+            Review | Rollback | Selection => &[Pager],
+            Chat | Approval | Text | Pager => &[],
+        }
+    }
+
     pub fn title(self) -> &'static str {
         self.get_documentation().unwrap_or_default()
     }
@@ -209,61 +306,5 @@ impl Context {
 impl Action {
     pub fn help(self) -> &'static str {
         self.get_documentation().unwrap_or_default()
-    }
-}
-
-struct Binding {
-    key: KeyCombination,
-    name: String,
-    action: Action,
-}
-
-pub struct Keymap(HashMap<Context, Vec<Binding>>);
-
-impl Keymap {
-    pub fn built_in() -> anyhow::Result<Self> {
-        let file: HashMap<Context, yaml_serde::Mapping> =
-            yaml_serde::from_str(include_str!("../../keymaps/default.yaml"))?;
-        let bind = |(key, action)| {
-            let name: String = yaml_serde::from_value(key)?;
-            let key = crokey::parse(&name.replace('+', "-"))?.normalized();
-            let action = yaml_serde::from_value(action).with_context(|| name.clone())?;
-            anyhow::Ok(Binding { key, name, action })
-        };
-        let contexts = file.into_iter().map(|(context, keys)| {
-            Ok((context, keys.into_iter().map(bind).collect::<anyhow::Result<_>>()?))
-        });
-        contexts.collect::<anyhow::Result<_>>().map(Self)
-    }
-
-    /// The first of these contexts that binds the key decides.
-    pub fn action(&self, contexts: &[Context], key: KeyEvent) -> Option<Action> {
-        let key = KeyCombination::from(key);
-        let mut bindings = contexts.iter().flat_map(|&context| self.bindings(context));
-        bindings.find(|binding| binding.key == key).map(|binding| binding.action)
-    }
-
-    pub fn keys(&self, context: Context, action: Action) -> impl Iterator<Item = &str> {
-        let bound = self.bindings(context).iter().filter(move |binding| binding.action == action);
-        bound.map(|binding| binding.name.as_str())
-    }
-
-    pub fn key(&self, context: Context, action: Action) -> Option<&str> {
-        self.keys(context, action).next()
-    }
-
-    /// A context's actions, each once, in the order of the file.
-    pub fn actions(&self, context: Context) -> Vec<Action> {
-        let mut actions = Vec::new();
-        for binding in self.bindings(context) {
-            if !actions.contains(&binding.action) {
-                actions.push(binding.action);
-            }
-        }
-        actions
-    }
-
-    fn bindings(&self, context: Context) -> &[Binding] {
-        self.0.get(&context).map_or(&[], Vec::as_slice)
     }
 }

@@ -1,13 +1,15 @@
-//! A question to a model beside the conversation: for a summary, a title or a judgement.
+//! A question to a model beside the conversation: for a summary, a title, a judgement or a look at an image.
 
 use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
 
 use crate::config::{Auxiliary, Config, Model};
-use crate::protocol::{Entry, Event, Events, Prefix, Prompt, Reply, Stop};
+use crate::protocol::{Entry, Event, Events, Image, Prefix, Prompt, Reply, Stop};
 use crate::provider::{Backoff, Draft, Link, Question};
 use crate::session::Header;
+
+const VISION: &str = include_str!("../assets/prompts/vision.md");
 
 #[derive(Clone)]
 pub struct Aside {
@@ -26,7 +28,28 @@ impl Aside {
         system: &str,
         question: &str,
     ) -> anyhow::Result<String> {
-        let reply = tokio::time::timeout(of.timeout, self.request(of, system, question)).await;
+        self.answer(of, system, question, Vec::new()).await
+    }
+
+    pub async fn look(
+        &self,
+        of: &Auxiliary,
+        question: &str,
+        images: Vec<Image>,
+    ) -> anyhow::Result<String> {
+        self.answer(of, VISION, question, images).await
+    }
+
+    async fn answer(
+        &self,
+        of: &Auxiliary,
+        system: &str,
+        question: &str,
+        images: Vec<Image>,
+    ) -> anyhow::Result<String> {
+        let text = self.config.secrets.mask_known(question).into_owned();
+        let prompt = Prompt { text, images, ..Prompt::default() };
+        let reply = tokio::time::timeout(of.timeout, self.request(of, system, prompt)).await;
         let reply = reply
             .ok()
             .with_context(|| format!("no answer came in {} s", of.timeout.as_secs()))??;
@@ -41,16 +64,17 @@ impl Aside {
         }
     }
 
-    async fn request(&self, of: &Auxiliary, system: &str, question: &str) -> anyhow::Result<Reply> {
+    async fn request(&self, of: &Auxiliary, system: &str, prompt: Prompt) -> anyhow::Result<Reply> {
         let mut link =
             Link::open(self.config.clone(), of.model.as_ref().unwrap_or(&self.model).clone())
                 .await?;
         link.prepare(drop).await?;
         let prefix = Prefix { system: system.to_owned(), ..Prefix::default() };
-        let text = self.config.secrets.mask_known(question).into_owned();
-        let entries = [Arc::new(Entry::Prompt(Prompt { text, ..Prompt::default() }))];
+        let entries = [Arc::new(Entry::Prompt(prompt))];
         let mut backoff = Backoff::new(self.config.max_retries);
         loop {
+            let is_blind = link.facts.sees == Some(false) && !entries[0].images().is_empty();
+            ensure!(!is_blind, "{} cannot see either", link.model.name);
             let (question, mut draft) =
                 (Question::plain(&prefix, &entries, &self.header.id), Draft::default());
             let Err(error) = link.stream(question, &mut draft, drop).await else {

@@ -12,29 +12,39 @@ const GRACE: Duration = Duration::from_millis(250);
 /// Bounds the chase after a tree that forks as fast as it is stopped.
 const MAX_SWEEPS: usize = 20;
 
-pub fn has_members(group: Pid) -> bool {
-    test_kill_process_group(group).is_ok()
+/// All that one command has started: the session and the process group of its shell.
+#[derive(Clone, PartialEq)]
+pub struct Group(pub(super) Pid);
+
+impl Group {
+    pub fn has_members(&self) -> bool {
+        test_kill_process_group(self.0).is_ok()
+    }
+
+    pub fn holds(&self, pid: u32) -> bool {
+        leader_of(pid) == Some(self.0)
+    }
+
+    /// With all descendants, also those that have left it. Blocks.
+    pub fn end(&self) {
+        let mut tree = Tree { leader: self.0.as_raw_pid().unsigned_abs(), members: HashSet::new() };
+        tree.freeze();
+        tree.signal(Signal::TERM);
+        tree.signal(Signal::CONT);
+        if !tree.empties_within(GRACE) {
+            tree.freeze();
+            tree.signal(Signal::KILL);
+            tree.empties_within(GRACE);
+        }
+    }
 }
 
 /// The leader of a process's session, if that process exists.
-pub fn leader_of(pid: u32) -> Option<Pid> {
+fn leader_of(pid: u32) -> Option<Pid> {
     let (pid, mut system) = (sysinfo::Pid::from_u32(pid), System::new().ok()?);
     let bare = ProcessRefreshKind::nothing().without_tasks();
     system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), true, bare);
     Pid::from_raw(system.process(pid)?.session_id()?.as_u32().try_into().ok()?)
-}
-
-/// Ends the session that `leader` started, and all descendants, also those that left it. Blocks.
-pub fn end(leader: Pid) {
-    let mut tree = Tree { leader: leader.as_raw_pid().unsigned_abs(), members: HashSet::new() };
-    tree.freeze();
-    tree.signal(Signal::TERM);
-    tree.signal(Signal::CONT);
-    if !tree.empties_within(GRACE) {
-        tree.freeze();
-        tree.signal(Signal::KILL);
-        tree.empties_within(GRACE);
-    }
 }
 
 struct Tree {

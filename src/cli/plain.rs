@@ -1,0 +1,225 @@
+//! `--plain`: the conversation line by line, with no cursor movement, for screen readers.
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use anyhow::{Context, bail};
+use tokio::task::{JoinSet, block_in_place};
+
+use super::console::{self, remark, say};
+use super::printer::{Printer, Style};
+use super::{changes, question, resume, sessions};
+use crate::agent::{Handle, Open, Resume, Start};
+use crate::checkpoint::Target;
+use crate::commands::{self, COMMANDS, Request, SessionRequest, SettingRequest, Sheet};
+use crate::protocol::{Ask, AskId, Entry, Event, Op, SessionInfo, Timing};
+use crate::review::Scope;
+use crate::session::{self, Window};
+use crate::signals::{Ending, Endings};
+use crate::text;
+
+struct Plain {
+    start: Start,
+    /// What is to be opened in the place of the present session.
+    next: Option<Start>,
+    ops: Vec<Op>,
+    printer: Printer,
+    info: SessionInfo,
+    entries: Vec<Arc<Entry>>,
+    /// A line is read only when it is due, so one that is typed ahead waits in the terminal.
+    is_busy: bool,
+    asked: Option<(AskId, Ask)>,
+    /// Goes before the next message.
+    draft: String,
+}
+
+pub async fn run(start: Start, draft: String) -> anyhow::Result<ExitCode> {
+    let mut plain = Plain {
+        printer: Printer::new(Style::Progress, start.config.display),
+        next: Some(start.clone()),
+        ops: Vec::new(),
+        start,
+        info: SessionInfo::default(),
+        entries: Vec::new(),
+        is_busy: true,
+        asked: None,
+        draft,
+    };
+    let mut session = None;
+    let code = plain.converse(&mut session).await;
+    if let Some(session) = session {
+        session.close().await?.iter().try_for_each(|event| plain.printer.print(event))?;
+    }
+    code
+}
+
+impl Plain {
+    async fn converse(&mut self, session: &mut Option<Handle>) -> anyhow::Result<ExitCode> {
+        let (mut endings, mut reading) = (Endings::listen()?, JoinSet::new());
+        loop {
+            if let Some(start) = self.next.take() {
+                *session = Some(Handle::spawn(start, session.take()));
+            }
+            let session = session.as_mut().context("there is no session")?;
+            self.ops.drain(..).for_each(|op| session.send(op));
+            if reading.is_empty() && (!self.is_busy || self.asked.is_some()) {
+                write!(io::stderr(), "> ")?;
+                reading.spawn_blocking(|| io::stdin().lines().next().transpose());
+            }
+            tokio::select! {
+                biased;
+                ending = endings.next() => match ending {
+                    Ending::Interrupt if self.is_busy => self.ops.push(Op::Interrupt),
+                    ending => return Ok(ending.into()),
+                },
+                event = session.next() => match event {
+                    Some(event) => self.hear(event)?,
+                    None => return Ok(ExitCode::FAILURE),
+                },
+                Some(line) = reading.join_next() => {
+                    let Some(line) = line?? else { return Ok(ExitCode::SUCCESS) };
+                    match self.take(&line) {
+                        Ok(true) => {}
+                        Ok(false) => return Ok(ExitCode::SUCCESS),
+                        Err(error) => remark(&text::sentence(&format!("{error:#}")))?,
+                    }
+                }
+            }
+        }
+    }
+
+    fn hear(&mut self, event: Event) -> anyhow::Result<()> {
+        self.printer.print(&event)?;
+        match event {
+            Event::Opened { session, history } => {
+                remark(&format!(
+                    "Hermes in {}, with {}. /help lists the commands.",
+                    session.folder, session.model.name
+                ))?;
+                if let Some(Entry::Reply(reply)) =
+                    history.iter().rfind(|entry| entry.is_message()).map(|last| &**last)
+                {
+                    remark(&format!("Resumed “{}”. Its last reply:", session.title))?;
+                    reply.text().lines().try_for_each(say)?;
+                }
+                (self.info, self.entries, self.is_busy) = (session, history, false);
+            }
+            Event::Rewound { history } => self.entries = history,
+            Event::Entry { entry } => self.entries.push(entry),
+            Event::Model { model } => self.info.model = model,
+            Event::Titled { title } => self.info.title = title,
+            Event::Rules { rules } => rules
+                .iter()
+                .try_for_each(|rule| say(&format!("{} ({})", rule.text, rule.source)))?,
+            Event::TurnStarted => self.is_busy = true,
+            Event::TurnEnded { .. } => (self.is_busy, self.asked) = (false, None),
+            Event::Ask { id, ask } => {
+                question::pose(&ask)?;
+                self.asked = Some((id, ask));
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Says whether to go on.
+    fn take(&mut self, line: &str) -> anyhow::Result<bool> {
+        if let Some((id, ask)) = &self.asked {
+            if let Some(answer) = question::answer(ask, line.trim()) {
+                self.ops.push(Op::Answer { id: *id, answer });
+                self.asked = None;
+            }
+            return Ok(true);
+        } else if let Some(part) = line.strip_suffix('\\') {
+            self.draft.extend([part, "\n"]);
+            return Ok(true);
+        }
+        let line = commands::expand(line.to_owned(), &self.start.config.quick_commands);
+        match (commands::run(&line), line.strip_prefix('!')) {
+            (Some(Ok(Request::Quit)), _) => return Ok(false),
+            (Some(request), _) => self.grant(request.map_err(anyhow::Error::msg)?)?,
+            (None, Some(command)) => self.send(Op::Shell { command: command.to_owned() }),
+            (None, None) => {
+                let text = std::mem::take(&mut self.draft) + &line;
+                (!text.trim().is_empty())
+                    .then(|| self.send(Op::say(text.trim_end(), Timing::NextStep)));
+            }
+        }
+        Ok(true)
+    }
+
+    fn send(&mut self, op: Op) {
+        self.is_busy |= op.starts_a_turn();
+        self.ops.push(op);
+    }
+
+    fn grant(&mut self, request: Request) -> anyhow::Result<()> {
+        let (start, id) = (self.start.clone(), self.info.id.clone());
+        let go_back = |target, file: Option<&str>| {
+            block_in_place(|| changes::go_back(&start, &id, target, file))
+        };
+        match request {
+            Request::Send(op) => self.send(op),
+            Request::Help => console::table(&Vec::from_iter(
+                COMMANDS.iter().map(|it| [format!("/{}", it.name), it.help.to_owned()]),
+            ))?,
+            Request::NewSession | Request::Clear => {
+                self.reopen(Start { open: Open::Reset, ..start })
+            }
+            Request::Plan(task) => {
+                self.send(Op::SetPlanning { is_on: true });
+                task.into_iter().for_each(|text| self.send(Op::say(text, Timing::NextStep)));
+            }
+            Request::Review(scope) => {
+                _ = changes::show(
+                    &start,
+                    &changes::of(&start, &id),
+                    scope.unwrap_or(Scope::Session),
+                    false,
+                    false,
+                )?
+            }
+            Request::Timeline => _ = changes::list(&changes::of(&start, &id).timeline()?, false)?,
+            Request::Rollback(turns, file) => {
+                go_back(Target::Nth(turns), file.as_deref()).map(|()| self.send(Op::CatchUp))?
+            }
+            Request::Undo(count) => {
+                go_back(Target::Exchanges(count), None).map(|()| self.send(Op::CatchUp))?
+            }
+            Request::Redo => go_back(Target::Redo, None).map(|()| self.send(Op::CatchUp))?,
+            Request::Settings(SettingRequest::Fast(is_on)) => {
+                self.send(Op::SetFast { is_on: is_on.unwrap_or(!self.info.model.is_fast) })
+            }
+            Request::Sessions(SessionRequest::Browse(_)) => {
+                let here = session::Scope { project: Some(&start.project), source: None };
+                sessions::list(start.library().list(here)?, None, false)?;
+            }
+            Request::Sessions(SessionRequest::Resume(name)) => {
+                let resume = Resume::of(start.library().find(&name)?);
+                self.reopen(resume::by_lines(resume, &start)?);
+            }
+            Request::Sessions(SessionRequest::Status) => {
+                _ = console::sheet(&Sheet::status(
+                    &self.info,
+                    &Window::of(&self.entries),
+                    None,
+                    "idle".to_owned(),
+                ))?
+            }
+            Request::Sessions(SessionRequest::Usage) => {
+                _ = console::sheet(&Sheet::usage(
+                    &self.info,
+                    &Window::of(&self.entries),
+                    start.library().spent(&id)?,
+                ))?
+            }
+            _ => bail!("that needs the full screen; `hermes --help` lists what works without it"),
+        }
+        Ok(())
+    }
+
+    fn reopen(&mut self, start: Start) {
+        (self.next, self.start, self.is_busy) = (Some(start.clone()), start, true);
+    }
+}

@@ -1,0 +1,37 @@
+//! One record for each slash command.
+
+mod screen;
+mod sessions;
+mod settings;
+mod work;
+
+use std::num::NonZeroUsize;
+use std::sync::LazyLock;
+
+use super::Command;
+
+pub static COMMANDS: LazyLock<Vec<&Command>> = LazyLock::new(|| {
+    [work::COMMANDS, sessions::COMMANDS, settings::COMMANDS, screen::COMMANDS]
+        .into_iter()
+        .flatten()
+        .collect()
+});
+
+fn count(word: &str) -> Option<usize> {
+    word.parse().ok().map(NonZeroUsize::get)
+}
+
+fn given(words: &str) -> Option<String> {
+    (!words.is_empty()).then(|| words.to_owned())
+}
+
+fn first_word(words: &str) -> (&str, &str) {
+    words.split_once(' ').map_or((words, ""), |(first, rest)| (first, rest.trim()))
+}
+
+/// With no word, it is to be turned the other way.
+fn switch(word: &str) -> Option<Option<bool>> {
+    [("", None), ("on", Some(true)), ("off", Some(false))]
+        .into_iter()
+        .find_map(|(own, state)| own.eq_ignore_ascii_case(word).then_some(state))
+}

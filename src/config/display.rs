@@ -1,0 +1,124 @@
+//! The settings under `display`.
+
+use std::num::NonZeroU32;
+use std::time::Duration;
+
+use strum::{Display, EnumString, VariantArray};
+
+use super::reader::{Choice, Reader};
+use super::{BusyMode, Flags};
+
+/// What the conversation shows.
+#[derive(Debug, Clone, Copy)]
+pub struct DisplayConfig {
+    pub tool_progress: ToolProgress,
+    pub show_reasoning: bool,
+    pub inline_diffs: bool,
+    pub show_cost: bool,
+    pub streams: bool,
+    pub resumed: Resumed,
+    pub busy: BusyMode,
+    /// A turn that has taken this long rings when it ends or waits.
+    pub bell_after: Option<Duration>,
+}
+
+/// How the screen looks, and how it is worked.
+#[derive(Debug, Clone)]
+pub struct LookConfig {
+    pub skin: String,
+    pub keymap: KeymapName,
+    pub indicator: Indicator,
+    pub graphics: Graphics,
+    pub has_status_bar: bool,
+    pub takes_mouse: bool,
+    pub is_compact: bool,
+    /// Of what a call is about.
+    pub subject_chars: Option<NonZeroU32>,
+}
+
+/// Declares a setting that is one of a few words.
+macro_rules! choice {
+    ($(#[$doc:meta])* $name:ident $variants:tt) => {
+        $(#[$doc])*
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, Display, EnumString, VariantArray)]
+        #[strum(serialize_all = "lowercase", ascii_case_insensitive)]
+        pub enum $name $variants
+
+        impl Choice for $name {}
+    };
+}
+
+choice! {
+    /// How much of the tools' work the conversation shows.
+    ///
+    /// Hermes reads YAML 1.1, and so writes a bare `off` back as `false`.
+    ToolProgress {
+        #[strum(to_string = "off", serialize = "false")]
+        Off,
+        /// A run of calls to one tool shows once.
+        New,
+        #[strum(to_string = "all", serialize = "true")]
+        All,
+        Verbose,
+    }
+}
+choice! { Resumed { Full, Minimal } }
+choice! { KeymapName { Auto, Default, Windows, Vim, Emacs } }
+choice! { Indicator { Unicode, Ascii, Emoji, Kaomoji } }
+choice! {
+    Graphics {
+        Auto,
+        Kitty,
+        Iterm2,
+        Sixel,
+        Blocks,
+        #[strum(to_string = "off", serialize = "false")]
+        Off,
+    }
+}
+
+impl DisplayConfig {
+    pub(super) fn read(file: &Reader, flags: &Flags) -> anyhow::Result<Self> {
+        const LONG_TURN: Duration = Duration::from_secs(15);
+        let tool_progress = file.or("display.tool_progress", "all")?;
+        Ok(Self {
+            tool_progress: if flags.verbose { ToolProgress::Verbose } else { tool_progress },
+            show_reasoning: file.or("display.show_reasoning", "false")?,
+            inline_diffs: file.or("display.inline_diffs", "true")?,
+            show_cost: file.or("display.show_cost", "true")?,
+            streams: file.or("display.streaming", "true")?,
+            resumed: file.or("display.resume_display", "full")?,
+            busy: file.or("display.busy_input_mode", "steer")?,
+            bell_after: match file.get::<bool>("display.bell_on_complete")? {
+                Some(always) => always.then_some(Duration::ZERO),
+                None => Some(LONG_TURN),
+            },
+        })
+    }
+}
+
+impl LookConfig {
+    pub(super) fn read(file: &Reader) -> anyhow::Result<Self> {
+        Ok(Self {
+            skin: file.or("display.skin", "default")?,
+            keymap: file.or("display.keymap", "auto")?,
+            indicator: file.or("display.tui_status_indicator", "unicode")?,
+            graphics: file.or("display.images", "auto")?,
+            has_status_bar: file.or("display.status_bar", "true")?,
+            takes_mouse: file.or("display.mouse", "true")?,
+            is_compact: file.or("display.compact", "false")?,
+            subject_chars: NonZeroU32::new(file.or("display.tool_preview_length", "0")?),
+        })
+    }
+}
+
+impl ToolProgress {
+    pub fn next(self) -> Self {
+        match self {
+            Self::Off => Self::New,
+            Self::New => Self::All,
+            Self::All => Self::Verbose,
+            Self::Verbose => Self::Off,
+        }
+    }
+}

@@ -1,0 +1,193 @@
+//! Changes to `config.yaml` and `.env` that keep comments, unknown keys and line endings.
+
+mod model;
+mod text;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, bail, ensure};
+use yaml_edit::YamlFile;
+use yaml_serde::Value;
+
+use super::layer::{Layer, SHORT_FORMS};
+use super::{Config, Env, Flags, Home, Inventory, confidential, env, target};
+pub use model::{SetAside, save_model};
+use text::{rewrite, set_variable, spare_variable, with_setting};
+
+/// `NAME` in capitals is a variable of `.env`. Any other key is checked, and so is the value.
+/// Returns the file that has it.
+pub fn set(
+    home: &Home,
+    env: &Env,
+    key: &str,
+    text: &str,
+    is_forced: bool,
+) -> anyhow::Result<(PathBuf, Option<SetAside>)> {
+    if is_variable(key) {
+        return set_variable(home, key, text).map(|()| (home.env_file(), None));
+    }
+    let (key, present) = (proper_key(key, is_forced)?, model::present_file(home)?);
+    let file = match key.split_once('.') {
+        Some(("model", "provider")) if present == home.config_file() => {
+            model::file_for_provider(home, text)?
+        }
+        Some(("model", _)) => present,
+        _ => home.config_file(),
+    };
+    let mut env = env.clone();
+    env.load(&home.env_file())?;
+    let is_literal_key =
+        key.ends_with("api_key") && !text.is_empty() && env::first_reference(text).is_none();
+    let variable =
+        is_literal_key.then(|| spare_variable(&env, &confidential::variable_for(&key), text));
+    let value =
+        variable.as_ref().map(|variable| format!("${{{variable}}}").into()).or(read_value(text));
+    let load = |draft: Option<&str>| {
+        Config::load_with(
+            home.clone(),
+            env.clone(),
+            Flags::default(),
+            home.path(),
+            draft.map(|draft| (&*file, draft)),
+        )
+    };
+    let mut aside = None;
+    rewrite(&file, |before| {
+        let before = if model::changes_host(before, &key, text)? {
+            &model::vacate(before, &mut aside)?
+        } else {
+            before
+        };
+        // Without its provider, the section in our own file would only hide the user's.
+        let is_leaving =
+            key == "model.provider" && value.is_none() && file == home.own_config_file();
+        let after = with_setting(before, if is_leaving { "model" } else { &key }, value.as_ref())?;
+        // The user's file may have been broken already, in some other place.
+        match load(Some(&after)) {
+            Err(error)
+                if load(None).err().is_none_or(|old| old.to_string() != error.to_string()) =>
+            {
+                bail!("{}", without_place(&format!("{error:#}"), &key))
+            }
+            Ok(config)
+                if key.ends_with(".provider")
+                    && !is_forced
+                    && !["", "auto", "main", "custom"].contains(&text) =>
+            {
+                config.directory.endpoint(text)?;
+            }
+            _ => {}
+        }
+        variable.iter().try_for_each(|variable| set_variable(home, variable, text))?;
+        Ok(after)
+    })?;
+    Ok((file, aside))
+}
+
+/// In its present spelling.
+pub fn proper_key(key: &str, is_forced: bool) -> anyhow::Result<String> {
+    // The user's own file may be broken, and this may be for what mends it.
+    let nowhere = Path::new("/nonexistent");
+    let inventory =
+        Config::load(Home::at(nowhere.into()), Env::default(), Flags::default(), nowhere)?
+            .inventory;
+    let short = SHORT_FORMS.iter().find(|(section, _)| key.eq_ignore_ascii_case(section));
+    let key = short.map_or(key.to_owned(), |(section, inner)| format!("{section}.{inner}"));
+    match (inventory.find(&key), &text::steps(&key)[..]) {
+        (Some(known), _) if !known.is_open => Ok(known.key.clone()),
+        _ if is_forced => Ok(key),
+        (None, _) => bail!("{}; --force sets it all the same", unknown(&inventory, &key)),
+        (_, ["providers", _, field, ..]) if !target::FIELDS.contains(field) => {
+            bail!("a provider has no {field}; it has {}", target::FIELDS.join(", "))
+        }
+        _ => Ok(key),
+    }
+}
+
+/// Sets a key of `config.yaml` that needs no check.
+pub fn set_list(home: &Home, key: &str, items: &[String]) -> anyhow::Result<()> {
+    rewrite(&home.config_file(), |text| with_setting(text, key, Some(&items.into())))
+}
+
+/// Moves what stands under an older spelling to its proper key. Returns those keys, old and new.
+pub fn migrate(config: &Config) -> anyhow::Result<Vec<(String, String)>> {
+    let (file, mut moved) = (config.home.config_file(), Vec::new());
+    let layer = Layer::open(&file, false)?;
+    // Hermes Agent reads `toolsets` for other things too.
+    for known in config.inventory.known.iter().filter(|known| known.key != "platform_toolsets.cli")
+    {
+        for alias in &known.aliases {
+            let is_unset = |value: Option<&Value>| value.is_none_or(|value| value == "");
+            if let Some(value) = layer.find(alias)?.filter(|&value| !is_unset(Some(value)))
+                && is_unset(layer.find(&known.key)?)
+                && moved.iter().all(|(_, key, _)| *key != known.key)
+            {
+                moved.push((alias.clone(), known.key.clone(), value));
+            }
+        }
+    }
+    if !moved.is_empty() {
+        rewrite(&file, |text| {
+            moved.iter().try_fold(text.to_owned(), |text, (old, new, value)| {
+                with_setting(&with_setting(&text, new, Some(value))?, old, None)
+            })
+        })?;
+    }
+    Ok(moved.into_iter().map(|(old, new, _)| (old, new)).collect())
+}
+
+pub fn is_variable(key: &str) -> bool {
+    key.starts_with(|c: char| c.is_ascii_uppercase())
+        && key.bytes().all(|byte| matches!(byte, b'A'..=b'Z' | b'0'..=b'9' | b'_'))
+}
+
+pub fn unknown(inventory: &Inventory, key: &str) -> String {
+    let keys: Vec<_> = inventory.known.iter().map(|known| &*known.key).collect();
+    let close = similar::get_close_matches(key, &keys, 1, 0.7);
+    let hint = close.first().map(|close| format!(" (there is {close})")).unwrap_or_default();
+    format!("{key} is not a setting of the workbench{hint}")
+}
+
+/// A number, a truth value or a list is itself, nothing unsets the key, and all else is text.
+fn read_value(text: &str) -> Option<Value> {
+    let is_itself = |value: &Value| match value {
+        Value::Number(number) => number.to_string() == text,
+        Value::Bool(_) => true,
+        Value::Sequence(_) | Value::Mapping(_) => text.starts_with(['[', '{']),
+        _ => false,
+    };
+    (!text.is_empty())
+        .then(|| yaml_serde::from_str(text).ok().filter(is_itself).unwrap_or(text.into()))
+}
+
+/// The line that an error names is that of a draft, which is never saved.
+fn without_place<'a>(error: &'a str, key: &str) -> &'a str {
+    error.find(&format!(" {key}: ")).map_or(error, |at| &error[at + 1..])
+}
+
+/// Removes an item from a top-level list of `config.yaml`.
+pub fn remove_item(home: &Home, list: &str, item: &str) -> anyhow::Result<()> {
+    rewrite(&home.config_file(), |text| {
+        let mut expected: Value = yaml_serde::from_str(text)?;
+        let items = expected.get_mut(list).and_then(Value::as_sequence_mut);
+        let found =
+            items.and_then(|items| Some((items.iter().position(|other| other == item)?, items)));
+        let (index, items) = found.with_context(|| format!("its `{list}` does not have that"))?;
+        items.remove(index);
+
+        let file: YamlFile = text.parse()?;
+        file.document()
+            .and_then(|document| document.get_sequence(list))
+            .and_then(|items| items.remove(index));
+        let (edited, is_emptied) = (file.to_string(), items.is_empty());
+        let mut found: Value = yaml_serde::from_str(&edited)?;
+        if is_emptied && found[list].is_null() {
+            found[list] = Value::Sequence(Vec::new());
+        }
+        ensure!(
+            found == expected,
+            "its layout cannot be edited safely; remove that from `{list}` yourself"
+        );
+        Ok(edited)
+    })
+}

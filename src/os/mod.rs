@@ -1,0 +1,43 @@
+//! What Unix and Windows do differently with files and processes, under one set of names.
+
+#[cfg(unix)]
+mod unix;
+#[cfg(windows)]
+mod windows;
+
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
+
+#[cfg(unix)]
+pub use unix::*;
+#[cfg(windows)]
+pub use windows::*;
+
+/// Seconds and nanoseconds since 1970.
+pub type Moment = (i64, i64);
+
+/// Without links, and in the letter case that the file system has.
+pub fn real(path: impl AsRef<Path>) -> io::Result<PathBuf> {
+    dunce::canonicalize(path)
+}
+
+/// With forward slashes, which people, models, git and every shell can read.
+pub fn slashed(path: &Path) -> String {
+    path.display().to_string().replace(std::path::MAIN_SEPARATOR, "/")
+}
+
+/// A command line from a setting. On Windows a backslash is part of a path, and escapes nothing.
+pub fn words(line: &str) -> Result<Vec<String>, shell_words::ParseError> {
+    shell_words::split(&if cfg!(windows) { line.replace('\\', "\\\\") } else { line.to_owned() })
+}
+
+/// It overwrites nothing.
+pub fn create_new(path: &Path, mode: u32) -> io::Result<File> {
+    creating(mode).write(true).create_new(true).open(path)
+}
+
+/// Windows locks only a file that is open for reading, or for more than appending.
+pub fn lock_file(path: &Path) -> io::Result<File> {
+    File::options().create(true).read(true).append(true).open(path)
+}

@@ -1,0 +1,115 @@
+use std::fs::{self, DirBuilder, File, Metadata, OpenOptions, Permissions};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::path::Path;
+
+use rustix::fs::OFlags;
+use rustix::process::{Pid, Signal, kill_process_group};
+use tokio::process::{Child, Command};
+
+use super::Moment;
+
+pub fn mode(metadata: &Metadata) -> u32 {
+    metadata.mode() & 0o7777
+}
+
+pub fn set_mode(path: &Path, mode: u32) -> io::Result<()> {
+    fs::set_permissions(path, Permissions::from_mode(mode))
+}
+
+/// Options under which a new file gets this mode.
+pub fn creating(mode: u32) -> OpenOptions {
+    File::options().mode(mode).clone()
+}
+
+/// With those above it. Only the user can enter them.
+pub fn create_private_folder(path: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
+
+/// For a file that may have become a link or a pipe since it was looked at.
+pub fn open_plain(path: &Path) -> io::Result<File> {
+    let flags = (OFlags::NOFOLLOW | OFlags::NONBLOCK).bits().cast_signed();
+    File::options().read(true).custom_flags(flags).open(path)
+}
+
+pub fn is_link_loop(error: &io::Error) -> bool {
+    error.raw_os_error() == Some(rustix::io::Errno::LOOP.raw_os_error())
+}
+
+/// It stays with a file that is moved.
+pub fn inode(metadata: &Metadata) -> u64 {
+    metadata.ino()
+}
+
+pub fn device(metadata: &Metadata) -> u64 {
+    metadata.dev()
+}
+
+pub fn modified(metadata: &Metadata) -> Moment {
+    (metadata.mtime(), metadata.mtime_nsec())
+}
+
+/// In any way, its mode and its name included.
+pub fn changed(metadata: &Metadata) -> Moment {
+    (metadata.ctime(), metadata.ctime_nsec())
+}
+
+/// Those of a link are its own.
+pub fn metadata_of(entry: &fs::DirEntry) -> io::Result<Metadata> {
+    entry.metadata()
+}
+
+/// How many names it has.
+pub fn links(file: &File) -> io::Result<u64> {
+    Ok(file.metadata()?.nlink())
+}
+
+pub fn links_at(path: &Path) -> io::Result<u64> {
+    Ok(path.symlink_metadata()?.nlink())
+}
+
+/// Gives a file the owner and the mode of another.
+pub fn imitate(file: &File, like: &Metadata) -> io::Result<()> {
+    std::os::unix::fs::fchown(file, Some(like.uid()), Some(like.gid()))?;
+    file.set_permissions(like.permissions())
+}
+
+pub fn symlink(target: &Path, link: &Path) -> io::Result<()> {
+    std::os::unix::fs::symlink(target, link)
+}
+
+/// Or a link of any kind.
+pub fn remove_file(path: &Path) -> io::Result<()> {
+    fs::remove_file(path)
+}
+
+/// As Ctrl+Z does in a shell. Returns when the program goes on.
+pub fn suspend() -> io::Result<()> {
+    Ok(rustix::process::kill_current_process_group(Signal::TSTP)?)
+}
+
+/// A process and those that it starts, which are killed when this is dropped.
+pub struct Group(Option<Pid>);
+
+impl Group {
+    pub fn spawn(command: &mut Command) -> io::Result<(Child, Self)> {
+        let child = command.process_group(0).spawn()?;
+        let group = Self(child.id().and_then(|id| Pid::from_raw(id.cast_signed())));
+        Ok((child, group))
+    }
+
+    /// Lets them go on.
+    pub fn release(mut self) -> io::Result<()> {
+        self.0 = None;
+        Ok(())
+    }
+}
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        if let Some(Err(error)) = self.0.map(|group| kill_process_group(group, Signal::KILL)) {
+            log::debug!("cannot end a group of processes: {error}");
+        }
+    }
+}

@@ -1,0 +1,170 @@
+//! Each of these is explained beside its twin for Unix. A mode here is the read-only flag alone,
+//! and who may read a file follows from its folder.
+
+use std::fs::{self, File, Metadata, OpenOptions};
+use std::io;
+use std::os::windows::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
+use std::os::windows::io::{AsRawHandle, RawHandle};
+use std::path::Path;
+use std::ptr::null_mut;
+
+use tokio::process::{Child, Command};
+use win32job::{ExtendedLimitInfo, Job};
+use windows_sys::Win32::Globalization::MultiByteToWideChar;
+use windows_sys::Win32::System::Console::{FlushConsoleInputBuffer, GetConsoleOutputCP};
+use windows_sys::Win32::System::Threading::{CREATE_NO_WINDOW, CREATE_SUSPENDED};
+
+use super::Moment;
+
+pub fn mode(metadata: &Metadata) -> u32 {
+    match (metadata.is_dir(), metadata.permissions().readonly()) {
+        (true, _) => 0o755,
+        (false, true) => 0o444,
+        (false, false) => 0o644,
+    }
+}
+
+pub fn set_mode(path: &Path, mode: u32) -> io::Result<()> {
+    let mut permissions = path.metadata()?.permissions();
+    permissions.set_readonly(mode & 0o200 == 0);
+    fs::set_permissions(path, permissions)
+}
+
+pub fn creating(_mode: u32) -> OpenOptions {
+    File::options()
+}
+
+pub fn create_private_folder(path: &Path) -> io::Result<()> {
+    fs::create_dir_all(path)
+}
+
+pub fn open_plain(path: &Path) -> io::Result<File> {
+    File::open(path)
+}
+
+pub fn is_link_loop(error: &io::Error) -> bool {
+    const CANT_RESOLVE_FILENAME: i32 = 1921;
+    error.raw_os_error() == Some(CANT_RESOLVE_FILENAME)
+}
+
+/// The real one is only to be had from an open file.
+pub fn inode(metadata: &Metadata) -> u64 {
+    metadata.creation_time()
+}
+
+pub fn device(_: &Metadata) -> u64 {
+    0
+}
+
+pub fn modified(metadata: &Metadata) -> Moment {
+    const TICKS_IN_SECOND: i64 = 10_000_000;
+    const SECONDS_FROM_1601: i64 = 11_644_473_600;
+    let ticks = metadata.last_write_time().cast_signed();
+    (ticks / TICKS_IN_SECOND - SECONDS_FROM_1601, ticks % TICKS_IN_SECOND * 100)
+}
+
+pub fn changed(metadata: &Metadata) -> Moment {
+    modified(metadata)
+}
+
+/// What a folder's listing says of a file lags while any program has that open.
+pub fn metadata_of(entry: &fs::DirEntry) -> io::Result<Metadata> {
+    entry.path().symlink_metadata()
+}
+
+pub fn links(file: &File) -> io::Result<u64> {
+    Ok(winapi_util::file::information(file)?.number_of_links())
+}
+
+pub fn links_at(path: &Path) -> io::Result<u64> {
+    const OF_FOLDERS_AND_LINKS_TOO: u32 = 0x0220_0000;
+    links(&File::options().access_mode(0).custom_flags(OF_FOLDERS_AND_LINKS_TOO).open(path)?)
+}
+
+/// A new file would lack the other's access list and its streams.
+pub fn imitate(_: &File, _: &Metadata) -> io::Result<()> {
+    Err(io::ErrorKind::PermissionDenied.into())
+}
+
+pub fn symlink(target: &Path, link: &Path) -> io::Result<()> {
+    match link.with_file_name(target).is_dir() {
+        true => std::os::windows::fs::symlink_dir(target, link),
+        false => std::os::windows::fs::symlink_file(target, link),
+    }
+}
+
+pub fn remove_file(path: &Path) -> io::Result<()> {
+    match path.symlink_metadata()?.file_type().is_symlink_dir() {
+        true => fs::remove_dir(path),
+        false => fs::remove_file(path),
+    }
+}
+
+pub fn suspend() -> io::Result<()> {
+    Err(io::Error::other("Windows has no such thing"))
+}
+
+/// A Job Object. The system closes it, and so kills its processes, however this program ends.
+pub struct Group(Job);
+
+#[expect(unsafe_code, reason = "the standard library cannot resume a process")]
+#[link(name = "ntdll")]
+unsafe extern "system" {
+    fn NtResumeProcess(process: RawHandle) -> i32;
+}
+
+impl Group {
+    /// It gets a console of its own, and so cannot reach ours.
+    #[expect(unsafe_code, reason = "the standard library cannot resume a process")]
+    pub fn spawn(command: &mut Command) -> io::Result<(Child, Self)> {
+        let job = Job::create_with_limit_info(ExtendedLimitInfo::new().limit_kill_on_job_close())?;
+        // It starts nothing before it is in the job.
+        let child = command
+            .creation_flags(CREATE_SUSPENDED | CREATE_NO_WINDOW)
+            .kill_on_drop(true)
+            .spawn()?;
+        let process = child.raw_handle().ok_or_else(|| io::Error::other("it has no handle"))?;
+        job.assign_process(process as isize)?;
+        // SAFETY: `child` keeps the handle open.
+        match unsafe { NtResumeProcess(process) } {
+            0.. => Ok((child, Self(job))),
+            status => Err(io::Error::other(format!("it cannot be resumed: {status:#x}"))),
+        }
+    }
+
+    pub fn release(self) -> io::Result<()> {
+        Ok(self.0.set_extended_limit_info(&ExtendedLimitInfo::new())?)
+    }
+
+    pub fn members(&self) -> io::Result<Vec<usize>> {
+        Ok(self.0.query_process_id_list()?)
+    }
+}
+
+/// The console's, or without one that which a new console gets.
+#[expect(unsafe_code, reason = "only the system knows it")]
+pub fn code_page() -> u32 {
+    const OEM: u32 = 1;
+    // SAFETY: it takes no arguments.
+    unsafe { GetConsoleOutputCP() }.max(OEM)
+}
+
+#[expect(unsafe_code, reason = "only the system has every code page")]
+pub fn decode(bytes: &[u8], code_page: u32) -> String {
+    let convert = |to: *mut u16, room| {
+        let length = bytes.len().try_into().unwrap_or(i32::MAX);
+        // SAFETY: `bytes` holds `length` bytes, and `to` has `room` units.
+        unsafe { MultiByteToWideChar(code_page, 0, bytes.as_ptr(), length, to, room) }
+    };
+    let room = convert(null_mut(), 0);
+    let mut wide = vec![0; room as usize];
+    convert(wide.as_mut_ptr(), room);
+    String::from_utf16_lossy(&wide)
+}
+
+/// It does nothing where the input is no console.
+#[expect(unsafe_code, reason = "the standard library cannot do it")]
+pub fn flush_console_input() {
+    // SAFETY: the handle is that of the standard input, which stays open.
+    unsafe { FlushConsoleInputBuffer(io::stdin().as_raw_handle()) };
+}

@@ -1,0 +1,51 @@
+//! Takes the secrets out of a copy of the sessions. It blocks.
+
+use rusqlite::{Connection, params};
+use serde_json::Value;
+
+/// What was typed and never sent goes too.
+pub fn scrub(db: &mut Connection, mask: &impl Fn(&str) -> String) -> anyhow::Result<()> {
+    let edit = db.transaction()?;
+    edit.execute_batch("DELETE FROM inputs; DELETE FROM drafts")?;
+    rewrite(&edit, "sessions", "title", "TEXT", "true", mask)?;
+    rewrite(&edit, "blobs", "data", "BLOB", "hash IN (SELECT output FROM entries)", mask)?;
+    rewrite(&edit, "entries", "body", "TEXT", "true", &|body| match serde_json::from_str(body) {
+        Ok(entry) => masked(entry, mask).to_string(),
+        Err(_) => mask(body),
+    })?;
+    edit.commit()?;
+    // What was there stays in the file's free pages until this.
+    Ok(db.execute_batch("VACUUM")?)
+}
+
+fn rewrite(
+    db: &Connection,
+    table: &str,
+    column: &str,
+    kind: &str,
+    filter: &str,
+    change: &impl Fn(&str) -> String,
+) -> anyhow::Result<()> {
+    let mut update =
+        db.prepare(&format!("UPDATE {table} SET {column} = CAST(?2 AS {kind}) WHERE rowid = ?1"))?;
+    let mut select = db.prepare(&format!("SELECT rowid, {column} FROM {table} WHERE {filter}"))?;
+    let mut rows = select.query([])?;
+    while let Some(row) = rows.next()? {
+        let text = String::from_utf8_lossy(row.get_ref(1)?.as_bytes()?);
+        if let Some(changed) = Some(change(&text)).filter(|changed| *changed != text) {
+            update.execute(params![row.get::<_, i64>(0)?, changed])?;
+        }
+    }
+    Ok(())
+}
+
+fn masked(value: Value, mask: &impl Fn(&str) -> String) -> Value {
+    match value {
+        Value::String(text) => mask(&text).into(),
+        Value::Array(items) => items.into_iter().map(|item| masked(item, mask)).collect(),
+        Value::Object(fields) => {
+            fields.into_iter().map(|(name, value)| (name, masked(value, mask))).collect()
+        }
+        other => other,
+    }
+}

@@ -1,0 +1,56 @@
+use anyhow::{Context as _, ensure};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{Context, Tool, Workspace};
+use crate::config::Config;
+use crate::picture::Picture;
+use crate::policy::Effect;
+use crate::protocol::ToolOutput;
+
+/// Have a model that can see answer a question about an image.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct VisionAnalyze {
+    /// The path of an image file.
+    image_url: String,
+    question: String,
+}
+
+impl Tool for VisionAnalyze {
+    const NAME: &str = "vision_analyze";
+    const TOOLSET: &str = "vision";
+    const VERB: &str = "look";
+
+    /// A model that sees for itself needs only `read_file`.
+    fn is_useful(config: &Config) -> bool {
+        let is_named =
+            config.toolsets.enabled.iter().any(|name| name.eq_ignore_ascii_case(Self::TOOLSET));
+        is_named || config.vision_model.model.is_some()
+    }
+
+    fn subject(&self) -> String {
+        self.image_url.clone()
+    }
+
+    fn effect(&self, workspace: &Workspace) -> Effect {
+        Effect::Reads(workspace.locate(self.path()))
+    }
+
+    async fn run(self, context: Context) -> anyhow::Result<ToolOutput> {
+        ensure!(!self.path().contains("://"), "download the image first, and give its path");
+        let path = context.resolve(self.path())?;
+        let picture = context.blocking(move |_| Picture::open(&path)).await;
+        let Picture { image, size } = picture.with_context(|| self.image_url.clone())?;
+        let look = context.aside.look(&context.config.vision_model, &self.question, vec![image]);
+        let answer =
+            context.cancel.run_until_cancelled(look).await.context("it was interrupted")??;
+        Ok(ToolOutput::ok(answer, size))
+    }
+}
+
+impl VisionAnalyze {
+    fn path(&self) -> &str {
+        self.image_url.trim_start_matches("file://")
+    }
+}

@@ -1,0 +1,171 @@
+//! The clipboard and the browser of the machine that the user sits at. All of it blocks.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, ensure};
+use arboard::Clipboard;
+use image::{DynamicImage, RgbaImage};
+use parking_lot::Mutex;
+
+use crate::config::{Config, Env};
+use crate::picture::{self, Picture};
+use crate::project::Project;
+use crate::tui::effect::{Clip, Report};
+use crate::tui::link::Link;
+use crate::{files, os};
+
+/// A sent image is in its session, so these are only for drafts and the composer's history.
+const IMAGES_KEPT: usize = 50;
+const WSL_SCRIPT: &str = "Add-Type -AssemblyName System.Windows.Forms; \
+    $image = [Windows.Forms.Clipboard]::GetImage(); \
+    if ($image) { $image.Save(($png = New-Object IO.MemoryStream), 'Png'); $png.WriteTo([Console]::OpenStandardOutput()) }";
+
+/// On X11, what was copied lasts only as long as this does.
+static CLIPBOARD: Mutex<Option<Clipboard>> = Mutex::new(None);
+
+fn is_remote(env: &Env) -> bool {
+    ["SSH_CONNECTION", "SSH_TTY"].iter().any(|name| env.get(name).is_some())
+}
+
+fn with_clipboard<T>(
+    work: impl FnOnce(&mut Clipboard) -> Result<T, arboard::Error>,
+) -> Result<T, arboard::Error> {
+    match &mut *CLIPBOARD.lock() {
+        Some(clipboard) => work(clipboard),
+        none => work(none.insert(Clipboard::new()?)),
+    }
+}
+
+/// Hands what was copied to the desktop's clipboard manager.
+pub fn close() {
+    CLIPBOARD.try_lock().into_iter().for_each(|mut clipboard| *clipboard = None);
+}
+
+/// Says whether the user's clipboard is known to have it. If not, the terminal has to be asked.
+pub fn copy(config: &Config, text: &str) -> bool {
+    let set = || {
+        with_clipboard(|clipboard| clipboard.set_text(text))
+            .inspect_err(|error| log::debug!("no clipboard: {error}"))
+    };
+    let is_set = !is_remote(&config.env) && set().is_ok();
+    if !is_set && config.env.get("TMUX").is_some() {
+        copy_in_tmux(config, text)
+            .unwrap_or_else(|error| log::warn!("cannot copy in tmux: {error:#}"));
+    }
+    is_set
+}
+
+/// By default tmux ignores a program's OSC 52, and sends one of its own for this.
+fn copy_in_tmux(config: &Config, text: &str) -> anyhow::Result<()> {
+    let mut tmux =
+        helper(config, "tmux").args(["load-buffer", "-w", "-"]).stdin(Stdio::piped()).spawn()?;
+    let written = tmux.stdin.take().context("it takes no input")?.write_all(text.as_bytes());
+    ensure!(tmux.wait()?.success(), "load-buffer failed");
+    Ok(written?)
+}
+
+pub fn paste(config: &Config) -> anyhow::Result<Clip> {
+    let png = match with_clipboard(Clipboard::get_image) {
+        _ if config.env.get("WSL_DISTRO_NAME").is_some() => {
+            let mut powershell = helper(config, "powershell.exe");
+            powershell.args(["-NoProfile", "-STA", "-Command", WSL_SCRIPT]).stdout(Stdio::piped());
+            powershell.output().context("cannot run powershell.exe")?.stdout
+        }
+        Ok(image) => {
+            let pixels = RgbaImage::from_raw(
+                image.width.try_into()?,
+                image.height.try_into()?,
+                image.bytes.into(),
+            );
+            picture::png(&DynamicImage::from(pixels.context("the clipboard's image is damaged")?))?
+        }
+        Err(arboard::Error::ContentNotAvailable) => Vec::new(),
+        Err(arboard::Error::ConversionFailure) => anyhow::bail!("the clipboard's image is damaged"),
+        Err(error) => {
+            log::info!("no clipboard: {error}");
+            anyhow::bail!("no clipboard can be reached from here; /image PATH attaches a file")
+        }
+    };
+    if png.is_empty() {
+        return with_clipboard(Clipboard::get_text)
+            .ok()
+            .map(Clip::Text)
+            .context("the clipboard holds no image or text");
+    }
+    let Picture { size, .. } = Picture::of(&png).context("cannot attach the clipboard's image")?;
+    let path = files::abbreviate(&keep(&config.home.state_folder("images")?, &png)?);
+    Ok(Clip::Image { path, label: size, instead_of: None })
+}
+
+fn keep(folder: &Path, png: &[u8]) -> anyhow::Result<PathBuf> {
+    let mut older: Vec<_> = folder.read_dir()?.flatten().map(|entry| entry.path()).collect();
+    older.sort();
+    older.iter().rev().skip(IMAGES_KEPT - 1).try_for_each(std::fs::remove_file)?;
+    let path = folder.join(format!("{}.png", jiff::Timestamp::now().as_millisecond()));
+    Ok(files::replace(&path, png, 0o600).map(|()| path)?)
+}
+
+/// `typed` is a path, perhaps as a terminal writes that of a file which is dragged in.
+pub fn attach(folder: &Path, typed: &str, is_pasted: bool) -> anyhow::Result<Clip> {
+    let address = url::Url::parse(typed.trim())
+        .ok()
+        .filter(|url| url.scheme() == "file")
+        .and_then(|url| url.to_file_path().ok());
+    let unquoted = os::words(typed)
+        .ok()
+        .filter(|words| words.len() == 1)
+        .map(|words| files::locate(folder, &words[0]));
+    let path = address
+        .or(unquoted.filter(|path| path.exists()))
+        .unwrap_or(files::locate(folder, typed.trim()));
+    Picture::open(&path).with_context(|| format!("cannot attach {}", typed.trim()))?;
+    let label = path.file_name().unwrap_or_default().display().to_string();
+    let path = path.strip_prefix(folder).map_or_else(|_| files::abbreviate(&path), os::slashed);
+    Ok(Clip::Image { path, label, instead_of: is_pasted.then(|| typed.to_owned()) })
+}
+
+/// A file of text is left to the editor, since the system might run it.
+pub fn follow(config: &Config, project: &Project, link: Link) -> anyhow::Result<Report> {
+    let (path, line) = match link {
+        Link::Address(address) if is_remote(&config.env) => {
+            return Ok(Report::Copied {
+                is_certain: copy(config, address.as_str()),
+                text: address.into(),
+            });
+        }
+        Link::Address(address) => return show(config, address.as_str()).map(|()| Report::Nothing),
+        Link::File { path, line } => (path, line.unwrap_or(1)),
+    };
+    let found = [&project.folder, &project.root]
+        .into_iter()
+        .map(|folder| files::locate(folder, &path))
+        .find(|path| path.is_file());
+    match found.with_context(|| format!("there is no file {path}"))? {
+        path if picture::is_named_so(&path) => {
+            show(config, &path.to_string_lossy()).map(|()| Report::Nothing)
+        }
+        path => Ok(Report::Edit(path, line)),
+    }
+}
+
+/// In `$BROWSER`, or else in what the system has for it.
+fn show(config: &Config, target: &str) -> anyhow::Result<()> {
+    let shown = match config.env.get("BROWSER") {
+        Some(browser) => open::with_detached(target, browser),
+        None => open::that_detached(target),
+    };
+    shown.with_context(|| format!("cannot open {target}"))
+}
+
+fn helper(config: &Config, program: &str) -> Command {
+    let mut command = Command::new(program);
+    command
+        .env_clear()
+        .envs(&config.terminal.env)
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .stderr(Stdio::null());
+    command
+}
