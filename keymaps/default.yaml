@@ -7,10 +7,14 @@ global:
   ctrl+p: palette
   esc: cancel
   ctrl+c: interrupt
+  ctrl+q: quit
   ctrl+l: redraw
   ctrl+z: suspend
   alt+s: select_text
   alt+m: mouse
+  ctrl+b: record
+  # tmux takes Ctrl+B.
+  f8: record
 
 chat:
   pageup: page_up

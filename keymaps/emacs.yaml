@@ -3,6 +3,7 @@ global:
   alt+x: palette
   ctrl+p: none
   ctrl+g: cancel
+  ctrl+b: none
 
 chat:
   alt+v: page_up

@@ -20,9 +20,11 @@ pub mod policy;
 pub mod provider;
 pub mod review;
 pub mod session;
+pub mod speech;
 pub mod tools;
 
 // Base
+pub mod audio;
 pub mod config;
 pub mod editor;
 pub mod files;

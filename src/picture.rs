@@ -9,7 +9,7 @@ use base64::engine::general_purpose::STANDARD;
 use image::codecs::jpeg::JpegEncoder;
 use image::imageops::FilterType;
 use image::metadata::Orientation;
-use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader};
+use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, RgbImage, Rgba, RgbaImage};
 
 use crate::files;
 use crate::protocol::Image;
@@ -20,6 +20,7 @@ const MAX_PIXELS: u64 = 100_000_000;
 /// In base 64, those bytes are 5 MB.
 const SENT_SIDE: u32 = 2000;
 const SENT_BYTES: usize = 3_750_000;
+const JPEG_END: [u8; 2] = [0xff, 0xd9];
 const JPEG_QUALITY: u8 = 80;
 const FORMATS: [ImageFormat; 5] =
     [ImageFormat::Png, ImageFormat::Jpeg, ImageFormat::WebP, ImageFormat::Gif, ImageFormat::Bmp];
@@ -67,7 +68,7 @@ impl Picture {
             None => {
                 let mut lossy = Vec::new();
                 JpegEncoder::new_with_quality(&mut lossy, JPEG_QUALITY)
-                    .encode_image(&pixels.to_rgb8())?;
+                    .encode_image(&on_white(&pixels))?;
                 Image::new(ImageFormat::Jpeg, &lossy)
             }
         };
@@ -85,6 +86,13 @@ impl Image {
     }
 }
 
+/// What is clear is mostly stored as black, like the text on it.
+pub fn on_white(pixels: &DynamicImage) -> RgbImage {
+    let mut paper = RgbaImage::from_pixel(pixels.width(), pixels.height(), Rgba([u8::MAX; 4]));
+    image::imageops::overlay(&mut paper, pixels, 0, 0);
+    DynamicImage::from(paper).into_rgb8()
+}
+
 pub fn png(pixels: &DynamicImage) -> image::ImageResult<Vec<u8>> {
     let mut bytes = Vec::new();
     pixels.write_to(Cursor::new(&mut bytes), ImageFormat::Png).map(|()| bytes)
@@ -94,6 +102,9 @@ pub fn png(pixels: &DynamicImage) -> image::ImageResult<Vec<u8>> {
 fn decode(bytes: &[u8]) -> anyhow::Result<(DynamicImage, ImageFormat, Orientation)> {
     let format = image::guess_format(bytes).ok().filter(|format| FORMATS.contains(format));
     let format = format.context("it is not a PNG, JPEG, WebP, GIF or BMP image")?;
+    // Its decoder would fill in grey for what is missing.
+    let has_end = || bytes[bytes.len() / 2..].windows(2).any(|mark| mark == JPEG_END);
+    ensure!(format != ImageFormat::Jpeg || has_end(), "the image is damaged: its end is missing");
     let damaged = |error| anyhow!("the image is damaged: {error}");
     let mut decoder =
         ImageReader::with_format(Cursor::new(bytes), format).into_decoder().map_err(damaged)?;

@@ -58,5 +58,10 @@ pub fn set(
         if text.is_empty() { "Unset" } else { "Set" },
         files::abbreviate(&file)
     );
+    let done = if key.ends_with("api_key") && !text.is_empty() {
+        done + " The key itself is in .env."
+    } else {
+        done
+    };
     Ok(aside.iter().fold(done, |done, aside| format!("{done} {aside}")))
 }

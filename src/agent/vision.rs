@@ -45,7 +45,7 @@ impl Agent {
             (model.unwrap_or_else(|| self.models.main.clone()), self.model.name.clone());
         let (helper, subject) = (model.name.clone(), text::counted(images.len(), "image"));
         let look = async {
-            anyhow::ensure!(model != self.model, "auxiliary.vision.model names no model that can");
+            anyhow::ensure!(model != self.model, "set auxiliary.vision.model to one that can");
             self.aside
                 .look(
                     &Auxiliary { model: Some(model), timeout },

@@ -71,7 +71,7 @@ pub struct Args {
     #[arg(long, global = true)]
     provider: Option<String>,
 
-    /// Offer only these toolsets: terminal, file, todo, clarify, session_search, vision
+    /// Offer only these toolsets: terminal, file, todo, clarify, session_search, vision, tts
     #[arg(short, long, global = true, value_name = "LIST", value_delimiter = ',', value_parser = toolset)]
     toolsets: Option<Vec<String>>,
 
@@ -158,6 +158,11 @@ pub enum Command {
         /// List every action with its keys instead
         #[arg(long)]
         list: bool,
+    },
+    /// Try the microphone, and transcribe files
+    Voice {
+        #[command(subcommand)]
+        command: super::voice::Command,
     },
     /// Print a script that completes this program's commands
     Completion { shell: clap_complete::Shell },

@@ -13,6 +13,7 @@ mod resume;
 mod safety;
 mod sessions;
 mod settings;
+mod voice;
 mod worktree;
 
 use std::io::{self, IsTerminal, Write};
@@ -112,6 +113,7 @@ fn run_configured(args: &Args, config: Config, project: Project) -> anyhow::Resu
             settings::tools(&start.config, command.as_ref(), args.json)
         }
         Some(Command::Keys { list }) => settings::keys(&start.config, *list, args.json),
+        Some(Command::Voice { command }) => voice::run(start, command, args.json),
         Some(Command::Status { .. }) => settings::status(&start.config, args.json),
         Some(Command::Sessions { command: Some(sessions::Command::Browse) }) => chat(args, start),
         Some(Command::Sessions { command }) => sessions::run(&start, command.as_ref(), args),

@@ -4,20 +4,27 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, anyhow, bail, ensure};
 use tokio::task::{JoinSet, block_in_place};
 
 use super::console::{self, remark, say};
 use super::printer::{Printer, Style};
-use super::{changes, question, resume, sessions};
+use super::{changes, question, resume, sessions, settings};
 use crate::agent::{Handle, Open, Resume, Start};
 use crate::checkpoint::Target;
-use crate::commands::{self, COMMANDS, Request, SessionRequest, SettingRequest, Sheet};
+use crate::commands::{
+    self, COMMANDS, HomeRequest, Request, ScreenRequest, SessionRequest, SettingRequest, Sheet,
+};
 use crate::protocol::{Ask, AskId, Entry, Event, Op, SessionInfo, Timing};
 use crate::review::Scope;
 use crate::session::{self, Window};
 use crate::signals::{Ending, Endings};
-use crate::text;
+use crate::tui::{self, Clip};
+use crate::{admin, text};
+
+/// Help leaves these commands out.
+const NEED_THE_SCREEN: &str = "activity agents background branch busy debug import indicator insights mouse open \
+    profile redraw retry save select setup skin snapshot statusbar tools trust verbose voice";
 
 struct Plain {
     start: Start,
@@ -162,7 +169,10 @@ impl Plain {
         match request {
             Request::Send(op) => self.send(op),
             Request::Help => console::table(&Vec::from_iter(
-                COMMANDS.iter().map(|it| [format!("/{}", it.name), it.help.to_owned()]),
+                COMMANDS
+                    .iter()
+                    .filter(|it| !NEED_THE_SCREEN.split(' ').any(|name| name == it.name))
+                    .map(|it| [format!("/{}", it.name), it.help.to_owned()]),
             ))?,
             Request::NewSession | Request::Clear => {
                 self.reopen(Start { open: Open::Reset, ..start })
@@ -214,9 +224,74 @@ impl Plain {
                     start.library().spent(&id)?,
                 ))?
             }
+            Request::Sessions(SessionRequest::ShowTitle) => say(&self.info.title)?,
+            Request::Sessions(SessionRequest::Waiting | SessionRequest::ShowGoal)
+            | Request::Settings(SettingRequest::ShowReasoning(_)) => {
+                bail!("here, that command needs something after it")
+            }
+            Request::Sessions(SessionRequest::History) => {
+                self.entries.iter().try_for_each(|entry| match &**entry {
+                    Entry::Prompt(prompt) => say(&prompt.shown()),
+                    _ => Ok(()),
+                })?
+            }
+            Request::Screen(ScreenRequest::Image(path)) => {
+                tui::desktop::attach(&start.project.folder, &path, false)?
+                    .into_iter()
+                    .try_for_each(|clip| self.add(clip))?
+            }
+            Request::Screen(ScreenRequest::Paste) => {
+                self.add(tui::desktop::paste(&start.config)?)?
+            }
+            Request::Screen(ScreenRequest::Copy(number)) => {
+                let reply = Entry::nth_last_reply(&self.entries, number)
+                    .context("there is no such reply")?;
+                ensure!(
+                    tui::desktop::copy(&start.config, &reply),
+                    "no clipboard can be reached from here"
+                );
+                remark("Copied.")?;
+            }
+            Request::Settings(SettingRequest::ChooseModel) => {
+                block_in_place(|| settings::list_models(&start.config, false))?;
+                remark("/model NAME changes to one of these.")?;
+            }
+            Request::Settings(SettingRequest::Browse(query)) => {
+                let mut known = admin::settings::list(&start.config);
+                known.retain(|known| known.key.contains(&query));
+                settings::list(&known, false)?;
+            }
+            Request::Settings(SettingRequest::Home(
+                request @ (HomeRequest::Set { .. } | HomeRequest::Reload),
+            )) => {
+                if let HomeRequest::Set { key, value } = request {
+                    remark(&admin::settings::set(
+                        &start.config.home,
+                        &start.config.env,
+                        &key,
+                        &value,
+                        false,
+                    )?)?;
+                }
+                let config = start.config.reload()?;
+                config.model.as_ref().map_err(|why| {
+                    anyhow!("this session keeps its settings, since with the new ones {why}")
+                })?;
+                self.reopen(Start { config: config.into(), open: Open::Id(id), ..start });
+            }
             _ => bail!("that needs the full screen; `hermes --help` lists what works without it"),
         }
         Ok(())
+    }
+
+    fn add(&mut self, clip: Clip) -> io::Result<()> {
+        match clip {
+            Clip::Text(text) => self.draft.extend([&text, "\n"]),
+            Clip::Images { images, .. } => {
+                self.draft.extend(images.iter().map(|image| commands::mention(&image.path)))
+            }
+        }
+        remark("That goes with your next message.")
     }
 
     fn reopen(&mut self, start: Start) {

@@ -90,7 +90,7 @@ pub fn config(
     Ok(ExitCode::SUCCESS)
 }
 
-fn list(settings: &[Known], is_json: bool) -> anyhow::Result<ExitCode> {
+pub fn list(settings: &[Known], is_json: bool) -> anyhow::Result<ExitCode> {
     if is_json {
         return console::json(settings);
     }

@@ -19,6 +19,7 @@ pub enum Request {
     Sessions(SessionRequest),
     Settings(SettingRequest),
     Screen(ScreenRequest),
+    Voice(VoiceRequest),
     NewSession,
     /// A new session on an empty screen.
     Clear,
@@ -93,6 +94,33 @@ pub enum ScreenRequest {
     Paste,
     Image(String),
     Open(Option<String>),
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum VoiceRequest {
+    /// With `None`, says what it is.
+    Mode(Option<VoiceMode>),
+    /// Starts a recording, or stops it.
+    Record,
+    Retry,
+    Download,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, strum::Display, strum::EnumString)]
+#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
+pub enum VoiceMode {
+    #[default]
+    Off,
+    /// What is said is sent, and the reply to that is spoken.
+    On,
+    /// Every reply is spoken.
+    Tts,
+}
+
+impl From<VoiceRequest> for Request {
+    fn from(request: VoiceRequest) -> Self {
+        Self::Voice(request)
+    }
 }
 
 /// What is read from the home, or written to it.

@@ -22,6 +22,7 @@ mod sessions;
 mod shapes;
 mod target;
 mod trust;
+mod voice;
 mod yaml;
 
 use std::collections::BTreeMap;
@@ -52,6 +53,7 @@ use secrets::names_a_secret;
 pub use secrets::{Secrets, is_secret_file};
 pub use sessions::{BusyMode, CompactionConfig, GoalConfig, TitleConfig};
 pub use trust::Gated;
+pub use voice::{Service, SpeechApi, Stt, Tts, VoiceConfig};
 
 /// The layer that the command line sets.
 #[derive(Debug, Clone, Default)]
@@ -103,6 +105,7 @@ pub struct Config {
     pub terminal: TerminalConfig,
     pub display: DisplayConfig,
     pub look: LookConfig,
+    pub voice: VoiceConfig,
     pub logging: LoggingConfig,
 }
 
@@ -182,6 +185,7 @@ impl Config {
             compaction: CompactionConfig::read(&mut sides)?,
             goals: GoalConfig::read(&mut sides)?,
             warnings: sides.warnings,
+            voice: VoiceConfig::read(&file, &env, &directory)?,
             model: model.map_err(|error| format!("{error:#}")),
             directory,
             max_turns: file.otherwise::<NonZeroU32>("agent.max_turns", max_turns, "90")?.get(),

@@ -1,5 +1,6 @@
 //! The provider-neutral record of a session. These types are the stored format.
 
+use std::num::NonZeroUsize;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -27,6 +28,15 @@ impl Entry {
     /// Whether a person would count it as one.
     pub fn is_message(&self) -> bool {
         matches!(self, Self::Prompt(_) | Self::Reply(_) | Self::ToolResult(_) | Self::Shell(_))
+    }
+
+    /// The text of one, from 1 for the latest that has any.
+    pub fn nth_last_reply(entries: &[Arc<Self>], number: NonZeroUsize) -> Option<String> {
+        let replies = entries.iter().rev().filter_map(|entry| match &**entry {
+            Self::Reply(reply) => Some(reply.text().trim().to_owned()),
+            _ => None,
+        });
+        replies.filter(|text| !text.is_empty()).nth(number.get() - 1)
     }
 
     pub fn output(&self) -> Option<&ToolOutput> {
@@ -86,6 +96,24 @@ pub struct Prompt {
     pub attachments: Vec<Attachment>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub images: Vec<Image>,
+}
+
+impl Prompt {
+    /// For the eye, with no more than a name where a file's whole path was given.
+    pub fn shown(&self) -> String {
+        let shortened = self.attachments.iter().filter(|it| it.name() != it.label);
+        shortened.fold(self.text.clone(), |text, it| {
+            text.replace(&format!("@{}", it.label), &format!("[{}]", it.name()))
+        })
+    }
+}
+
+impl Attachment {
+    pub fn name(&self) -> &str {
+        let path = Path::new(self.label.trim_matches('"'));
+        let name = path.file_name().filter(|_| path.is_absolute() || path.starts_with("~"));
+        name.and_then(|name| name.to_str()).unwrap_or(&self.label)
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -35,7 +35,7 @@ const BILLING_PHRASES: [&str; 8] = [
     "usage limits",
     "perday",
 ];
-const IMAGE_WORDS: [&str; 4] = ["image", "vision", "multimodal", "multi-modal"];
+const IMAGE_WORDS: [&str; 5] = ["image", "images", "vision", "multimodal", "modal"];
 const STATE_PHRASES: [&str; 5] = [
     "signature",
     "encrypted_content",
@@ -144,7 +144,9 @@ impl Error {
             status: Some(status),
             retry_after: delay.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()),
             blames_cap: names_cap && names_limit && matches!(kind, Kind::Overflow | Kind::Refused),
-            blames_image: IMAGE_WORDS.iter().any(|word| body.contains(word))
+            blames_image: body
+                .split(|c: char| !c.is_alphabetic())
+                .any(|word| IMAGE_WORDS.contains(&word))
                 && (matches!(kind, Kind::Refused | Kind::NotFound) || status == 500),
             ..Self::new(kind, words)
         }

@@ -160,7 +160,11 @@ impl Link {
         }
         streamed.map_err(|mut error| {
             self.config.secrets.mask_in_place(&mut error.message);
-            error.blames_image &= request.has_images();
+            // Many servers refuse an image without a word about it.
+            let is_bare_refusal = error.status == Some(413)
+                || (error.kind == Kind::Refused && matches!(error.status, Some(400 | 415 | 422)));
+            error.blames_image = (error.blames_image && request.has_images())
+                || (is_bare_refusal && request.has_untried_images());
             error
         })
     }

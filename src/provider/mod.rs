@@ -1,9 +1,10 @@
 //! Talks to model providers, in the neutral types of [`crate::protocol`].
 
 mod catalog;
-mod client;
+pub mod client;
 mod error;
 mod facts;
+pub mod hub;
 mod link;
 mod listing;
 pub mod local;

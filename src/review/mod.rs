@@ -23,7 +23,7 @@ use crate::protocol::{FileStat, Sign, Touched};
 use crate::session::EntryId;
 use crate::text;
 pub use delta::{Delta, Line, Side};
-pub use patch::patch;
+pub use patch::{hunk_patch, patch};
 
 /// Beyond this much content, further files are listed without their lines.
 const MAX_BYTES: usize = 256 << 20;

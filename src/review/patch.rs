@@ -1,6 +1,7 @@
 //! Deltas as a patch that `git apply` takes.
 
 use std::ffi::OsStr;
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -80,21 +81,32 @@ fn file(patch: &mut Vec<u8>, delta: &Delta, secrets: Option<&Secrets>) {
         (None, Some(_)) => patch.push_str(format!("Binary files {from} and {to} differ\n")),
         (None, None) => binary(patch, old, new),
         (Some(_), _) => {
-            // A tab ends a name that has spaces in it.
-            let name = |side, name: String| match mode(side) {
-                Some(_) if name.contains(' ') => name + "\t",
-                Some(_) => name,
-                None => "/dev/null".to_owned(),
-            };
-            patch.push_str(format!("--- {}\n+++ {}\n", name(old, from), name(new, to)));
-            hunks(patch, delta, secrets);
+            patch.push_str(names(delta));
+            hunks(patch, delta, delta.hunks(), secrets);
         }
     }
 }
 
-fn hunks(patch: &mut Vec<u8>, delta: &Delta, secrets: Option<&Secrets>) {
+/// One of a delta's hunks, as a patch of its own.
+pub fn hunk_patch(delta: &Delta, hunk: Range<usize>) -> String {
+    let mut patch = names(delta).into_bytes();
+    hunks(&mut patch, delta, vec![hunk], None);
+    String::from_utf8_lossy(&patch).into_owned()
+}
+
+fn names(Delta { old, new, .. }: &Delta) -> String {
+    // A tab ends a name that has spaces in it.
+    let name = |side: &Side, prefix| match (mode(side), quoted(prefix, &side.path)) {
+        (Some(_), name) if name.contains(' ') => name + "\t",
+        (Some(_), name) => name,
+        (None, _) => "/dev/null".to_owned(),
+    };
+    format!("--- {}\n+++ {}\n", name(old, "a/"), name(new, "b/"))
+}
+
+fn hunks(patch: &mut Vec<u8>, delta: &Delta, hunks: Vec<Range<usize>>, secrets: Option<&Secrets>) {
     let lines = delta.lines();
-    for hunk in delta.hunks().into_iter().map(|hunk| &lines[hunk]) {
+    for hunk in hunks.into_iter().map(|hunk| &lines[hunk]) {
         let span =
             |first: usize, without| match hunk.iter().filter(|line| line.sign != without).count() {
                 0 => format!("{},0", first - 1),

@@ -94,10 +94,8 @@ pub(super) fn insert(
     let images = body.images_mut().filter(|images| !images.is_empty()).map(std::mem::take);
     let images = images.map(|images| set_apart(serde_json::to_vec(&images)?)).transpose()?;
     let (title, model) = match entry {
-        Entry::Prompt(prompt) => (text::headline(&prompt.text, TITLE_CHARS), None),
-        Entry::Shell(run) => {
-            (format!("!{}", text::headline(&run.command, TITLE_CHARS)).into(), None)
-        }
+        Entry::Prompt(prompt) => (text::headline(&prompt.shown(), TITLE_CHARS).into_owned(), None),
+        Entry::Shell(run) => (format!("!{}", text::headline(&run.command, TITLE_CHARS)), None),
         Entry::Reply(reply) => ("".into(), Some(&reply.issuer.model)),
         _ => ("".into(), None),
     };

@@ -10,6 +10,7 @@ pub mod read_file;
 mod search_files;
 mod session_search;
 pub mod terminal;
+mod text_to_speech;
 mod todo;
 mod vision_analyze;
 mod write_file;
@@ -26,7 +27,7 @@ use crate::policy::Effect;
 use crate::protocol::{FileDiff, ToolCall, ToolOutput, ToolSpec};
 pub use context::{Context, Workspace};
 
-pub static TOOLS: LazyLock<[Definition; 10]> = LazyLock::new(|| {
+pub static TOOLS: LazyLock<[Definition; 11]> = LazyLock::new(|| {
     [
         Definition::of::<terminal::Terminal>(),
         Definition::of::<process::Process>(),
@@ -38,6 +39,7 @@ pub static TOOLS: LazyLock<[Definition; 10]> = LazyLock::new(|| {
         Definition::of::<clarify::Clarify>(),
         Definition::of::<session_search::SessionSearch>(),
         Definition::of::<vision_analyze::VisionAnalyze>(),
+        Definition::of::<text_to_speech::TextToSpeech>(),
     ]
 });
 

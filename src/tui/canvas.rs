@@ -95,6 +95,14 @@ impl Canvas {
         inner
     }
 
+    /// For what lies under a dialog. In one colour, the half blocks of a preview would be stripes.
+    pub fn fade(&mut self, area: Rect, style: Style) {
+        self.buffer.set_style(area, style.not_bold().bg(Color::Reset));
+        for cell in self.buffer.content.iter_mut().filter(|cell| cell.symbol() == "▀") {
+            cell.set_symbol("░");
+        }
+    }
+
     /// Gives its colours to the cells in `area` that have none.
     pub fn underlay(&mut self, area: Rect, style: Style) {
         let or = |own, given: Option<Color>| given.filter(|_| own == Color::Reset).unwrap_or(own);

@@ -15,6 +15,7 @@ use crate::config::{Config, Endpoint, Model};
 use crate::protocol::{FileStat, Op};
 use crate::provider::Facts;
 use crate::review::{Delta, Review, Scope};
+use crate::speech::Heard;
 
 pub type Effects = Vec<Effect>;
 
@@ -62,6 +63,7 @@ pub enum Effect {
     FindSkins(Option<String>),
     /// Saves a setting that has taken effect already.
     Prefer(&'static str, String),
+    Voice(VoiceErrand),
     Suspend,
     Redraw,
     Quit,
@@ -77,13 +79,15 @@ pub enum Report {
     Reloaded(Arc<Config>, String),
     Dressed(Box<Outfit>),
     Skin(Arc<Skin>),
-    Skins(Vec<Arc<Skin>>),
+    /// With why one is missing.
+    Skins(Vec<Arc<Skin>>, Option<String>),
     /// If it is not certain, the terminal is asked to copy it.
     Copied {
         text: String,
         is_certain: bool,
     },
     Clip(Clip),
+    Voice(VoiceNews),
     /// A link has led to this line of a file.
     Edit(PathBuf, usize),
     Edited(String),
@@ -98,7 +102,42 @@ pub enum Report {
 
 pub enum Clip {
     Text(String),
-    Image { path: String, label: String, instead_of: Option<String> },
+    Images { images: Vec<Attached>, instead_of: Option<String> },
+}
+
+pub struct Attached {
+    pub path: String,
+    pub label: String,
+}
+
+pub enum VoiceErrand {
+    Record,
+    Stop,
+    /// Drops the recording, or the work on it.
+    Cancel,
+    Retry,
+    Download,
+    CheckSpeaker,
+    Say(String),
+    Hush,
+}
+
+impl From<VoiceErrand> for Effect {
+    fn from(errand: VoiceErrand) -> Self {
+        Self::Voice(errand)
+    }
+}
+
+pub enum VoiceNews {
+    Heard(Heard),
+    /// With what to ask the user.
+    NeedsDownload(String),
+    Progress(String),
+    Downloaded,
+    Words(String),
+    Failed(String),
+    /// Why nothing can be spoken.
+    Mute(String),
 }
 
 pub enum SetupErrand {

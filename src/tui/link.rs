@@ -26,7 +26,8 @@ impl Link {
         if word.contains("://") {
             return parse_address(&word[word.find("http")?..]).map(Self::Address);
         }
-        let (mut path, mut line) = (word, None);
+        let word = &word.replace("#L", ":");
+        let (mut path, mut line) = (&**word, None);
         while let Some((before, Ok(number))) =
             path.rsplit_once(':').map(|(before, last)| (before, last.parse()))
         {
@@ -34,7 +35,10 @@ impl Link {
         }
         let has_extension =
             path.rsplit_once('.').is_some_and(|(_, end)| end.chars().all(char::is_alphanumeric));
-        let is_path = (path.contains(['/', '\\']) || has_extension)
+        // Neither `e.g.` nor `and/or` is one.
+        let is_path = ((has_extension && path.len() > 3)
+            || path.starts_with(['/', '.', '~'])
+            || path.matches(['/', '\\']).count() > 1)
             && path.contains(char::is_alphabetic)
             && !path.contains(['(', '…']);
         is_path.then(|| Self::File { path: path.to_owned(), line })
@@ -61,8 +65,8 @@ mod tests {
         assert_eq!(found("(https://a.example/x_(y)).").unwrap(), "https://a.example/x_(y)");
         assert_eq!(found("`src/tide.rs:41:9`,").unwrap(), "src/tide.rs:41");
         assert_eq!(
-            ["ssh://host/x", "tide", "1.5", "1/2", "a.abs()"].map(found),
-            [const { None }; 5]
+            ["ssh://host/x", "tide", "1.5", "1/2", "a.abs()", "e.g.", "and/or"].map(found),
+            [const { None }; 7]
         );
     }
 }

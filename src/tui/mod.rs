@@ -25,8 +25,10 @@ mod review;
 mod selection;
 mod side;
 mod skin;
+mod talk_key;
 mod transcript;
 mod ui;
 
 pub use app::Opening;
-pub use host::{Screen, run};
+pub use effect::Clip;
+pub use host::{Screen, desktop, run};

@@ -46,9 +46,17 @@ impl Selection {
     }
 
     pub fn from_point(canvas: &Canvas, at: Position) -> Self {
-        let pane = canvas.panes.iter().rfind(|pane| pane.contains(at));
+        let distance = |pane: &&Rect| {
+            let nearest = Position::new(
+                at.x.clamp(pane.x, pane.right() - 1),
+                at.y.clamp(pane.y, pane.bottom() - 1),
+            );
+            (nearest.x.abs_diff(at.x) / 2 + nearest.y.abs_diff(at.y), !pane.contains(at))
+        };
+        let pane = canvas.panes.iter().rev().min_by_key(distance);
         let mut selection = Self::new(canvas, *pane.unwrap_or(&canvas.buffer.area), false);
         selection.drag(at);
+        selection.settle();
         Self { anchor: Some(selection.head), ..selection }
     }
 

@@ -52,7 +52,7 @@ fn a_drag_gives_the_source_text_however_it_is_wrapped() {
 fn the_keys_select_too_and_a_selection_goes_on_past_the_view() {
     let bench = Bench::new();
     let lines = Vec::from_iter((1..=60).map(|number| format!("line {number}"))).join("\n");
-    let terminal = answered(&bench, &format!("```\n{lines}\n{COMMAND}\n```"), 80);
+    let terminal = answered(&bench, &format!("```\n{lines}\n{COMMAND}\n```"), 120);
     assert_eq!(copied(&terminal, &(key::alt('s') + "y")), COMMAND);
     let keys = format!("{}kk$v{}0y", key::alt('s'), "k".repeat(59));
     assert_eq!(copied(&terminal, &keys), lines);
@@ -76,11 +76,13 @@ fn a_reply_or_a_code_block_is_copied_as_it_was_written() {
 fn the_review_pane_gives_a_hunk_or_lines_without_their_gutter() {
     let bench = crate::review::harbour();
     let terminal = crate::review::reviewing(&bench);
-    assert_has!(copied(&terminal, "y"), "-    base + offset.abs()\n+    base + offset\n");
+    bench.write("../hunk.patch", copied(&terminal, "y"));
+    assert_eq!(bench.git("apply --reverse --check --numstat ../hunk.patch"), "1\t1\tsrc/tide.rs\n");
     assert_eq!(dragged(&terminal, "pub fn height", ".abs()"), "pub fn height(base: f64, offset: f64) -> f64 {\n    base + offset.");
     terminal.resize(160, 30);
 terminal.send("s");
     terminal.wait_until(|text| text.matches("pub fn height").count() == 2);
+    assert_lacks!(dragged(&terminal, "file 3/4", ".abs()"), "│", "notes.md");
     assert_eq!(dragged(&terminal, "pub fn height", ".abs()"), "pub fn height(base: f64, offset: f64) -> f64 {\n    base + offset.");
 }
 

@@ -1,13 +1,12 @@
 //! Images on their way to the model, and on the screen.
 
 use std::io::{BufRead, BufReader, Cursor};
-use std::process::Child;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use image::{DynamicImage, ImageFormat, Rgb, RgbImage};
 
-use crate::support::{Bench, Reply, Request, call, eventually, json, key, read, say};
+use crate::support::{Bench, Reply, Request, Server, call, eventually, json, key, read, say};
 use crate::{assert_has, assert_lacks};
 
 const SEA: Rgb<u8> = Rgb([10, 80, 200]);
@@ -61,14 +60,21 @@ fn a_large_image_is_scaled_to_the_limits() {
 }
 
 #[test]
+fn what_is_clear_in_an_image_becomes_white() {
+    let clear = hermes_workbench::picture::on_white(&image::RgbaImage::new(1, 1).into());
+    assert_eq!(clear.into_raw(), [255; 3]);
+}
+
+#[test]
 fn a_corrupt_or_enormous_image_is_refused_and_the_session_goes_on() {
     let bench = Bench::new();
     let mut enormous = encoded(RgbImage::new(1, 1), ImageFormat::Bmp);
     enormous[18..26].copy_from_slice(&[30_000_u32.to_le_bytes(); 2].concat());
     bench.write("enormous.bmp", enormous);
     bench.write("cut.png", &png(300, 300)[..200]);
+    bench.write("cut.jpg", &encoded(RgbImage::new(900, 900), ImageFormat::Jpeg)[..5000]);
     std::fs::File::create(bench.path("heavy.png")).unwrap().set_len(60 << 20).unwrap();
-    for (name, cause) in [("enormous.bmp", "30000×30000 pixels"), ("cut.png", "damaged"), ("heavy.png", "50 MiB"), ("none.png", "no such file")] {
+    for (name, cause) in [("enormous.bmp", "30000×30000 pixels"), ("cut.png", "damaged"), ("cut.jpg", "damaged"), ("heavy.png", "50 MiB"), ("none.png", "no such file")] {
         assert_has!(bench.hermes(&["chat", "-q", "go", "--image", name]).failure(), name, cause);
     }
     assert!(bench.model.requests().is_empty());
@@ -132,6 +138,38 @@ fn a_refused_image_is_described_by_the_vision_model_and_never_sent_again() {
 }
 
 #[test]
+fn a_refusal_that_names_no_image_breaks_no_session_and_a_passing_failure_loses_none() {
+    let cases = [(413, "Request Entity Too Large", 0), (400, "content must be a string", 0), (500, "being provisioned", 1)];
+    for (status, message, kept) in cases {
+        let bench = Bench::new();
+        bench.write("chart.png", png(3, 2));
+        bench.model.script([Reply::error(status, message)]);
+        bench.hermes(&["chat", "-q", "See @chart.png"]).ok();
+        bench.next_turn("and?", []);
+        assert_eq!(sent(&bench.model.last()).len(), kept, "{status}");
+    }
+}
+
+#[test]
+fn several_images_are_attached_and_a_commands_argument_stays_text() {
+    let bench = Bench::new();
+    (1..=4).for_each(|width| bench.write(&format!("../{width}.png"), png(width, 1)));
+    bench.write("../cut.png", &png(300, 300)[..200]);
+    let (terminal, user) = (bench.open_sized(&[], 120, 30), bench.user.display());
+    terminal.submit(&format!("/image {}", key::paste(&format!("{user}/1.png"))));
+    terminal.wait_for("[Image #1: 1.png]");
+    terminal.submit("/image ../2.png");
+    terminal.wait_for("[Image #2: 2.png]");
+    terminal.send(key::paste(&format!("'{user}/3.png' '{user}/4.png' ")));
+    terminal.wait_for("[Image #3: 3.png] [Image #4: 4.png]");
+    terminal.submit("Compare");
+    assert_has!(terminal.wait_idle("Done."), "▌ [1.png] @../2.png [3.png] [4.png] Compare");
+    assert_eq!(sent(&bench.model.last()).len(), 4);
+    terminal.send(key::paste(&format!("{user}/cut.png")));
+    terminal.wait_for("Cannot attach cut.png");
+}
+
+#[test]
 fn a_model_that_is_known_not_to_see_gets_no_image_and_the_user_is_told() {
     let mut bench = Bench::unconfigured();
     bench.host("GROQ_BASE_URL", "GROQ_API_KEY");
@@ -164,16 +202,6 @@ fn with_no_clipboard_it_says_what_to_do() {
     terminal.wait_for("/image PATH attaches a file");
 }
 
-struct Server(Child);
-
-impl Drop for Server {
-    fn drop(&mut self) {
-        let pid = rustix::process::Pid::from_child(&self.0);
-        rustix::process::kill_process(pid, rustix::process::Signal::TERM).unwrap();
-        self.0.wait().unwrap();
-    }
-}
-
 #[test]
 #[ignore = "needs Xvfb and xclip"]
 fn the_real_clipboard_gives_an_image_and_takes_a_reply() {
@@ -200,4 +228,10 @@ fn the_real_clipboard_gives_an_image_and_takes_a_reply() {
     terminal.submit("/copy");
     terminal.wait_for("Copied “Done.”");
     assert_eq!(held("UTF8_STRING"), b"Done.");
+
+    bench.write("words", "from elsewhere");
+    let _owner = Server(xclip(&["-quiet", "words"]).spawn().unwrap());
+    assert!(eventually(|| held("UTF8_STRING") == b"from elsewhere"));
+    terminal.send(key::ctrl('v'));
+    terminal.wait_for("› from elsewhere");
 }

@@ -6,10 +6,10 @@ use std::path::Path;
 const LAYERS: [&[&str]; 4] = [
     &["cli", "tui"],
     &["admin", "agent", "commands"],
-    &["tools", "aside", "hooks", "provider", "policy", "review", "checkpoint", "session"],
+    &["tools", "aside", "speech", "hooks", "provider", "policy", "review", "checkpoint", "session"],
     &[
-        "shell", "store", "logging", "git", "editor", "config", "project", "picture", "protocol",
-        "signals", "files", "os", "text",
+        "audio", "shell", "store", "logging", "git", "editor", "config", "project", "picture",
+        "protocol", "signals", "files", "os", "text",
     ],
 ];
 const TERMINAL_CRATES: [&str; 2] = ["ratatui", "crossterm"];

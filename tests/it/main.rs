@@ -47,9 +47,14 @@ cfg_select! {
         mod settings;
         mod shell;
         mod skins;
-        mod staying_up;
+        mod speech;
+mod staying_up;
         mod trust;
         mod upgrade;
+#[cfg(target_os = "linux")]
+mod voice;
+        #[cfg(feature = "whisper")]
+        mod word_errors;
         mod worktree;
     }
     _ => {}

@@ -48,3 +48,21 @@ fn ctrl_c_stops_the_turn_and_not_the_program() {
     terminal.submit("again");
     terminal.wait_for("Done.");
 }
+
+#[test]
+fn every_command_in_its_help_works() {
+    let bench = Bench::new();
+    let help = bench.pipe(&["--plain"], b"/help\n").ok().stdout;
+    let names = help.lines().filter_map(|line| line.split(' ').next()).filter(|&name| name != "/quit");
+    let lines: String = names.map(|name| format!("{name}\n")).collect();
+    assert_has!(lines, "/model", "/image", "/copy", "/config", "/history");
+    assert_lacks!(bench.pipe(&["--plain"], lines.as_bytes()).ok().stderr, "needs the full screen");
+}
+
+#[test]
+fn the_model_changes_within_a_session() {
+    let bench = Bench::new();
+    let said = bench.pipe(&["--plain"], b"go\n/model\n/config model.default small\nmore\n").ok();
+    assert_has!(said.stdout, "custom:big");
+    assert_eq!((bench.model.last().said_by("user").len(), &bench.model.last().body["model"]), (2, &json!("small")));
+}

@@ -81,7 +81,7 @@ fn a_refused_key_is_not_retried_or_repeated() {
     bench.model.script([Reply::raw(
         401,
         "",
-        &json!({"error": format!("bad key {KEY}")}).to_string(),
+        json!({"error": format!("bad key {KEY}")}).to_string(),
     )]);
     let run = bench.hermes(&["chat", "-q", "go"]);
     assert_has!(run.stderr, "401", "/setup");

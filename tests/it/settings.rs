@@ -65,7 +65,9 @@ fn set_refuses_a_bad_value_or_an_unknown_key() {
 fn a_key_that_is_set_goes_to_dot_env_and_a_models_name_keeps_its_dots() {
     let bench = Bench::new();
     bench.write(DOT_ENV, "MODEL_API_KEY=for-something-else\n");
-    bench.hermes(&["config", "set", "model.api_key", "typed-secret"]).ok();
+    for secret in ["mistyped", "typed-secret"] {
+bench.hermes(&["config", "set", "model.api_key", secret]).ok();
+}
     bench.hermes(&["config", "set", "providers.x.models.gpt-4.1.context_length", "9000"]).ok();
     assert_eq!(
         bench.read(DOT_ENV),
@@ -87,6 +89,10 @@ fn another_model_at_the_same_address_changes_no_key() {
     bench.turn([]);
     assert_eq!(bench.read(DOT_ENV), keys);
     assert_has!(bench.model.last().head, "key-for-work");
+
+    bench.write(CONFIG, format!("model:\n  base_url: {}\n  api_key: ${{WORK_KEY}}\n", bench.model.url));
+    assert_lacks!(bench.hermes(&["model", "first"]).ok().stdout, "kept");
+    assert_eq!(bench.read(DOT_ENV), keys);
 }
 
 #[test]

@@ -184,7 +184,7 @@ fn a_call_without_an_id_gets_one() {
     let call = json!({"index": 0, "function": {"name": "todo", "arguments": "{}"}});
     let chunk = json!({"choices": [{"delta": {"tool_calls": [call]}, "finish_reason": "stop"}]});
     let bench = Bench::new();
-    let results = bench.turn([Reply::raw(200, "", &format!("data: {chunk}\n\n"))]);
+    let results = bench.turn([Reply::raw(200, "", format!("data: {chunk}\n\n"))]);
     assert_lacks!(results[0], "Interrupted");
 }
 

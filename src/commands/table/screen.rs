@@ -3,9 +3,23 @@
 use std::num::NonZeroUsize;
 
 use super::{given, switch};
-use crate::commands::{Command, Handler, Request, ScreenRequest};
+use crate::commands::{Command, Handler, Request, ScreenRequest, VoiceRequest};
 
 pub const COMMANDS: &[Command] = &[
+    Command {
+        name: "voice",
+        aliases: &[],
+        help: "Talk with the agent, or have its replies spoken",
+        completions: &["on", "tts", "off", "record", "retry"],
+        handler: Handler::WithArgument("on, tts, off, record or retry", |word| {
+            Some(Request::Voice(match word {
+                "" | "status" => VoiceRequest::Mode(None),
+                "record" => VoiceRequest::Record,
+                "retry" => VoiceRequest::Retry,
+                mode => VoiceRequest::Mode(Some(mode.parse().ok()?)),
+            }))
+        }),
+    },
     Command {
         name: "copy",
         aliases: &[],

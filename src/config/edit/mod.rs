@@ -38,8 +38,7 @@ pub fn set(
     env.load(&home.env_file())?;
     let is_literal_key =
         key.ends_with("api_key") && !text.is_empty() && env::first_reference(text).is_none();
-    let variable =
-        is_literal_key.then(|| spare_variable(&env, &confidential::variable_for(&key), text));
+    let variable = is_literal_key.then(|| variable_for(&file, &env, &key, text)).transpose()?;
     let value =
         variable.as_ref().map(|variable| format!("${{{variable}}}").into()).or(read_value(text));
     let load = |draft: Option<&str>| {
@@ -82,6 +81,21 @@ pub fn set(
         Ok(after)
     })?;
     Ok((file, aside))
+}
+
+/// The one that we made for that key, if only it names that. Any other may be in use elsewhere.
+fn variable_for(file: &Path, env: &Env, key: &str, secret: &str) -> anyhow::Result<String> {
+    let (layer, stem) = (Layer::open(file, false)?, confidential::variable_for(key));
+    let present = layer
+        .find(key)?
+        .and_then(Value::as_str)
+        .and_then(env::first_reference)
+        .map(|(_, name)| name);
+    let settings = yaml_serde::to_string(&layer.root)?;
+    let own = present.filter(|name| {
+        name.starts_with(&stem) && settings.matches(&format!("${{{name}}}")).count() == 1
+    });
+    Ok(own.map_or_else(|| spare_variable(env, &stem, secret), str::to_owned))
 }
 
 /// In its present spelling.

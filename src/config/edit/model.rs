@@ -28,7 +28,8 @@ pub fn save_model(
     let home = &config.home;
     let usual = config.directory.endpoint(&endpoint.id).ok();
     let usual = usual.filter(|usual| usual.base_url == endpoint.base_url);
-    let saved = config.directory.main(None, None).ok();
+    let saved =
+        config.directory.main(None, None).or_else(|_| config.directory.main(None, Some(name))).ok();
     let saved = saved.filter(|saved| saved.endpoint.base_url == endpoint.base_url);
     let file = file_for_provider(home, &endpoint.id)?;
     let stays = saved.is_some() && file == present_file(home)?;

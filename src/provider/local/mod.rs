@@ -1,6 +1,5 @@
 //! `provider: local`: a GGUF file, which `llama-server` runs on loopback until this program ends.
 
-mod download;
 mod server;
 
 use std::path::PathBuf;
@@ -10,6 +9,7 @@ use anyhow::{Context, ensure};
 use serde::Deserialize;
 use tokio::sync::Mutex;
 
+use super::hub;
 use crate::config::{Config, Model};
 use crate::files;
 pub use server::{Server, program};
@@ -80,9 +80,15 @@ pub(super) async fn serve(
 async fn file(config: &Config, name: &str, progress: &impl Fn(String)) -> anyhow::Result<PathBuf> {
     if let Some(offer) = Offer::named(name) {
         let file = config.home.state_folder("models")?.join(&offer.file);
-        download::fetch(config, offer, &file, progress)
-            .await
-            .with_context(|| format!("cannot download {name}"))?;
+        hub::fetch(
+            config,
+            name,
+            hub::address(config, &offer.repository, &offer.file)?,
+            &file,
+            progress,
+        )
+        .await
+        .with_context(|| format!("cannot download {name}"))?;
         return Ok(file);
     }
     let (file, offers) =

@@ -73,6 +73,14 @@ impl Request<'_> {
         self.entries[self.unseen()..].iter().any(|entry| !entry.images().is_empty())
     }
 
+    /// Whether it has any that this model has never answered to.
+    pub fn has_untried_images(&self) -> bool {
+        let is_own =
+            |entry: &Entry| matches!(entry, Entry::Reply(reply) if self.is_issuer_of(reply));
+        let latest = self.entries[self.unseen()..].iter().rev();
+        latest.take_while(|entry| !is_own(entry)).any(|entry| !entry.images().is_empty())
+    }
+
     /// An image that was described for this model is one that it has refused, and is not sent again.
     fn unseen(&self) -> usize {
         let mut reader = None;

@@ -6,6 +6,7 @@ use ratatui::text::Span;
 
 use super::sessions::when;
 use super::{App, Tab};
+use crate::commands::VoiceMode;
 use crate::protocol::{ApprovalMode, GoalState, Level, SessionInfo, TodoStatus, Waiting};
 use crate::text;
 use crate::tui::chat::{Activity, Phase, Turn};
@@ -39,9 +40,15 @@ impl App {
                     .chain([ui.span(Role::Muted, line::end_of(folder, width / 4))])
                     .chain(branch)
             });
+        // No dialog covers this row.
+        let place = if self.voice.is_recording() {
+            ui.line(Role::Error, "● recording")
+        } else {
+            place.collect()
+        };
         line::spread(
             &self.tabs().into_iter().flat_map(|(_, label)| label.spans).collect(),
-            &place.collect(),
+            &place,
             width,
         )
     }
@@ -108,6 +115,7 @@ impl App {
                 .map(|it| ui.line(Role::Muted, it));
             line::spread(&text, &time, width.saturating_sub(2))
         }));
+        rows.extend(self.voice_row());
         if let Some((notice, _)) = &self.flash {
             let role = match notice.level {
                 Level::Info => Role::Muted,
@@ -211,6 +219,8 @@ impl App {
                 .as_ref()
                 .filter(|stance| stance.is_planning)
                 .map(|_| ui.span(Role::Accent, "planning")),
+            (self.voice.mode != VoiceMode::Off)
+                .then(|| ui.span(Role::Accent, format!("voice {}", self.voice.mode))),
             info.is_read_only.then(|| ui.span(Role::Warning, "read-only")),
             chat.goal.as_ref().filter(|goal| goal.is_open()).map(|goal| match goal.state {
                 GoalState::Active => {
@@ -242,6 +252,7 @@ impl App {
     fn hints(&self) -> Vec<Hint> {
         let chat = &self.chat;
         match (&self.overlay, &self.attached, chat.prompts.front()) {
+            _ if self.voice.is_busy() => return self.voice.hints(),
             _ if self.selection.as_ref().is_some_and(|it| it.has_cursor) => {
                 return selection::HINTS.into();
             }

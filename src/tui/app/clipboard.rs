@@ -1,5 +1,7 @@
 //! Selecting, copying, pasting, and opening what the screen names.
 
+use std::num::NonZeroUsize;
+
 use ratatui::layout::Position;
 
 use super::{App, Tab};
@@ -87,14 +89,8 @@ impl App {
         }
     }
 
-    /// From 1 for the latest.
-    pub(super) fn copy_reply(&mut self, number: usize) {
-        let replies = self.chat.entries.iter().rev().filter_map(|entry| match &**entry {
-            Entry::Reply(reply) => Some(reply.text().trim().to_owned()),
-            _ => None,
-        });
-        let reply = replies.filter(|text| !text.is_empty()).nth(number - 1);
-        match reply {
+    pub(super) fn copy_reply(&mut self, number: NonZeroUsize) {
+        match Entry::nth_last_reply(&self.chat.entries, number) {
             Some(text) => self.copy(text),
             None => self.flash(Level::Info, "There is no such reply."),
         }
@@ -128,9 +124,9 @@ impl App {
     pub(super) fn take_clip(&mut self, clip: Clip) {
         match clip {
             Clip::Text(text) => self.enter(Input::paste(&text)),
-            Clip::Image { path, label, instead_of } => {
+            Clip::Images { images, instead_of } => {
                 self.tab = Tab::Chat;
-                self.composer.attach(&path, &label, instead_of.as_deref());
+                self.composer.attach(&images, instead_of.as_deref());
                 self.chat.prompts.iter_mut().for_each(|prompt| prompt.lose_focus(self.now));
             }
         }

@@ -22,8 +22,14 @@ const QUIT_WINDOW: Duration = Duration::from_secs(2);
 impl App {
     pub fn input(&mut self, event: crossterm::event::Event, now: Instant) {
         self.now = now;
-        let contexts = self.contexts();
+        let (contexts, key) = (self.contexts(), event.as_key_event());
+        if let Some(order) = key.and_then(|key| self.voice.key.follow(key, now)) {
+            return self.obey(order);
+        }
         match self.reader.read(event, &self.ui.keymap, contexts) {
+            Some(Gesture::Input(Input::Action(Action::Record))) if let Some(key) = key => {
+                self.press_talk_key(key.code)
+            }
             Some(Gesture::Input(input)) => self.enter(input),
             Some(Gesture::Drag { from, to }) => self.drag(from, to),
             Some(Gesture::Drop) => self.drop_selection(),
@@ -50,6 +56,8 @@ impl App {
                     format!("That paste is over the limit of {} MiB.", MAX_PROMPT >> 20),
                 );
             }
+            Input::Action(Action::Cancel | Action::Interrupt | Action::NormalMode)
+                if self.cancel_voice() => {}
             Input::Action(action @ (Action::Suspend | Action::Redraw | Action::Mouse)) => {
                 self.act(action)
             }
@@ -186,6 +194,7 @@ impl App {
     fn act(&mut self, action: Action) {
         match action {
             Action::Help => self.grant(Request::Help),
+            Action::Quit => self.grant(Request::Quit),
             Action::Chat => self.tab = Tab::Chat,
             Action::Review => self.open_review(None),
             Action::Sessions => self.grant_on_sessions(SessionRequest::Browse(String::new())),
@@ -248,31 +257,39 @@ impl App {
     }
 
     fn submit(&mut self) {
+        if let Some(request) = self.composer.take_image_command() {
+            return self.grant(request);
+        }
         let text = commands::expand(self.composer.field.value(), &self.start.config.quick_commands);
-        let op = match (commands::run(&text), text.strip_prefix('!').map(str::trim)) {
-            (Some(Err(mistake)), _) => return self.flash(Level::Warning, mistake),
+        match (commands::run(&text), text.strip_prefix('!').map(str::trim)) {
+            (Some(Err(mistake)), _) => self.flash(Level::Warning, mistake),
             (Some(Ok(request)), _) => {
                 self.composer.take(&mut self.effects);
-                return self.grant(request);
+                self.grant(request);
             }
-            (_, Some("")) => return,
-            _ if text.trim().is_empty() => return,
+            (_, Some("")) => {}
+            _ if text.trim().is_empty() => {}
             _ if !self.chat.prompts.is_empty() => {
-                return self
-                    .flash(Level::Info, "The draft is kept until you have answered the prompt.");
+                self.flash(Level::Info, "The draft is kept until you have answered the prompt.")
             }
-            (_, Some(command)) => Op::Shell { command: command.to_owned() },
-            (_, None) if self.display.busy == BusyMode::Queue => {
-                Op::say(text.trim_end(), Timing::NextTurn)
+            (_, Some(command)) => {
+                self.composer.take(&mut self.effects);
+                self.send(Op::Shell { command: command.to_owned() });
             }
-            (_, None) => Op::say(text.trim_end(), Timing::NextStep),
-        };
-        let interrupts =
-            self.display.busy == BusyMode::Interrupt && matches!(op, Op::Submit { .. });
-        if interrupts && self.chat.turn.is_some() {
+            (_, None) => {
+                self.composer.take(&mut self.effects);
+                self.voice.was_spoken_to = false;
+                self.say(text.trim_end());
+            }
+        }
+    }
+
+    pub(super) fn say(&mut self, text: &str) {
+        if self.display.busy == BusyMode::Interrupt && self.chat.turn.is_some() {
             self.stop();
         }
-        self.composer.take(&mut self.effects);
-        self.send(op);
+        let timing =
+            if self.display.busy == BusyMode::Queue { Timing::NextTurn } else { Timing::NextStep };
+        self.send(Op::say(text, timing));
     }
 }

@@ -7,7 +7,7 @@ use strum::VariantArray;
 use super::App;
 use crate::commands::ScreenRequest;
 use crate::config::Indicator;
-use crate::protocol::Level;
+use crate::protocol::{Level, Notice};
 use crate::tui::effect::Effect;
 use crate::tui::link::Link;
 use crate::tui::overlay::{Overlay, Skins};
@@ -40,7 +40,7 @@ impl App {
             }
             ScreenRequest::Redraw => self.effects.push(Effect::Redraw),
             ScreenRequest::Select => self.select_by_keys(),
-            ScreenRequest::Copy(number) => self.copy_reply(number.get()),
+            ScreenRequest::Copy(number) => self.copy_reply(number),
             ScreenRequest::Paste => self.effects.push(Effect::Paste),
             ScreenRequest::Image(path) => {
                 self.effects.push(Effect::Attach { path, is_guess: false })
@@ -54,7 +54,10 @@ impl App {
         }
     }
 
-    pub(super) fn offer_skins(&mut self, skins: Vec<Arc<Skin>>) {
+    pub(super) fn offer_skins(&mut self, skins: Vec<Arc<Skin>>, fault: Option<String>) {
+        fault
+            .into_iter()
+            .for_each(|fault| self.chat.transcript.notice(Notice::new(Level::Warning, fault)));
         self.overlay = Some(Box::new(Skins::new(skins, &self.skin.name)));
         self.try_on();
     }

@@ -9,6 +9,7 @@ mod look;
 mod sessions;
 mod settings;
 mod view;
+mod voice;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -28,6 +29,7 @@ use super::overlay::{Help, Overlay, Pager, Picker, Trust};
 use super::review;
 use super::selection::Selection;
 use super::skin::{Depth, Skin};
+use super::talk_key::Order;
 use super::ui::{Outfit, SPINNER_STEP, Ui};
 use crate::agent::{Open, Readiness, Start};
 use crate::checkpoint::Target;
@@ -36,6 +38,8 @@ use crate::config::{DisplayConfig, Resumed};
 use crate::protocol::{Answer, Event, Level, Notice, Op, Timing};
 
 const FLASH_TIME: Duration = Duration::from_secs(4);
+/// For each letter, so that a longer flash stays longer.
+const READING_TIME: Duration = Duration::from_millis(80);
 
 #[derive(Clone, Copy, PartialEq)]
 enum Tab {
@@ -79,6 +83,7 @@ pub struct App {
     selection: Option<Selection>,
     chat: Chat,
     composer: Composer,
+    voice: voice::Voice,
     tab: Tab,
     review: review::Pane,
     loading: changes::Loading,
@@ -121,6 +126,7 @@ impl App {
             selection: None,
             chat: Chat::default(),
             composer: Composer::new(config.quick_commands.clone()),
+            voice: voice::Voice::new(config.voice.speaks_replies),
             tab: Tab::Chat,
             review: review::Pane::default(),
             loading: changes::Loading::default(),
@@ -166,6 +172,9 @@ impl App {
     pub fn tick(&mut self, now: Instant) {
         self.now = now;
         self.flash.take_if(|(_, until)| *until <= now);
+        if self.voice.key.deadline().is_some_and(|deadline| deadline <= now) {
+            self.obey(Order::Stop);
+        }
         let is_idle = self.is_draft_idle();
         if let Some(answer) =
             self.chat.prompts.front_mut().and_then(|prompt| prompt.tick(is_idle, now))
@@ -185,12 +194,14 @@ impl App {
             animation.map(|step| self.now + step),
             prompt.and_then(|prompt| prompt.deadline(self.is_draft_idle())),
             self.flash.as_ref().map(|(_, until)| *until),
+            self.voice.deadline(self.now),
         ];
         deadlines.into_iter().flatten().min()
     }
 
     fn apply_in_view(&mut self, event: Event) {
         let is_opening = matches!(event, Event::Opened { .. });
+        self.speak(&event);
         match &event {
             Event::Opened { history, .. } if !history.is_empty() => self.refresh(),
             Event::Titled { title } if self.chat.turn.is_none() => {
@@ -265,8 +276,9 @@ impl App {
             Report::Models(usable) => self.offer_models(usable),
             Report::Dressed(outfit) => self.dress(*outfit),
             Report::Skin(skin) => self.choose_skin(skin),
-            Report::Skins(skins) => self.offer_skins(skins),
+            Report::Skins(skins, fault) => self.offer_skins(skins, fault),
             Report::Copied { text, is_certain } => self.tell_copied(&text, is_certain),
+            Report::Voice(news) => self.hear_voice(news),
             Report::Clip(clip) => self.take_clip(clip),
             Report::Edit(path, line) => self.effects.push(Effect::EditFile(path, line)),
             Report::Edited(text) => self.set_draft(&text),
@@ -322,7 +334,9 @@ impl App {
     }
 
     fn flash(&mut self, level: Level, text: impl Into<String>) {
-        self.flash = Some((Notice::new(level, text), self.now + FLASH_TIME));
+        let notice = Notice::new(level, text);
+        let reading = READING_TIME * u32::from(super::ui::height(notice.text.len()));
+        self.flash = Some((notice, self.now + FLASH_TIME.max(reading)));
     }
 
     fn grant(&mut self, request: Request) {
@@ -336,6 +350,7 @@ impl App {
                 self.send(op);
             }
             Request::Sessions(request) => self.grant_on_sessions(request),
+            Request::Voice(request) => self.grant_on_voice(request),
             Request::Screen(request) => self.grant_on_screen(request),
             Request::Review(scope) => self.open_review(scope),
             Request::Timeline => self.run(Errand::Timeline),

@@ -1,7 +1,6 @@
 //! Where each part of the screen goes.
 
 use ratatui::layout::{Constraint, Layout, Margin, Rect};
-use ratatui::style::Color;
 
 use super::{App, Tab};
 use crate::agent::Open;
@@ -67,9 +66,7 @@ impl App {
         if let Some(overlay) = &mut self.overlay {
             canvas.cursor = None;
             if overlay.skin().is_none() {
-                canvas
-                    .buffer
-                    .set_style(main, self.ui.style(Role::Border).not_bold().bg(Color::Reset));
+                canvas.fade(main, self.ui.style(Role::Border));
             }
             overlay.draw(canvas, main, &self.ui);
         }
@@ -132,7 +129,7 @@ impl App {
         let is_loading =
             self.chat.info.is_none() && matches!(self.start.open, Open::Id(_) | Open::Watch(_));
         let is_welcome = self.chat.transcript.is_empty() && !is_loading;
-        let mut conversation = area;
+        let (mut conversation, mut beside) = (area, None);
         match (is_wide, self.is_side_toggled) {
             (false, true) => {
                 return side::draw(
@@ -153,8 +150,7 @@ impl App {
                 rule.rows()
                     .skip(1)
                     .for_each(|row| canvas.line(row, &self.ui.line(Role::Border, "│")));
-                side::draw(canvas, right, &self.ui, &self.chat, self.now);
-                conversation = left;
+                (conversation, beside) = (left, Some(right));
             }
             _ => {}
         }
@@ -169,6 +165,10 @@ impl App {
         } else {
             self.chat.transcript.draw(canvas, conversation, &self.ui, &self.display, self.now);
         }
+        // After the conversation, which is where a selection starts.
+        beside
+            .into_iter()
+            .for_each(|area| side::draw(canvas, area, &self.ui, &self.chat, self.now));
     }
 
     fn welcome(&self, area: Rect) -> Vec<Row> {
@@ -178,6 +178,7 @@ impl App {
             (Some("!"), "run a command yourself"),
             (Some("/"), "commands"),
             (ui.keymap.key(Context::Composer, Action::Newline), "add a line"),
+            (ui.keymap.key(Context::Global, Action::Record), "hold or tap to talk"),
             (ui.keymap.key(Context::Global, Action::Help), "all the keys"),
         ];
         let tips = tips.into_iter().filter_map(|(key, tip)| {

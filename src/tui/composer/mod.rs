@@ -8,7 +8,7 @@ use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::text::Line;
 
 use super::canvas::Canvas;
-use super::effect::{Effect, Effects};
+use super::effect::{Attached, Effect, Effects};
 use super::field::Field;
 use super::input::Input;
 use super::keymap::{Action, Context};
@@ -16,7 +16,7 @@ use super::menu::{Menu, Reaction};
 use super::render::{line, origin};
 use super::skin::Role;
 use super::ui::{Hint, Ui, height};
-use crate::commands::mention;
+use crate::commands::{self, Request, ScreenRequest, mention};
 use crate::config::QuickCommand;
 use crate::{picture, text};
 use completion::{Kind, Query};
@@ -94,8 +94,8 @@ impl Composer {
         text
     }
 
-    /// As a chip, at the cursor. If it is to take the place of some text, that has to be there still.
-    pub fn attach(&mut self, path: &str, label: &str, instead_of: Option<&str>) {
+    /// As chips, at the cursor. If they are to take the place of some text, that has to be there still.
+    pub fn attach(&mut self, images: &[Attached], instead_of: Option<&str>) {
         let (text, at) = (self.field.text(), self.field.cursor());
         let Some(range) =
             instead_of.map_or(Some(at..at), |old| text.rfind(old).map(|at| at..at + old.len()))
@@ -104,8 +104,35 @@ impl Composer {
         };
         let gap =
             if text[..range.start].ends_with(|c: char| !c.is_whitespace()) { " " } else { "" };
-        let chip = self.field.chip("Image", &text::clip(label, 30), mention(path).trim_end());
-        self.field.replace(range, &format!("{gap}{chip} "));
+        let chip = |Attached { path, label }: &Attached| {
+            self.field.chip("Image", &text::clip(label, 30), mention(path).trim_end()) + " "
+        };
+        let chips: String = images.iter().map(chip).collect();
+        self.field.replace(range, &format!("{gap}{chips}"));
+        (self.query, self.suggestions) = (None, None);
+    }
+
+    /// Takes out a command that attaches one more image, which may follow the chips of others.
+    pub fn take_image_command(&mut self) -> Option<Request> {
+        let text = self.field.text();
+        let at = text.rfind("] /").filter(|&at| self.field.whole(at..at + 1).len() > 1)? + 2;
+        let request = commands::run(&text[at..])?.ok();
+        let request = request.filter(|it| {
+            matches!(it, Request::Screen(ScreenRequest::Image(_) | ScreenRequest::Paste))
+        })?;
+        self.field.replace(at..text.len(), "");
+        Some(request)
+    }
+
+    /// At the cursor, apart from the words around it, and never as a command.
+    pub fn dictate(&mut self, words: &str) {
+        let (before, after) = self.field.text().split_at(self.field.cursor());
+        let gap = |is_needed| if is_needed { " " } else { "" };
+        let is_command = before.is_empty() && words.starts_with(['/', '!']);
+        let lead = gap(is_command || before.ends_with(|c: char| !c.is_whitespace()));
+        let (at, text) =
+            (before.len(), [lead, words, gap(after.starts_with(char::is_alphanumeric))].concat());
+        self.field.replace(at..at, &text);
         (self.query, self.suggestions) = (None, None);
     }
 
@@ -125,6 +152,7 @@ impl Composer {
         }
         if let Input::Paste(text) = input
             && is_dragged_image(text)
+            && !self.field.text().starts_with(['/', '!'])
         {
             effects.push(Effect::Attach { path: text.clone(), is_guess: true });
         }

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use crate::config::{Config, Env};
 use crate::picture::{self, Picture};
 use crate::project::Project;
-use crate::tui::effect::{Clip, Report};
+use crate::tui::effect::{Attached, Clip, Report};
 use crate::tui::link::Link;
 use crate::{files, os};
 
@@ -67,67 +67,88 @@ fn copy_in_tmux(config: &Config, text: &str) -> anyhow::Result<()> {
 }
 
 pub fn paste(config: &Config) -> anyhow::Result<Clip> {
-    let png = match with_clipboard(Clipboard::get_image) {
-        _ if config.env.get("WSL_DISTRO_NAME").is_some() => {
-            let mut powershell = helper(config, "powershell.exe");
-            powershell.args(["-NoProfile", "-STA", "-Command", WSL_SCRIPT]).stdout(Stdio::piped());
-            powershell.output().context("cannot run powershell.exe")?.stdout
-        }
-        Ok(image) => {
-            let pixels = RgbaImage::from_raw(
-                image.width.try_into()?,
-                image.height.try_into()?,
-                image.bytes.into(),
-            );
-            picture::png(&DynamicImage::from(pixels.context("the clipboard's image is damaged")?))?
-        }
-        Err(arboard::Error::ContentNotAvailable) => Vec::new(),
-        Err(arboard::Error::ConversionFailure) => anyhow::bail!("the clipboard's image is damaged"),
-        Err(error) => {
-            log::info!("no clipboard: {error}");
-            anyhow::bail!("no clipboard can be reached from here; /image PATH attaches a file")
-        }
+    let bytes = match clipboard_image(config) {
+        Ok(bytes) => bytes,
+        Err(error) => return with_clipboard(Clipboard::get_text).map(Clip::Text).or(Err(error)),
     };
-    if png.is_empty() {
-        return with_clipboard(Clipboard::get_text)
-            .ok()
-            .map(Clip::Text)
-            .context("the clipboard holds no image or text");
+    let Picture { size, .. } =
+        Picture::of(&bytes).context("cannot attach the clipboard's image")?;
+    let path = files::abbreviate(&keep(&config.home.state_folder("images")?, &bytes)?);
+    Ok(Clip::Images { images: vec![Attached { path, label: size }], instead_of: None })
+}
+
+fn clipboard_image(config: &Config) -> anyhow::Result<Vec<u8>> {
+    const NONE: &str = "the clipboard holds no text and no PNG; /image PATH attaches a file";
+    if config.env.get("WSL_DISTRO_NAME").is_some() {
+        let mut powershell = helper(config, "powershell.exe");
+        powershell.args(["-NoProfile", "-STA", "-Command", WSL_SCRIPT]).stdout(Stdio::piped());
+        return Some(powershell.output().context("cannot run powershell.exe")?.stdout)
+            .filter(|bytes| !bytes.is_empty())
+            .context(NONE);
     }
-    let Picture { size, .. } = Picture::of(&png).context("cannot attach the clipboard's image")?;
-    let path = files::abbreviate(&keep(&config.home.state_folder("images")?, &png)?);
-    Ok(Clip::Image { path, label: size, instead_of: None })
+    let image = with_clipboard(|clipboard| Ok(clipboard.get_image()))
+        .inspect_err(|error| log::info!("no clipboard: {error}"));
+    let image = image
+        .ok()
+        .context("no clipboard can be reached from here; /image PATH attaches a file")?
+        .ok()
+        .context(NONE)?;
+    let pixels =
+        RgbaImage::from_raw(image.width.try_into()?, image.height.try_into()?, image.bytes.into());
+    Ok(picture::png(&DynamicImage::from(pixels.context("the clipboard's image is damaged")?))?)
 }
 
 fn keep(folder: &Path, png: &[u8]) -> anyhow::Result<PathBuf> {
-    let mut older: Vec<_> = folder.read_dir()?.flatten().map(|entry| entry.path()).collect();
-    older.sort();
-    older.iter().rev().skip(IMAGES_KEPT - 1).try_for_each(std::fs::remove_file)?;
-    let path = folder.join(format!("{}.png", jiff::Timestamp::now().as_millisecond()));
+    let mut older: Vec<_> = folder.read_dir()?.flatten().collect();
+    older.sort_by_cached_key(|file| file.metadata().and_then(|it| it.modified()).ok());
+    older
+        .iter()
+        .rev()
+        .skip(IMAGES_KEPT - 1)
+        .try_for_each(|file| std::fs::remove_file(file.path()))?;
+    let path = folder.join(format!("pasted-{}.png", &blake3::hash(png).to_hex()[..8]));
     Ok(files::replace(&path, png, 0o600).map(|()| path)?)
 }
 
-/// `typed` is a path, perhaps as a terminal writes that of a file which is dragged in.
-pub fn attach(folder: &Path, typed: &str, is_pasted: bool) -> anyhow::Result<Clip> {
-    let address = url::Url::parse(typed.trim())
-        .ok()
-        .filter(|url| url.scheme() == "file")
-        .and_then(|url| url.to_file_path().ok());
-    let unquoted = os::words(typed)
-        .ok()
-        .filter(|words| words.len() == 1)
-        .map(|words| files::locate(folder, &words[0]));
-    let path = address
-        .or(unquoted.filter(|path| path.exists()))
-        .unwrap_or(files::locate(folder, typed.trim()));
-    Picture::open(&path).with_context(|| format!("cannot attach {}", typed.trim()))?;
-    let label = path.file_name().unwrap_or_default().display().to_string();
-    let path = path.strip_prefix(folder).map_or_else(|_| files::abbreviate(&path), os::slashed);
-    Ok(Clip::Image { path, label, instead_of: is_pasted.then(|| typed.to_owned()) })
+/// `typed` is a path, or some as a terminal writes those of files that are dragged in.
+/// Pasted text that names no file is `None`.
+pub fn attach(folder: &Path, typed: &str, is_pasted: bool) -> anyhow::Result<Option<Clip>> {
+    let locate = |word: &str| {
+        let address = url::Url::parse(word).ok().filter(|url| url.scheme() == "file");
+        match (address.and_then(|url| url.to_file_path().ok()), word.split_once(":\\")) {
+            (Some(path), _) => path,
+            // In WSL, a file of Windows.
+            (_, Some((drive, rest))) if cfg!(unix) => {
+                format!("/mnt/{}/{}", drive.to_lowercase(), rest.replace('\\', "/")).into()
+            }
+            _ => files::locate(folder, word),
+        }
+    };
+    let whole = vec![locate(typed.trim().trim_matches(['"', '\'']))];
+    let words = Vec::from_iter(os::words(typed).iter().flatten().map(|word| locate(word)));
+    let paths = if !whole[0].exists() && !words.is_empty() && words.iter().all(|path| path.exists())
+    {
+        words
+    } else {
+        whole
+    };
+    if is_pasted && !paths[0].exists() {
+        return Ok(None);
+    }
+    let attached = |path: &PathBuf| {
+        let label = path.file_name().unwrap_or_default().display().to_string();
+        Picture::open(path).with_context(|| format!("cannot attach {label}"))?;
+        Ok(Attached {
+            path: path.strip_prefix(folder).map_or_else(|_| files::abbreviate(path), os::slashed),
+            label,
+        })
+    };
+    let images = paths.iter().map(attached).collect::<anyhow::Result<_>>()?;
+    Ok(Some(Clip::Images { images, instead_of: is_pasted.then(|| typed.to_owned()) }))
 }
 
 /// A file of text is left to the editor, since the system might run it.
-pub fn follow(config: &Config, project: &Project, link: Link) -> anyhow::Result<Report> {
+pub(super) fn follow(config: &Config, project: &Project, link: Link) -> anyhow::Result<Report> {
     let (path, line) = match link {
         Link::Address(address) if is_remote(&config.env) => {
             return Ok(Report::Copied {

@@ -32,7 +32,7 @@ pub async fn list_paths(folder: PathBuf) -> anyhow::Result<Vec<String>> {
     Ok(tokio::task::spawn_blocking(list).await?)
 }
 
-/// One that is broken is left out of the list, and says why when it is named. Blocks.
+/// Blocks.
 pub fn find_skins(config: &Config, name: Option<&str>) -> anyhow::Result<Report> {
     let (load, names) = (
         |name: &str| Skin::load(name, Some(&config.home)).map(Arc::new),
@@ -41,7 +41,13 @@ pub fn find_skins(config: &Config, name: Option<&str>) -> anyhow::Result<Report>
     match name {
         Some(name) if names.contains(&name.to_lowercase()) => load(name).map(Report::Skin),
         Some(name) => bail!("there is no skin {name}; there are {}", names.join(", ")),
-        None => Ok(Report::Skins(names.iter().flat_map(|name| load(name)).collect())),
+        None => {
+            let skins = Vec::from_iter(names.iter().map(|name| load(name)));
+            let fault = skins
+                .iter()
+                .find_map(|skin| Some(format!("A skin is left out: {:#}.", skin.as_ref().err()?)));
+            Ok(Report::Skins(skins.into_iter().flatten().collect(), fault))
+        }
     }
 }
 

@@ -1,7 +1,7 @@
 //! Connects the [`App`] to the terminal, the session and the disk.
 
 mod changes;
-mod desktop;
+pub mod desktop;
 mod errands;
 mod keyboard;
 mod library;
@@ -9,6 +9,7 @@ mod paint;
 mod screen;
 mod sessions;
 mod setup;
+mod voice;
 
 use std::io::Write;
 use std::panic::AssertUnwindSafe;
@@ -23,7 +24,7 @@ use tokio::task::JoinSet;
 use tokio_util::task::TaskTracker;
 
 use super::app::{App, Opening};
-use super::effect::{Effect, Errand, Finding, Report, SessionKey, SetupErrand};
+use super::effect::{Effect, Errand, Finding, Report, SessionKey, SetupErrand, VoiceErrand};
 use super::lookup::{Lookup, Outcome};
 use super::ui::Outfit;
 use crate::agent::Start;
@@ -47,6 +48,7 @@ struct Host {
     app: App,
     sessions: Sessions,
     library: Library,
+    voice: voice::Voice,
     /// The setup screen's errand, which ends when this is dropped.
     setting_up: JoinSet<bool>,
     /// `None` while another program has the terminal.
@@ -67,6 +69,7 @@ pub async fn run(start: Start, opening: Opening) -> anyhow::Result<ExitCode> {
         pastes_as_keys,
         sessions: Sessions::default(),
         library: Library::new(&home),
+        voice: voice::Voice::default(),
         setting_up: JoinSet::new(),
         endings: Endings::listen()?,
         terminal: Some((
@@ -99,6 +102,7 @@ impl Host {
                 }
             }
             let (screen, keyboard) = self.terminal.as_mut().context("the terminal is gone")?;
+            screen.report_releases(self.app.is_recording())?;
             let now = Instant::now();
             if draw_at.take_if(|at| *at <= now).is_some() {
                 let look = self.app.ui.look.clone();
@@ -223,14 +227,10 @@ impl Host {
                 Ok(Report::Copied { is_certain: desktop::copy(config, &text), text })
             }),
             Effect::Paste => self.attend(|config, _| desktop::paste(config).map(Report::Clip)),
-            Effect::Attach { path, is_guess } => {
-                self.attend(move |_, project| {
-                    match desktop::attach(&project.folder, &path, is_guess) {
-                        Err(_) if is_guess => Ok(Report::Nothing),
-                        clip => clip.map(Report::Clip),
-                    }
-                })
-            }
+            Effect::Attach { path, is_guess } => self.attend(move |_, project| {
+                Ok(desktop::attach(&project.folder, &path, is_guess)?
+                    .map_or(Report::Nothing, Report::Clip))
+            }),
             Effect::Follow(link) => {
                 self.attend(|config, project| desktop::follow(config, project, link))
             }
@@ -247,6 +247,9 @@ impl Host {
                     edit::set(&config.home, &config.env, key, &value, false)
                         .map(|_| Report::Nothing)
                 });
+            }
+            Effect::Voice(errand) => {
+                self.voice.run(errand, self.app.start.clone(), self.reports.0.clone())
             }
             Effect::Suspend => match self.lend_terminal(async { os::suspend() }).await? {
                 Ok(Ok(())) => {}
@@ -341,6 +344,8 @@ impl Host {
         &mut self,
         work: impl Future<Output = T>,
     ) -> anyhow::Result<Result<T, Ending>> {
+        // No microphone stays open where its indicator cannot be seen.
+        self.voice.run(VoiceErrand::Stop, self.app.start.clone(), self.reports.0.clone());
         if let Some((screen, keyboard)) = self.terminal.take() {
             keyboard.release().await?;
             drop(screen);
@@ -362,7 +367,7 @@ impl Host {
     }
 
     async fn close(mut self) -> anyhow::Result<()> {
-        self.terminal = None;
+        (self.voice, self.terminal) = Default::default();
         self.app.close();
         desktop::close();
         let goodbye = text::inert(&self.app.ui.skin.branding.goodbye);

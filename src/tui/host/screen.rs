@@ -31,6 +31,7 @@ pub struct Screen {
     /// What the terminal shows, or `None` if that is not known.
     shown: Option<Canvas>,
     takes_mouse: Option<bool>,
+    reports_releases: bool,
 }
 
 impl Screen {
@@ -46,7 +47,7 @@ impl Screen {
     fn open(modes: &str) -> io::Result<Self> {
         static HOOK: Once = Once::new();
         HOOK.call_once(restore_on_panic);
-        let screen = Self { shown: None, takes_mouse: None };
+        let screen = Self { shown: None, takes_mouse: None, reports_releases: false };
         IS_ENTERED.store(true, Ordering::SeqCst);
         IS_FULL.store(!modes.is_empty(), Ordering::SeqCst);
         // Asking is what turns escape sequences on.
@@ -60,6 +61,14 @@ impl Screen {
     /// The next frame is drawn whole, at the size that the terminal has then.
     pub fn forget(&mut self) {
         self.shown = None;
+    }
+
+    /// Only while they matter, since the release of the key that quits would reach the shell.
+    pub(super) fn report_releases(&mut self, is_on: bool) -> io::Result<()> {
+        match cfg!(unix) && std::mem::replace(&mut self.reports_releases, is_on) != is_on {
+            true => write(if is_on { b"\x1b[=3u" } else { b"\x1b[=1u" }),
+            false => Ok(()),
+        }
     }
 
     pub(super) fn ring(&self, why: &'static str) -> io::Result<()> {

@@ -79,6 +79,8 @@ pub enum Action {
     Cancel,
     /// Stop the agent, or clear the draft; twice quits
     Interrupt,
+    /// Leave the workbench
+    Quit,
     /// Redraw the screen
     Redraw,
     /// Suspend to the shell
@@ -87,6 +89,8 @@ pub enum Action {
     SelectText,
     /// Give the mouse to the terminal, or take it back
     Mouse,
+    /// Talk: hold it, or tap it to start and to stop
+    Record,
 
     /// Page up
     PageUp,

@@ -18,6 +18,9 @@ const WINDOWS: &str = include_str!("../../../keymaps/windows.yaml");
 const VIM: &str = include_str!("../../../keymaps/vim.yaml");
 const EMACS: &str = include_str!("../../../keymaps/emacs.yaml");
 
+/// The one that `voice.record_key` replaces.
+const RECORD_KEY: &str = "ctrl+b";
+
 struct Binding {
     /// More than one make a chord.
     keys: Vec<Key>,
@@ -43,6 +46,18 @@ impl Keymap {
     pub fn load(config: &Config) -> anyhow::Result<Self> {
         let is_windows = cfg!(windows) || config.env.get("WSL_DISTRO_NAME").is_some();
         let mut keymap = Self::built_in(config.look.keymap, is_windows)?;
+        if let Some(name) = &config.voice.record_key {
+            keymap
+                .move_record_key(name)
+                .map_err(|why| anyhow::anyhow!("voice.record_key: {why}"))?;
+        }
+        // A hint is of no use for a key that never arrives.
+        if config.env.get("TMUX").is_some() {
+            keymap
+                .contexts
+                .values_mut()
+                .for_each(|bindings| bindings.sort_by_key(|binding| binding.name == RECORD_KEY));
+        }
         let own = Layer::open(&config.home.state().join("keymap.yaml"), false)?;
         if !own.root.is_null() {
             keymap.lay(&own, Some(&Self::built_in(KeymapName::Vim, false)?))?;
@@ -63,6 +78,24 @@ impl Keymap {
             keymap.lay(&Layer::parse(Path::new("keymaps"), text.to_owned(), false)?, None)?;
         }
         Ok(keymap)
+    }
+
+    /// The key that the user has named for it does nothing else, in any context.
+    fn move_record_key(&mut self, name: &str) -> Result<(), String> {
+        let key: Key = name.parse()?;
+        if key.is_text() {
+            return Err(format!("`{key}` is typed as text"));
+        } else if key.to_string() != RECORD_KEY {
+            let is_kept = |binding: &Binding| {
+                binding.keys[0] != key
+                    && (binding.action, &*binding.name) != (Action::Record, RECORD_KEY)
+            };
+            self.contexts.values_mut().for_each(|bindings| bindings.retain(is_kept));
+            let binding =
+                Binding { keys: vec![key], name: key.to_string(), action: Action::Record };
+            self.contexts.entry(Context::Global).or_default().insert(0, binding);
+        }
+        Ok(())
     }
 
     /// Lays a file's keys over these. `usual` shows which actions each context has a use for.

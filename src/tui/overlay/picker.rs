@@ -20,6 +20,8 @@ use crate::tui::ui::{Hint, Ui, height};
 /// How much of a long input the search reads.
 const SEARCHED_CHARS: usize = 2000;
 
+/// A narrower list has no room for its count beside the search.
+const COUNTED_FROM: u16 = 30;
 const PALETTE_ACTIONS: [(Context, Action); 9] = [
     (Context::Chat, Action::Find),
     (Context::Chat, Action::Unfold),
@@ -133,7 +135,11 @@ impl<T> Picker<T> {
             Layout::vertical([Constraint::Length(1), Constraint::Length(1), Constraint::Fill(1)])
                 .areas(area);
         let count = self.matches.height();
-        let count = if count > list.height { format!("{count} in all") } else { String::new() };
+        let count = if count > list.height && area.width > COUNTED_FROM {
+            format!("{count} in all")
+        } else {
+            String::new()
+        };
         let widths =
             [Constraint::Length(2), Constraint::Fill(1), Constraint::Length(height(count.len()))];
         let [_, query, counted] = Layout::horizontal(widths).areas(query);

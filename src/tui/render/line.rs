@@ -81,8 +81,13 @@ pub fn spread(left: &Line, right: &Line, room: usize) -> Row {
     let right = fit(right, room);
     let taken = line_width(&right);
     let left = fit(left, room.saturating_sub(taken + usize::from(taken > 0) * 2));
-    let gap = Span::raw(" ".repeat(room.saturating_sub(line_width(&left) + taken)));
-    let spans = left.spans.into_iter().chain([gap]).chain(right.spans);
+    let gap = " ".repeat(room.saturating_sub(line_width(&left) + taken));
+    let (space, padding) = gap.split_at(gap.len().min(1));
+    let spans = left
+        .spans
+        .into_iter()
+        .chain([space.into(), origin::decoration(padding)])
+        .chain(right.spans);
     spans.map(|span| Span::styled(span.content.into_owned(), span.style)).collect()
 }
 

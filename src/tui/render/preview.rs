@@ -94,9 +94,11 @@ impl Preview {
     pub fn rows(&self, room: usize, depth: Depth) -> Vec<Row> {
         let Size { width, height } = self.size(room);
         let Some(pixels) = self.pixels().filter(|_| width > 0) else { return Vec::new() };
-        let pixels = pixels
-            .resize_exact(width.into(), u32::from(height) * 2, FilterType::Triangle)
-            .to_rgb8();
+        let pixels = picture::on_white(&pixels.resize_exact(
+            width.into(),
+            u32::from(height) * 2,
+            FilterType::Triangle,
+        ));
         let colour = |x, y| {
             let [red, green, blue] = pixels.get_pixel(x, y).0;
             depth.reduce(Color::Rgb(red, green, blue)).unwrap_or_default()

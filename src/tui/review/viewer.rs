@@ -298,9 +298,11 @@ impl Viewer {
         lines.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or(0..0)
     }
 
-    /// The selected lines or the hunk, as a patch has them.
+    /// The hunk as a patch, or the selected lines with their signs.
     pub fn excerpt(&self) -> String {
-        let range = self.hunk().filter(|_| !self.is_selecting()).unwrap_or(self.selection());
+        if let Some(hunk) = self.hunk().filter(|_| !self.is_selecting()) {
+            return crate::review::hunk_patch(&self.delta, hunk);
+        }
         let line = |line: &Line| {
             format!(
                 "{}{}\n",
@@ -308,7 +310,7 @@ impl Viewer {
                 String::from_utf8_lossy(line.bytes).trim_end_matches(['\r', '\n'])
             )
         };
-        self.delta.lines()[range].iter().map(line).collect()
+        self.delta.lines()[self.selection()].iter().map(line).collect()
     }
 
     pub fn text_of(&self, line: usize) -> Option<&DiffLine> {

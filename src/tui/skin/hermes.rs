@@ -23,21 +23,45 @@ const COLOURS: [(Role, &[&str], &[&str]); 12] = [
     (Role::Selected, &[], &["completion_menu_current_bg", "selection_bg", "banner_border"]),
 ];
 
+const FIELDS: [&str; 5] = ["extends", "styles", "colors", "spinner", "branding"];
+
 /// The file's fields, with names in small letters. Those that are empty are left to inherit.
 pub fn translate(file: &Layer) -> anyhow::Result<Value> {
-    let mut fields = tidy(serde_json::to_value(&file.root)?);
+    let whole = serde_json::to_value(&file.root)?;
+    for (name, value) in whole.as_object().into_iter().flatten() {
+        let small = name.to_lowercase();
+        if let [meant] = similar::get_close_matches(&*small, &FIELDS, 1, 0.85)[..]
+            && meant != small
+        {
+            return Err(file.fault(name, format!("there is no such field, but there is {meant}")));
+        }
+        let colours = value.as_object().filter(|_| ["colors", "styles"].contains(&&*small));
+        if let Some((key, _)) = colours.into_iter().flatten().find(|(_, value)| value.is_null()) {
+            return Err(file.fault_at(
+                &[name, key],
+                "it is empty; put quotes around a colour that starts with #",
+            ));
+        }
+    }
+    let mut fields = tidy(whole);
     let entries = |section: &str| fields[section].as_object().cloned().unwrap_or_default();
     let (colours, own) = (entries("colors"), entries("styles"));
+    let spelt = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
     let mut styles = Map::new();
     for (role, letters, ground) in COLOURS {
         let colour = |keys: &[&str]| {
-            let found =
-                keys.iter().find_map(|key| Some((format!("colors.{key}"), colours.get(*key)?)));
-            let parse = |(key, value): (String, &Value)| {
-                theme::colour(value.as_str().unwrap_or_default())
+            let given = |key: &&str| {
+                Some((
+                    format!("colors.{key}"),
+                    spelt(colours.get(*key).filter(|value| *value != "")?),
+                ))
+            };
+            let parse = |(key, words): (String, String)| {
+                theme::parse(&words, |_| Ok(Default::default()))
+                    .map(|style| style.fg)
                     .map_err(|error| file.fault(&key, error))
             };
-            found.map(parse).transpose()
+            keys.iter().find_map(given).map_or(Ok(None), parse)
         };
         let weight =
             if matches!(role, Role::Heading | Role::Label | Role::Selected) { " bold" } else { "" };
@@ -53,9 +77,10 @@ pub fn translate(file: &Layer) -> anyhow::Result<Value> {
     for (role, words) in own {
         let fault = |error: String| file.fault(&format!("styles.{role}"), error);
         role.parse::<Role>().map_err(|_| fault("there is no such role".to_owned()))?;
-        let text = words.as_str().ok_or_else(|| fault("expected words in quotes".to_owned()))?;
-        theme::parse(text, |_| Ok(Default::default())).map_err(|error| fault(error.to_string()))?;
-        styles.insert(role, words);
+        let words = spelt(&words);
+        theme::parse(&words, |_| Ok(Default::default()))
+            .map_err(|error| fault(error.to_string()))?;
+        styles.insert(role, words.into());
     }
     fields["styles"] = styles.into();
     Ok(fields)

@@ -69,7 +69,8 @@ impl Skin {
     /// With no home, only ours are known. One of the user's hides ours of the same name. Blocks.
     pub fn load(name: &str, home: Option<&Home>) -> anyhow::Result<Self> {
         let (name, own) = (name.to_lowercase(), home.map(own_files).unwrap_or_default());
-        let mut skin: Self = serde_path_to_error::deserialize(read(&name, &own, 0)?)?;
+        let mut skin: Self = serde_path_to_error::deserialize(read(&name, &own, 0)?)
+            .with_context(|| format!("the skin {name}"))?;
         Theme::new(&skin, Depth::Full)?;
         skin.banner_logo = hermes::without_markup(&skin.banner_logo)?;
         Ok(Self { name, ..skin })

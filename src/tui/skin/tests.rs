@@ -111,6 +111,14 @@ fn a_role_follows_the_one_that_it_names_through_the_skins_that_it_extends() {
 }
 
 #[test]
+fn a_style_is_read_as_people_write_it() {
+    let file = "colors: {prompt: '', banner_dim: 'dim #888888'}\nstyles: {accent: 208, heading: Accent ON blue}";
+    let theme = own(&[("a", file)]).unwrap();
+    assert_eq!(theme.style(Role::Heading), Style::new().fg(Color::Indexed(208)).bg(Color::Blue));
+    assert_eq!(theme.style(Role::Muted).fg, Some(Color::from_u32(0x888888)));
+}
+
+#[test]
 fn a_fault_is_named_with_its_line() {
     let fault = |files| own(files).err().unwrap().to_string();
     assert!(
@@ -121,6 +129,11 @@ fn a_fault_is_named_with_its_line() {
         fault(&[("a", "styles:\n  acent: red\n")])
             .ends_with("a.yaml:2: styles.acent: there is no such role")
     );
+    assert!(
+        fault(&[("a", "colors:\n  ui_ok: #0f0\n")])
+            .contains("a.yaml:2: colors.ui_ok: it is empty; put quotes")
+    );
+    assert!(fault(&[("a", "extend: slate")]).ends_with("but there is extends"));
     assert!(fault(&[("a", "extends: b"), ("b", "extends: a")]).contains("circle"));
     assert!(fault(&[("a", "styles: {accent: heading}")]).contains("circle"));
 }

@@ -112,6 +112,7 @@ fn resolve(skin: &Skin, role: Role, depth: usize) -> anyhow::Result<Style> {
 /// Each word lies over those before it.
 pub fn parse(words: &str, of: impl Fn(Role) -> anyhow::Result<Style>) -> anyhow::Result<Style> {
     let modifier = |word: &str| Modifier::from_name(&word.to_ascii_uppercase());
+    let words = words.to_lowercase();
     let (mut style, mut words) = (Style::new(), words.split_whitespace());
     while let Some(word) = words.next() {
         style = match word {

@@ -102,9 +102,9 @@ impl Transcript {
             Entry::Prompt(prompt) => {
                 self.is_unanswered = true;
                 let notes =
-                    prompt.attachments.iter().map(|a| format!("+ {} · {}", a.label, a.summary));
+                    prompt.attachments.iter().map(|a| format!("+ {} · {}", a.name(), a.summary));
                 self.push(Cell::Prompt {
-                    text: prompt.text.as_str().into(),
+                    text: prompt.shown().into(),
                     attachments: notes.collect(),
                 });
             }

@@ -2,6 +2,8 @@ mod bench;
 mod model;
 mod seeded;
 #[cfg(unix)]
+mod server;
+#[cfg(unix)]
 mod svg;
 #[cfg(unix)]
 mod terminal;
@@ -13,6 +15,8 @@ pub use bench::{Bench, CONFIG, DOT_ENV, KEY, Run};
 pub use model::{Model, Reply, Request, call, read, replace, run, say, think, write};
 pub use seeded::seeded;
 pub use serde_json::json;
+#[cfg(unix)]
+pub use server::Server;
 #[cfg(unix)]
 pub use terminal::{Terminal, key};
 pub use wires::{Item, Wire};

@@ -15,7 +15,7 @@ pub struct Reply {
     parts: Vec<Part>,
     calls: usize,
     /// Sent instead of a stream: the status, further headers and the body.
-    raw: Option<(u16, String, String)>,
+    raw: Option<(u16, String, Vec<u8>)>,
     /// More text, for as long as the test holds the sender.
     live: Option<mpsc::Receiver<String>>,
     is_cut: bool,
@@ -52,12 +52,15 @@ pub fn read(path: &str) -> Reply {
 }
 
 impl Reply {
-    pub fn raw(status: u16, headers: &str, body: &str) -> Self {
-        Self { raw: Some((status, headers.to_owned(), body.to_owned())), ..Self::default() }
+    pub fn raw(status: u16, headers: &str, body: impl AsRef<[u8]>) -> Self {
+        Self {
+            raw: Some((status, headers.to_owned(), body.as_ref().to_owned())),
+            ..Self::default()
+        }
     }
 
     pub fn error(status: u16, message: &str) -> Self {
-        Self::raw(status, "", &json!({"error": {"message": message}}).to_string())
+        Self::raw(status, "", json!({"error": {"message": message}}).to_string())
     }
 
     pub fn say(mut self, text: &str) -> Self {
@@ -99,7 +102,8 @@ impl Reply {
     fn send(self, wire: Wire, mut to: TcpStream) -> io::Result<()> {
         self.hook.into_iter().for_each(|hook| hook());
         if let Some((status, headers, body)) = self.raw {
-            return write!(to, "HTTP/1.1 {status} X\r\nconnection: close\r\n{headers}\r\n{body}");
+            write!(to, "HTTP/1.1 {status} X\r\nconnection: close\r\n{headers}\r\n")?;
+            return to.write_all(&body);
         }
         write!(
             to,
@@ -173,7 +177,7 @@ struct State {
     pages: HashMap<String, Page>,
 }
 
-/// Answers a request's head, at a path that is no wire's.
+/// Answers a request's head and body, at a path that is no wire's.
 type Page = Box<dyn FnMut(&str) -> Reply + Send>;
 
 type Responder = Box<dyn FnMut(&Request) -> Option<Reply> + Send>;
@@ -207,7 +211,21 @@ impl Model {
     }
 
     pub fn publish(&self, path: &str, json: Value) {
-        self.answer(path, move |_| Reply::raw(200, "", &json.to_string()));
+        self.answer(path, move |_| Reply::raw(200, "", json.to_string()));
+    }
+
+    /// Returns the requests that come for it.
+    pub fn watch(
+        &self,
+        path: &str,
+        reply: impl Fn() -> Reply + Send + 'static,
+    ) -> mpsc::Receiver<String> {
+        let (sender, requests) = mpsc::channel();
+        self.answer(path, move |request| {
+            sender.send(request.to_owned()).ok();
+            reply()
+        });
+        requests
     }
 
     pub fn answer(&self, path: &str, page: impl FnMut(&str) -> Reply + Send + 'static) {
@@ -266,7 +284,11 @@ fn serve(stream: TcpStream, state: &Mutex<State>) -> io::Result<()> {
     reader.take(length.unwrap_or(0)).read_to_end(&mut body)?;
     let path = head.split([' ', '?']).nth(1).unwrap_or_default();
     let Some(wire) = Wire::at(path) else {
-        let page = state.lock().pages.get_mut(path).map(|page| page(&head));
+        let page = state
+            .lock()
+            .pages
+            .get_mut(path)
+            .map(|page| page(&format!("{head}{}", body.escape_ascii()).replace("\\\"", "\"")));
         return page.unwrap_or(Reply::raw(404, "", "")).send(Wire::Chat, stream);
     };
     let request = Request { wire, body: serde_json::from_slice(&body)?, head };

@@ -1,4 +1,4 @@
-//! Fetches a model from Hugging Face. It goes on where it broke off, and checks the whole.
+//! Fetches models' files from Hugging Face.
 
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom, Write};
@@ -12,25 +12,36 @@ use sha2::{Digest, Sha256};
 use tokio::task::block_in_place;
 use url::Url;
 
-use super::Offer;
+use super::client;
 use crate::config::Config;
-use crate::provider::client;
 use crate::text;
 
 const SILENCE: Duration = Duration::from_mins(1);
 
+pub fn address(config: &Config, repository: &str, file: &str) -> anyhow::Result<Url> {
+    let hub =
+        config.env.get("HF_ENDPOINT").unwrap_or("https://huggingface.co").trim_end_matches('/');
+    Url::parse(&format!("{hub}/{repository}/resolve/main/{file}"))
+        .context("HF_ENDPOINT is no address")
+}
+
+/// For a small file, of which the hub states no SHA-256.
+pub async fn read(config: &Config, address: Url) -> anyhow::Result<Vec<u8>> {
+    let http = client::build(client::http(config, &address).timeout(SILENCE)).await?;
+    Ok(client::send(http.get(address)).await?.bytes().await?.into())
+}
+
+/// It goes on where it broke off, and the file appears once the whole has been checked.
 pub async fn fetch(
     config: &Config,
-    offer: &Offer,
+    name: &str,
+    address: Url,
     to: &Path,
     progress: &impl Fn(String),
 ) -> anyhow::Result<()> {
     if to.is_file() {
         return Ok(());
     }
-    let hub =
-        config.env.get("HF_ENDPOINT").unwrap_or("https://huggingface.co").trim_end_matches('/');
-    let address = Url::parse(&format!("{hub}/{}/resolve/main/{}", offer.repository, offer.file))?;
     let (size, checksum) = describe(config, &address).await?;
 
     let part = to.with_extension("part");
@@ -59,8 +70,7 @@ pub async fn fetch(
             ensure!(done <= size, "it is longer than its stated size");
             if shown.replace(done * 100 / size) != Some(done * 100 / size) {
                 progress(format!(
-                    "Downloading {}: {}% of {}",
-                    offer.name,
+                    "Downloading {name}: {}% of {}",
                     done * 100 / size,
                     text::size(size)
                 ));
@@ -68,7 +78,7 @@ pub async fn fetch(
         }
         ensure!(done == size, "it broke off, and will go on from there");
     }
-    progress(format!("Checking {}", offer.name));
+    progress(format!("Checking {name}"));
     if block_in_place(|| sha256(&mut file))? != checksum {
         std::fs::remove_file(&part)?;
         anyhow::bail!("its checksum is wrong, so it was removed");

@@ -1,0 +1,104 @@
+//! From any rate and any number of channels to one channel at one rate.
+
+use std::ops::RangeInclusive;
+
+use anyhow::ensure;
+use rubato::audioadapter_buffers::direct::InterleavedSlice;
+use rubato::{Fft, FixedSync, Resampler};
+
+use super::Format;
+
+const RATES: RangeInclusive<u32> = 4_000..=768_000;
+const CHUNK: usize = 1024;
+
+pub struct Converter {
+    rate: u32,
+    /// With the rate that it takes.
+    resampler: Option<(u32, Fft<f32>)>,
+    waiting: Vec<f32>,
+}
+
+impl Converter {
+    pub fn to(rate: u32) -> Self {
+        Self { rate, resampler: None, waiting: Vec::new() }
+    }
+
+    pub fn push(
+        &mut self,
+        Format { rate, channels }: Format,
+        samples: &[f32],
+    ) -> anyhow::Result<Vec<f32>> {
+        ensure!(
+            RATES.contains(&rate) && channels > 0,
+            "it claims {channels} channels at {rate} Hz"
+        );
+        let mix = |frame: &[f32]| {
+            frame.iter().filter(|sample| sample.is_finite()).sum::<f32>() / channels as f32
+        };
+        let mono = samples.chunks_exact(channels).map(|frame| mix(frame).clamp(-1.0, 1.0));
+        if rate == self.rate {
+            return Ok(mono.collect());
+        } else if self.resampler.as_ref().is_none_or(|(own, _)| *own != rate) {
+            self.resampler = Some((
+                rate,
+                Fft::new(rate as usize, self.rate as usize, CHUNK, 1, FixedSync::Input)?,
+            ));
+        }
+        self.waiting.extend(mono);
+        self.resample()
+    }
+
+    /// What is still on its way, and a moment of silence.
+    pub fn finish(mut self) -> anyhow::Result<Vec<f32>> {
+        let delay = self
+            .resampler
+            .as_ref()
+            .map_or(0, |(_, fft)| (fft.output_delay() as f64 / fft.resample_ratio()) as usize);
+        self.waiting.resize((self.waiting.len() + 3 * delay).next_multiple_of(CHUNK), 0.0);
+        self.resample()
+    }
+
+    fn resample(&mut self) -> anyhow::Result<Vec<f32>> {
+        let (Some((_, resampler)), mut resampled) = (&mut self.resampler, Vec::new()) else {
+            return Ok(Vec::new());
+        };
+        let whole = self.waiting.len() / CHUNK * CHUNK;
+        for chunk in self.waiting.drain(..whole).as_slice().chunks(CHUNK) {
+            resampled.extend(
+                resampler.process(&InterleavedSlice::new(chunk, 1, CHUNK)?, None)?.take_data(),
+            );
+        }
+        Ok(resampled)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::f32::consts::TAU;
+
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded(12))]
+
+        #[test]
+        fn a_tone_keeps_its_pitch_its_level_and_its_length(
+            rate in prop::sample::select(vec![8_000_u32, 11_025, 16_000, 22_050, 44_100, 48_000, 96_000]),
+            channels in 1..=6_usize,
+            frames in 1..3000_usize,
+        ) {
+            let tone = (0..rate / 2).flat_map(|at| vec![0.5 * (TAU * 440.0 * at as f32 / rate as f32).sin(); channels]);
+            let (mut converter, mut converted) = (Converter::to(16_000), Vec::new());
+            for chunk in Vec::from_iter(tone).chunks(frames * channels) {
+                converted.extend(converter.push(Format { rate, channels }, chunk).unwrap());
+            }
+            converted.extend(converter.finish().unwrap());
+            let rises = converted.windows(2).filter(|pair| pair[0] < 0.25 && pair[1] >= 0.25).count();
+            prop_assert!((219..=221).contains(&rises), "{rises}");
+            let energy: f32 = converted.iter().map(|sample| sample * sample).sum();
+            prop_assert!((980.0..1020.0).contains(&energy), "{energy}");
+        }
+    }
+}

@@ -1,0 +1,176 @@
+//! Core Audio, WASAPI or ALSA.
+
+use std::sync::mpsc::{self, RecvTimeoutError, SyncSender};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, ensure};
+use cpal::traits::{DeviceTrait, HostTrait, StreamTrait};
+use cpal::{
+    Device, ErrorKind, FromSample, Host, Sample, SampleFormat, SizedSample, Stream, StreamConfig,
+    SupportedStreamConfig, SupportedStreamConfigRange,
+};
+use tokio_util::sync::CancellationToken;
+
+use super::{Backend, Converter, Format, Input, RATE, Sink, Sound, TICK};
+
+const PATIENCE: Duration = Duration::from_secs(5);
+/// Of buffers. A device that is a file is as fast as it is let be.
+const BACKLOG: usize = 256;
+/// The device has asked for the last samples this long before they are heard.
+const LATENCY: f32 = 0.15;
+
+/// From the device's thread. A speaker's is empty, and says that the sound is over.
+type News = Result<Vec<f32>, cpal::Error>;
+
+/// Calls a function with the type of sample that a format has.
+macro_rules! with_samples {
+    ($format:expr, $function:ident $arguments:tt) => {
+        with_samples!($format, $function $arguments, I8 i8, I16 i16, I24 cpal::I24, I32 i32, I64 i64, U8 u8, U16 u16, U24 cpal::U24, U32 u32, U64 u64, F32 f32, F64 f64)
+    };
+    ($format:expr, $function:ident $arguments:tt, $($name:ident $sample:ty),+) => {
+        match $format {
+            $(SampleFormat::$name => $function::<$sample> $arguments,)+
+            other => anyhow::bail!("its samples are {other}, which cannot be converted"),
+        }
+    };
+}
+
+pub struct Devices;
+
+impl Backend for Devices {
+    fn inputs(&self) -> anyhow::Result<Vec<Input>> {
+        let host = host()?;
+        let default =
+            host.default_input_device().filter(|device| device.default_input_config().is_ok());
+        let others = host.input_devices()?.map(|device| (device, false));
+        let mut inputs: Vec<Input> = Vec::new();
+        for (device, is_default) in default.map(|device| (device, true)).into_iter().chain(others) {
+            let (id, name) = (device.id()?.to_string(), device.description()?.name().to_owned());
+            // ALSA always has a source of silence.
+            if id != "alsa:null" && inputs.iter().all(|input| input.id != id) {
+                inputs.push(Input { id, name, is_default });
+            }
+        }
+        Ok(inputs)
+    }
+
+    fn record(&self, id: &str, stop: &CancellationToken, sink: Sink) -> anyhow::Result<()> {
+        let host = host()?;
+        let mut devices = host.default_input_device().into_iter().chain(host.input_devices()?);
+        let device = devices
+            .find(|device| device.id().is_ok_and(|own| own.to_string() == id))
+            .context("it has gone")?;
+        let (config, (sender, news)) = (input_config(&device)?, mpsc::sync_channel(BACKLOG));
+        let format = Format { rate: config.sample_rate(), channels: config.channels().into() };
+        let stream =
+            with_samples!(config.sample_format(), capture(&device, config.into(), sender))?;
+        follow(stream, news, PATIENCE, stop, |samples| sink(format, &samples).map(|()| true))
+    }
+
+    fn play(&self, sound: &Sound, stop: &CancellationToken) -> anyhow::Result<()> {
+        let device = host()?.default_output_device().context("there is no speaker")?;
+        let (config, (sender, news)) =
+            (device.default_output_config()?, mpsc::sync_channel(BACKLOG));
+        let mut converter = Converter::to(config.sample_rate());
+        let mut samples =
+            converter.push(Format { rate: sound.rate, channels: 1 }, &sound.samples)?;
+        samples.extend(converter.finish()?);
+        samples.resize(samples.len() + (LATENCY * config.sample_rate() as f32) as usize, 0.0);
+        let length = Duration::from_secs((samples.len() / config.sample_rate() as usize) as u64);
+        let stream =
+            with_samples!(config.sample_format(), render(&device, config.into(), samples, sender))?;
+        follow(stream, news, length + PATIENCE, stop, |_| Ok(false))
+    }
+}
+
+/// ALSA's default rate is cpal's guess, to which the device would only convert. Elsewhere it is the device's own.
+fn input_config(device: &Device) -> anyhow::Result<SupportedStreamConfig> {
+    let usual = device.default_input_config()?;
+    let is_alike = |other: &SupportedStreamConfigRange| {
+        cfg!(target_os = "linux")
+            && (other.channels(), other.sample_format())
+                == (usual.channels(), usual.sample_format())
+    };
+    let mut alike = device.supported_input_configs()?.filter(is_alike);
+    Ok(alike.find_map(|range| range.try_with_sample_rate(RATE)).unwrap_or(usual))
+}
+
+fn host() -> anyhow::Result<Host> {
+    // On this thread, ALSA's complaints now go to a buffer, and not over the screen.
+    #[cfg(target_os = "linux")]
+    alsa::Output::local_error_handler()?;
+    Ok(cpal::default_host())
+}
+
+/// Runs a stream for as long as `take` says to go on.
+fn follow(
+    stream: Stream,
+    news: mpsc::Receiver<News>,
+    patience: Duration,
+    stop: &CancellationToken,
+    mut take: impl FnMut(Vec<f32>) -> anyhow::Result<bool>,
+) -> anyhow::Result<()> {
+    // `news` is dropped before `stream`, which frees the device's thread if that is waiting to send.
+    stream.play()?;
+    let (mut heard, mut trouble) = (Instant::now(), "the device does not answer".to_owned());
+    while !stop.is_cancelled() {
+        match news.recv_timeout(TICK) {
+            Ok(Ok(samples)) => match take(samples)? {
+                true => heard = Instant::now(),
+                false => break,
+            },
+            // A stream goes on after most errors, and ALSA's plugins begin with some.
+            Ok(Err(error)) if error.kind() != ErrorKind::DeviceNotAvailable => {
+                trouble = error.to_string()
+            }
+            Ok(Err(error)) => return Err(error.into()),
+            Err(RecvTimeoutError::Timeout | RecvTimeoutError::Disconnected) => {}
+        }
+        ensure!(heard.elapsed() < patience, trouble);
+    }
+    Ok(())
+}
+
+/// Nobody listens once the stream is ending, so nothing that it fails to send is missed.
+fn capture<T: SizedSample>(
+    device: &Device,
+    config: StreamConfig,
+    to: SyncSender<News>,
+) -> Result<Stream, cpal::Error>
+where
+    f32: FromSample<T>,
+{
+    let errors = to.clone();
+    let hear = move |samples: &[T], _: &_| {
+        _ = to.send(Ok(samples.iter().map(|&sample| f32::from_sample(sample)).collect()))
+    };
+    device.build_input_stream(
+        config,
+        hear,
+        move |error| _ = errors.send(Err(error)),
+        Some(PATIENCE),
+    )
+}
+
+fn render<T: SizedSample + FromSample<f32>>(
+    device: &Device,
+    config: StreamConfig,
+    samples: Vec<f32>,
+    to: SyncSender<News>,
+) -> Result<Stream, cpal::Error> {
+    let (errors, channels, mut samples) = (to.clone(), config.channels.into(), samples.into_iter());
+    let fill = move |buffer: &mut [T], _: &_| {
+        buffer
+            .chunks_mut(channels)
+            .for_each(|frame| frame.fill(T::from_sample(samples.next().unwrap_or(0.0))));
+        if samples.len() == 0 {
+            let _ = to.try_send(Ok(Vec::new()));
+        }
+    };
+    device.build_output_stream(
+        config,
+        fill,
+        move |error| _ = errors.send(Err(error)),
+        Some(PATIENCE),
+    )
+}

@@ -1,0 +1,220 @@
+//! PulseAudio's protocol, which PipeWire and WSLg speak too. A stream ends with its socket.
+
+use std::ffi::CString;
+use std::io::{BufRead, BufReader, ErrorKind, Read};
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+use pulseaudio::protocol::stream::{BufferAttr, StreamFlags};
+use pulseaudio::protocol::{self as pulse, Command, CommandReply, SampleFormat, SampleSpec};
+use tokio_util::sync::CancellationToken;
+
+use super::{Backend, Format, Input, Sink, Sound, TICK};
+
+const PATIENCE: Duration = Duration::from_secs(5);
+const CONTROL_CHANNEL: u32 = u32::MAX;
+const SAMPLE_BYTES: usize = size_of::<f32>();
+const PLAYED_AHEAD: Duration = Duration::from_millis(200);
+
+pub struct Devices;
+
+impl Backend for Devices {
+    fn inputs(&self) -> anyhow::Result<Vec<Input>> {
+        let mut server = Server::connect()?;
+        let default = server.ask::<pulse::ServerInfo>(Command::GetServerInfo)?.default_source_name;
+        let input = |source: pulse::SourceInfo| Input {
+            id: source.name.to_string_lossy().into(),
+            name: source.description.as_ref().unwrap_or(&source.name).to_string_lossy().into(),
+            is_default: default.as_ref() == Some(&source.name),
+        };
+        Ok(server
+            .ask::<pulse::SourceInfoList>(Command::GetSourceInfoList)?
+            .into_iter()
+            .map(input)
+            .collect())
+    }
+
+    fn record(&self, id: &str, stop: &CancellationToken, sink: Sink) -> anyhow::Result<()> {
+        let (mut server, name) = (Server::connect()?, Some(CString::new(id)?));
+        let source: pulse::SourceInfo =
+            server.ask(Command::GetSourceInfo(pulse::GetSourceInfo { name, index: None }))?;
+        ensure!(!source.muted, "it is muted");
+        let sample_spec = SampleSpec { format: SampleFormat::Float32Le, ..source.sample_spec };
+        server.ask::<pulse::CreateRecordStreamReply>(Command::CreateRecordStream(
+            pulse::RecordStreamParams {
+                sample_spec,
+                source_index: Some(source.index),
+                channel_map: source.channel_map,
+                cvolume: Some(pulse::ChannelVolume::norm(sample_spec.channels)),
+                buffer_attr: BufferAttr {
+                    fragment_size: bytes_in(TICK, sample_spec),
+                    ..Default::default()
+                },
+                flags: StreamFlags { adjust_latency: true, ..Default::default() },
+                ..Default::default()
+            },
+        ))?;
+        let (format, mut bytes) = (
+            Format { rate: sample_spec.sample_rate, channels: sample_spec.channels.into() },
+            Vec::new(),
+        );
+        while let Some(message) = server.next(stop)? {
+            let Message::Sound(more) = message else { continue };
+            bytes.extend(more);
+            let whole = bytes.len() - bytes.len() % (SAMPLE_BYTES * format.channels.max(1));
+            let samples = Vec::from_iter(
+                bytes
+                    .drain(..whole)
+                    .as_slice()
+                    .as_chunks()
+                    .0
+                    .iter()
+                    .copied()
+                    .map(f32::from_le_bytes),
+            );
+            sink(format, &samples)?;
+        }
+        Ok(())
+    }
+
+    fn play(&self, sound: &Sound, stop: &CancellationToken) -> anyhow::Result<()> {
+        let mut server = Server::connect()?;
+        let sample_spec =
+            SampleSpec { format: SampleFormat::Float32Le, channels: 1, sample_rate: sound.rate };
+        let stream: pulse::CreatePlaybackStreamReply =
+            server.ask(Command::CreatePlaybackStream(pulse::PlaybackStreamParams {
+                sample_spec,
+                channel_map: pulse::ChannelMap::mono(),
+                sink_name: Some(pulse::DEFAULT_SINK.to_owned()),
+                buffer_attr: BufferAttr {
+                    target_length: bytes_in(PLAYED_AHEAD, sample_spec),
+                    ..Default::default()
+                },
+                flags: StreamFlags { adjust_latency: true, ..Default::default() },
+                ..Default::default()
+            }))?;
+        let (mut rest, mut wanted) = (&sound.samples[..], stream.requested_bytes as usize);
+        loop {
+            if let Some(part) = rest
+                .split_off(..rest.len().min(wanted / SAMPLE_BYTES))
+                .filter(|part| !part.is_empty())
+            {
+                let bytes = Vec::from_iter(part.iter().flat_map(|sample| sample.to_le_bytes()));
+                pulse::write_memblock(server.socket.get_mut(), stream.channel, &bytes, 0)?;
+                wanted -= bytes.len();
+                rest.is_empty()
+                    .then(|| server.tell(Command::DrainPlaybackStream(stream.channel)))
+                    .transpose()?;
+            }
+            match server.next(stop)? {
+                Some(Message::Wants(more)) => wanted += more,
+                Some(Message::Reply) | None => return Ok(()),
+                Some(Message::Sound(_)) => {}
+            }
+        }
+    }
+}
+
+fn bytes_in(time: Duration, spec: SampleSpec) -> u32 {
+    (time.as_secs_f32() * spec.sample_rate as f32) as u32
+        * u32::from(spec.channels)
+        * SAMPLE_BYTES as u32
+}
+
+struct Server {
+    socket: BufReader<UnixStream>,
+    version: u16,
+}
+
+enum Message {
+    Sound(Vec<u8>),
+    /// That many more bytes.
+    Wants(usize),
+    Reply,
+}
+
+impl Server {
+    fn connect() -> anyhow::Result<Self> {
+        let socket =
+            pulseaudio::socket_path_from_env().and_then(|path| UnixStream::connect(path).ok());
+        let socket = socket.context("no PulseAudio or PipeWire server is running")?;
+        socket.set_read_timeout(Some(PATIENCE))?;
+        let mut server = Self { socket: BufReader::new(socket), version: pulse::MAX_VERSION };
+        let cookie = pulseaudio::cookie_path_from_env()
+            .map(std::fs::read)
+            .transpose()?
+            .unwrap_or(vec![0; 256]);
+        let login = pulse::AuthParams {
+            version: server.version,
+            supports_shm: false,
+            supports_memfd: false,
+            cookie,
+        };
+        server.version =
+            server.ask::<pulse::AuthReply>(Command::Auth(login))?.version.min(server.version);
+        let mut about = pulse::Props::new();
+        about.set(pulse::Prop::ApplicationName, c"Hermes Workbench");
+        server.ask::<pulse::SetClientNameReply>(Command::SetClientName(about))?;
+        Ok(server)
+    }
+
+    fn tell(&mut self, command: Command) -> anyhow::Result<()> {
+        Ok(pulse::write_command_message(self.socket.get_mut(), 0, &command, self.version)?)
+    }
+
+    fn ask<T: CommandReply>(&mut self, command: Command) -> anyhow::Result<T> {
+        self.tell(command)?;
+        Ok(pulse::read_reply_message(&mut self.socket, self.version)
+            .context("the sound server does not go along")?
+            .1)
+    }
+
+    /// `None` once it is to stop.
+    fn next(&mut self, stop: &CancellationToken) -> anyhow::Result<Option<Message>> {
+        while self.wait(stop)? {
+            let (header, mut body) = (pulse::read_descriptor(&mut self.socket)?, Vec::new());
+            self.socket.by_ref().take(header.length.into()).read_to_end(&mut body)?;
+            if header.channel != CONTROL_CHANNEL {
+                return Ok(Some(Message::Sound(body)));
+            }
+            // A server sends notices that this version of the protocol lacks, and that do not matter.
+            match Command::read_tag_prefixed(&mut &body[..], self.version)
+                .map(|(_, command)| command)
+            {
+                Ok(Command::Request(request)) => {
+                    return Ok(Some(Message::Wants(request.length as usize)));
+                }
+                Ok(Command::Reply) => return Ok(Some(Message::Reply)),
+                Ok(Command::Error(error)) => bail!("the sound server says {error:?}"),
+                Ok(Command::RecordStreamKilled(_) | Command::PlaybackStreamKilled(_)) => {
+                    bail!("the device has gone")
+                }
+                Ok(_) | Err(_) => {}
+            }
+        }
+        Ok(None)
+    }
+
+    /// Says whether a message has begun to arrive.
+    fn wait(&mut self, stop: &CancellationToken) -> anyhow::Result<bool> {
+        self.socket.get_ref().set_read_timeout(Some(TICK))?;
+        for _ in 0..PATIENCE.as_millis() / TICK.as_millis() {
+            match self.socket.fill_buf() {
+                _ if stop.is_cancelled() => return Ok(false),
+                Ok([]) => bail!("the sound server has gone"),
+                Ok(_) => {
+                    return Ok(self
+                        .socket
+                        .get_ref()
+                        .set_read_timeout(Some(PATIENCE))
+                        .map(|()| true)?);
+                }
+                Err(error)
+                    if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        bail!("the device does not answer")
+    }
+}

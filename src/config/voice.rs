@@ -1,0 +1,221 @@
+//! The settings under `voice`, `stt` and `tts`.
+
+use std::num::NonZeroU32;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use url::Url;
+
+use super::reader::{Reader, Setting};
+use super::{Directory, Env};
+
+const OPENAI_KEY: &str = "VOICE_TOOLS_OPENAI_KEY";
+const ELEVENLABS_KEY: &str = "ELEVENLABS_API_KEY";
+pub(super) const KEYS: [&str; 2] = [OPENAI_KEY, ELEVENLABS_KEY];
+const OPENAI_HOST: &str = "api.openai.com";
+const LONGEST_RECORDING: u32 = 3600;
+
+#[derive(Clone)]
+pub struct VoiceConfig {
+    pub record_key: Option<String>,
+    pub input_device: Option<String>,
+    pub max_recording: Duration,
+    /// A root mean square, where 1 is full scale.
+    pub silence_threshold: f32,
+    pub silence_duration: Duration,
+    pub speaks_replies: bool,
+    pub language: Option<String>,
+    /// An error in these two is told when they are used, since Hermes Agent has providers that we lack.
+    pub stt: Result<Stt, String>,
+    pub tts: Result<Tts, String>,
+}
+
+#[derive(Clone)]
+pub enum Stt {
+    /// A size of Whisper, or a folder.
+    Local(String),
+    Remote(Service),
+}
+
+#[derive(Clone)]
+pub enum Tts {
+    System(Option<String>),
+    Piper(String),
+    Edge(String),
+    Remote(SpeechApi, Service, String),
+}
+
+#[derive(Clone, Copy)]
+pub enum SpeechApi {
+    OpenAi,
+    ElevenLabs,
+    Mistral,
+    MiniMax,
+}
+
+#[derive(Clone)]
+pub struct Service {
+    pub base_url: Url,
+    pub key: Option<String>,
+    pub model: String,
+}
+
+impl VoiceConfig {
+    pub(super) fn read(file: &Reader, env: &Env, directory: &Directory) -> anyhow::Result<Self> {
+        let (sections, explain) = (Sections { file, env, directory }, |error| format!("{error:#}"));
+        let seconds: NonZeroU32 = file.or("voice.max_recording_seconds", "120")?;
+        if seconds.get() > LONGEST_RECORDING {
+            return Err(file.fault(
+                "voice.max_recording_seconds",
+                format!("the limit is {LONGEST_RECORDING}"),
+            ));
+        }
+        let stt = sections.stt()?.map_err(explain);
+        let (general, local) = (file.get("stt.language")?, file.get("stt.local.language")?);
+        let language: Option<String> =
+            local.filter(|_| matches!(stt, Ok(Stt::Local(_)))).or(general);
+        Ok(Self {
+            record_key: file.get("voice.record_key")?,
+            input_device: file.get("voice.input_device")?,
+            max_recording: Duration::from_secs(seconds.get().into()),
+            silence_threshold: file.or::<u32>("voice.silence_threshold", "200")? as f32 / 32768.0,
+            silence_duration: file.or("voice.silence_duration", "3")?,
+            speaks_replies: file.or("voice.auto_tts", "false")?,
+            language: language.map(|code| code.to_lowercase()).filter(|code| code != "auto"),
+            stt,
+            tts: sections.tts()?.map_err(explain),
+        })
+    }
+}
+
+/// The outer errors of its methods are bad values, and the inner ones say what is missing.
+struct Sections<'a> {
+    file: &'a Reader<'a>,
+    env: &'a Env,
+    directory: &'a Directory,
+}
+
+type Usable<T> = anyhow::Result<anyhow::Result<T>>;
+
+impl Sections<'_> {
+    fn stt(&self) -> Usable<Stt> {
+        let file = self.file;
+        let local = Stt::Local(file.or("stt.local.model", "base")?);
+        let groq = self.hosted("groq", file.or("stt.groq.model", "whisper-large-v3-turbo")?);
+        let mistral = self.hosted("mistral", file.or("stt.mistral.model", "voxtral-mini-latest")?);
+        let (model, openai) = (file.get("stt.openai.model")?, self.openai("stt", String::new())?);
+        let openai = openai.map(|service| {
+            let usual = if service.base_url.host_str() == Some(OPENAI_HOST) {
+                "gpt-transcribe"
+            } else {
+                "whisper-1"
+            };
+            Service { model: model.unwrap_or(usual.to_owned()), ..service }
+        });
+        let (is_on, name) =
+            (file.or("stt.enabled", "true")?, file.or::<String>("stt.provider", "local")?);
+        Ok(match (is_on, &*name.to_lowercase()) {
+            (false, _) => Err(anyhow!("stt.enabled is off")),
+            (_, "local") => Ok(local),
+            (_, "groq") => groq.map(Stt::Remote),
+            (_, "openai") => openai.map(Stt::Remote),
+            (_, "mistral") => mistral.map(Stt::Remote),
+            _ => {
+                Err(anyhow!("stt.provider is `{name}`; there are local, groq, openai and mistral"))
+            }
+        })
+    }
+
+    fn tts(&self) -> Usable<Tts> {
+        let file = self.file;
+        let remote = |api, service: anyhow::Result<Service>, voice: Option<String>| {
+            Ok(Tts::Remote(api, service?, voice.context("tts.mistral.voice_id is not set")?))
+        };
+        let elevenlabs = Service {
+            base_url: file.or("tts.elevenlabs.base_url", "https://api.elevenlabs.io/v1")?,
+            key: self.env.get(ELEVENLABS_KEY).map(str::to_owned),
+            model: file.or("tts.elevenlabs.model_id", "eleven_multilingual_v2")?,
+        };
+        let openai = self.openai("tts", file.or("tts.openai.model", "gpt-4o-mini-tts")?)?;
+        let mistral =
+            self.hosted("mistral", file.or("tts.mistral.model", "voxtral-mini-tts-2603")?);
+        let minimax = self.hosted("minimax", file.or("tts.minimax.model", "speech-2.8-turbo")?);
+        let voice = |key, default| file.or(key, default).map(Some);
+        let all = [
+            ("system", Ok(Tts::System(file.get("tts.system.voice")?))),
+            (
+                "piper",
+                file.get("tts.piper.voice")?.map(Tts::Piper).context("tts.piper.voice is not set"),
+            ),
+            ("edge", Ok(Tts::Edge(file.or("tts.edge.voice", "en-US-AriaNeural")?))),
+            (
+                "elevenlabs",
+                remote(
+                    SpeechApi::ElevenLabs,
+                    elevenlabs.keyed(ELEVENLABS_KEY),
+                    voice("tts.elevenlabs.voice_id", "pNInz6obpgDQGcFmaJgB")?,
+                ),
+            ),
+            ("openai", remote(SpeechApi::OpenAi, openai, voice("tts.openai.voice", "alloy")?)),
+            ("mistral", remote(SpeechApi::Mistral, mistral, file.get("tts.mistral.voice_id")?)),
+            (
+                "minimax",
+                remote(
+                    SpeechApi::MiniMax,
+                    minimax,
+                    voice("tts.minimax.voice_id", "English_Graceful_Lady")?,
+                ),
+            ),
+        ];
+        let (name, names) =
+            (file.or::<String>("tts.provider", "system")?, all.each_ref().map(|(name, _)| *name));
+        let chosen = all.into_iter().find(|(own, _)| name.eq_ignore_ascii_case(own));
+        Ok(chosen
+            .with_context(|| format!("tts.provider is `{name}`; there are {}", names.join(", ")))
+            .and_then(|(_, tts)| tts))
+    }
+
+    /// The key for models goes only where their requests do.
+    fn openai(&self, section: &str, model: String) -> Usable<Service> {
+        let address: Option<Url> = self.file.get(&format!("{section}.openai.base_url"))?;
+        let key = self
+            .file
+            .get(&format!("{section}.openai.api_key"))?
+            .or(self.env.get(OPENAI_KEY).map(str::to_owned));
+        Ok(match (address, key) {
+            (Some(base_url), key) if key.is_some() || base_url.host_str() != Some(OPENAI_HOST) => {
+                Ok(Service { base_url, key, model })
+            }
+            (_, None) => self.hosted("openai", model),
+            (_, key) => {
+                Ok(Service { base_url: format!("https://{OPENAI_HOST}/v1").parse()?, key, model })
+            }
+        })
+    }
+
+    fn hosted(&self, provider: &str, model: String) -> anyhow::Result<Service> {
+        let endpoint = self.directory.endpoint(provider)?;
+        let service =
+            Service { base_url: endpoint.base_url, key: endpoint.key.map(|key| key.secret), model };
+        service.keyed(&endpoint.provider.keys.concat())
+    }
+}
+
+impl Service {
+    fn keyed(self, variable: &str) -> anyhow::Result<Self> {
+        self.key
+            .is_some()
+            .then_some(self)
+            .with_context(|| format!("it needs {variable}, in the environment or in .env"))
+    }
+}
+
+impl Setting for Duration {
+    fn expected() -> String {
+        "a number of seconds".to_owned()
+    }
+
+    fn from_text(text: &str) -> Option<Self> {
+        Self::try_from_secs_f64(text.parse().ok()?).ok()
+    }
+}

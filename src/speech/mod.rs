@@ -1,0 +1,24 @@
+//! Speech to text, and text to speech.
+
+mod dictation;
+pub mod models;
+mod pauses;
+mod remote;
+mod sentences;
+mod speaker;
+mod synthesis;
+mod transcriber;
+#[cfg(feature = "whisper")]
+pub mod whisper;
+
+pub use crate::audio::RATE;
+pub use dictation::{Heard, Miss, dictate, retry, transcribe_file};
+pub use pauses::{Cutter, Gate};
+pub use sentences::Sentences;
+pub use speaker::Speaker;
+pub use synthesis::{Speech, can_speak, synthesise};
+pub use transcriber::LOCAL_PIECES;
+
+fn duration(samples: usize) -> std::time::Duration {
+    std::time::Duration::from_secs(samples as u64) / RATE
+}

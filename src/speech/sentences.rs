@@ -1,0 +1,194 @@
+//! The sentences of a reply in Markdown as it streams, without what cannot be listened to.
+
+use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd};
+
+/// A sentence with no end is cut at a space after this many bytes.
+const LONGEST: usize = 1000;
+const LONGEST_NAME: usize = 40;
+
+#[derive(Default)]
+pub struct Sentences {
+    /// What has not been said of the present line.
+    line: String,
+    /// Whether some of it has.
+    is_begun: bool,
+    /// The marks that opened the present code block.
+    fence: Option<String>,
+    is_in_table: bool,
+    is_in_list: bool,
+}
+
+impl Sentences {
+    pub fn push(&mut self, delta: &str) -> Vec<String> {
+        let mut sentences = Vec::new();
+        for c in delta.chars() {
+            let ends_sentence = match c {
+                '。' | '！' | '？' => true,
+                ' ' => self.line.len() > LONGEST || is_whole(&self.line),
+                _ => self.line.len() > 2 * LONGEST,
+            };
+            self.line.push(c);
+            if c == '\n' {
+                sentences.extend(self.end_line());
+            } else if ends_sentence && self.is_prose() {
+                sentences.extend(self.take());
+            } else if self.line.len() > 2 * LONGEST {
+                self.line.pop();
+            }
+        }
+        sentences
+    }
+
+    pub fn finish(mut self) -> Option<String> {
+        self.end_line()
+    }
+
+    fn end_line(&mut self) -> Option<String> {
+        let sentence = self.take();
+        self.is_begun = false;
+        sentence
+    }
+
+    /// The start of a line tells what block it is in.
+    fn take(&mut self) -> Option<String> {
+        let (is_prose, line) = (self.is_prose(), std::mem::take(&mut self.line));
+        if !std::mem::replace(&mut self.is_begun, true) {
+            self.fence = match (self.fence.take(), fence_in(&line)) {
+                (Some(open), Some(marks))
+                    if marks.starts_with(&open) && content(&line).trim() == marks =>
+                {
+                    None
+                }
+                (open, marks) => open.or(marks.map(str::to_owned)),
+            };
+            self.is_in_table =
+                line.contains('|') && (self.is_in_table || !line.contains(char::is_alphanumeric));
+            if line.starts_with(|c: char| !c.is_whitespace()) {
+                self.is_in_list = content(&line).len() < line.len();
+            }
+        }
+        is_prose.then(|| speakable(&line)).flatten()
+    }
+
+    fn is_prose(&self) -> bool {
+        let line = &self.line;
+        let is_code = self.fence.is_some()
+            || fence_in(line).is_some()
+            || (!self.is_in_list && (line.starts_with("    ") || line.starts_with('\t')));
+        let has_cells =
+            content(line).starts_with('|') || (line.contains(" | ") && !line.contains('`'));
+        self.is_begun || !(is_code || has_cells || (self.is_in_table && line.contains('|')))
+    }
+}
+
+/// A line without the marks of quotes and lists.
+fn content(line: &str) -> &str {
+    let line = line.trim_start_matches([' ', '\t', '>']);
+    let after_number = line.trim_start_matches(|c: char| c.is_ascii_digit());
+    let marks: &[char] =
+        if after_number.len() < line.len() { &['.', ')'] } else { &['-', '*', '+'] };
+    after_number
+        .strip_prefix(marks)
+        .filter(|rest| rest.starts_with(' '))
+        .map_or(line, str::trim_start)
+}
+
+fn fence_in(line: &str) -> Option<&str> {
+    let line = content(line);
+    let mark = line.chars().next().filter(|mark| matches!(mark, '`' | '~'))?;
+    let (marks, rest) = line.split_at(line.len() - line.trim_start_matches(mark).len());
+    (marks.len() >= 3 && !rest.contains('`')).then_some(marks)
+}
+
+/// Whether it ends a sentence: not in code or a link, and not after `1.` or `e.g.`.
+fn is_whole(text: &str) -> bool {
+    let word =
+        text.rsplit(' ').next().unwrap_or_default().trim_end_matches(['*', '_', '"', '”', ')']);
+    let Some(stem) = word.strip_suffix(['.', '!', '?']) else { return false };
+    let is_short_form = ["e.g.", "i.e.", "vs.", "cf."].contains(&word.trim_start_matches('('));
+    let is_number_of_item = word.len() == text.trim_start().len() && stem.parse::<u32>().is_ok();
+    let count = |mark| text.matches(mark).count();
+    !is_short_form && !is_number_of_item && count('`') % 2 == 0 && count('[') <= count(']')
+}
+
+/// A name in backticks is said, since its sentence would make no sense without it.
+fn speakable(markdown: &str) -> Option<String> {
+    let is_name = |code: &str| {
+        code.len() <= LONGEST_NAME
+            && code.chars().all(|c| c.is_alphanumeric() || "._-/:".contains(c))
+    };
+    let (mut text, mut is_in_image) = (String::new(), false);
+    for event in Parser::new_ext(
+        content(markdown),
+        Options::ENABLE_STRIKETHROUGH | Options::ENABLE_TASKLISTS,
+    ) {
+        match event {
+            Event::Start(Tag::Image { .. }) | Event::End(TagEnd::Image) => {
+                is_in_image = !is_in_image
+            }
+            Event::Text(words) if !is_in_image => text += &words.replace(['*', '`'], ""),
+            Event::Code(name) if is_name(&name) => text += &name.replace('_', " "),
+            _ => {}
+        }
+    }
+    let words = text.split_whitespace().filter_map(without_address);
+    Some(Vec::from_iter(words).join(" ")).filter(|text| text.contains(char::is_alphanumeric))
+}
+
+/// In a script without spaces, an address ends where its ASCII does.
+fn without_address(word: &str) -> Option<String> {
+    let parts = Vec::from_iter(word.chars());
+    let parts = parts.chunk_by(|a, b| a.is_ascii() == b.is_ascii()).map(String::from_iter);
+    Some(String::from_iter(parts.filter(|part| !part.contains("://") && !part.starts_with("www."))))
+        .filter(|word| !word.is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const REPLY: &str = "# Fixed\n\nThe **sign was lost. It is back** in `tide_table.rs`, e.g. at 1.5 m! Run `x. y()` or see \
+        [the docs. Now](https://a.example) https://b.example/c.\n\n````sh\ncargo test. Now\n```\nmore\n````\n\n\
+        | Case. One | Height |\n|---|---|\n| ebb | 1 |\n\nName | Age\n--|--\na|b\n\n    indented. Code\n\n\
+        1. First item. Second\n    goes on\n   ```\n   code\n   ```\n- ![chart](c.png)\n\n好。见https://c.example吧";
+
+    fn said(deltas: impl IntoIterator<Item = impl AsRef<str>>) -> Vec<String> {
+        let mut sentences = Sentences::default();
+        let said: Vec<_> =
+            deltas.into_iter().flat_map(|delta| sentences.push(delta.as_ref())).collect();
+        said.into_iter().chain(sentences.finish()).collect()
+    }
+
+    #[test]
+    fn code_tables_and_addresses_are_left_out() {
+        let expected = [
+            "Fixed",
+            "The sign was lost.",
+            "It is back in tide table.rs, e.g. at 1.5 m!",
+            "Run or see the docs. Now",
+            "First item.",
+            "Second",
+            "goes on",
+            "好。",
+            "见吧",
+        ];
+        assert_eq!(said([REPLY]), expected);
+    }
+
+    #[test]
+    fn a_sentence_is_given_as_soon_as_it_has_ended() {
+        assert_eq!(Sentences::default().push("It is low. It"), ["It is low."]);
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded(50))]
+
+        #[test]
+        fn no_text_breaks_it_or_makes_a_sentence_too_long(text in "([-1.`|~ \n\\[>é。]|```|a{900}){0,40}") {
+            prop_assert!(said([&text]).iter().all(|sentence| sentence.len() <= 3 * LONGEST));
+            prop_assert_eq!(said(text.chars().map(String::from)), said([&text]));
+        }
+    }
+}

@@ -1,0 +1,72 @@
+use anyhow::{Context as _, ensure};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{Context, Tool, Workspace};
+use crate::audio::Sound;
+use crate::config::Config;
+use crate::policy::Effect;
+use crate::protocol::ToolOutput;
+use crate::speech::{self, Speech};
+use crate::{files, text};
+
+/// Speak a text into an audio file.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct TextToSpeech {
+    text: String,
+    /// A new .wav file.
+    output_path: Option<String>,
+}
+
+impl Tool for TextToSpeech {
+    const NAME: &str = "text_to_speech";
+    const TOOLSET: &str = "tts";
+    const VERB: &str = "speak";
+
+    fn is_useful(config: &Config) -> bool {
+        speech::can_speak(config).is_ok()
+    }
+
+    fn subject(&self) -> String {
+        self.output_path.clone().unwrap_or(self.text.clone())
+    }
+
+    fn effect(&self, workspace: &Workspace) -> Effect {
+        self.output_path
+            .as_ref()
+            .map_or(Effect::None, |path| Effect::Writes(vec![workspace.locate(path)]))
+    }
+
+    async fn run(self, context: Context) -> anyhow::Result<ToolOutput> {
+        let wanted = self.output_path.as_ref().map(|path| context.resolve(path)).transpose()?;
+        ensure!(
+            wanted.as_ref().is_none_or(|path| !path.exists()),
+            "that file exists; name another"
+        );
+        let speech = context
+            .cancel
+            .run_until_cancelled(speech::synthesise(&context.config, &self.text))
+            .await;
+        let Speech { bytes, extension } = speech.context("it was interrupted")??;
+        let save = move |context: &Context| {
+            let name = format!("{}.{extension}", jiff::Timestamp::now().as_millisecond());
+            let path = wanted.map_or_else(
+                || context.config.home.state_folder("voice").map(|folder| folder.join(name)),
+                Ok,
+            )?;
+            let is = |end: &str| path.extension().is_some_and(|own| own.eq_ignore_ascii_case(end));
+            ensure!(
+                is(extension) || is("wav"),
+                "this voice cannot write that kind of file; name a .{extension} one"
+            );
+            let bytes = if is(extension) { bytes } else { Sound::decode(bytes)?.wav()? };
+            files::replace(&path, &bytes, 0o644)?;
+            Ok(ToolOutput::ok(
+                format!("Wrote {}.", crate::os::slashed(&path)),
+                text::size(bytes.len() as u64),
+            ))
+        };
+        context.blocking(save).await
+    }
+}

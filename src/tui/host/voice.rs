@@ -1,0 +1,100 @@
+//! The microphone and the speaker, for the screen.
+
+use std::sync::Arc;
+
+use tokio::sync::mpsc::UnboundedSender;
+use tokio::task::{JoinSet, block_in_place};
+use tokio_util::sync::CancellationToken;
+
+use crate::agent::Start;
+use crate::audio::{Backend, Devices};
+use crate::config::Config;
+use crate::speech::{self, Speaker, models};
+use crate::text;
+use crate::tui::effect::{Report, VoiceErrand, VoiceNews};
+
+/// All of its work ends when it is dropped.
+#[derive(Default)]
+pub struct Voice {
+    listening: JoinSet<()>,
+    stop: CancellationToken,
+    speaking: JoinSet<()>,
+    speaker: Option<Speaker>,
+}
+
+impl Voice {
+    pub fn run(
+        &mut self,
+        errand: VoiceErrand,
+        Start { config, project, .. }: Start,
+        reports: UnboundedSender<Report>,
+    ) {
+        let tell = move |news| _ = reports.send(Report::Voice(news));
+        let explain = |error: anyhow::Error| text::sentence(&format!("{error:#}"));
+        match errand {
+            VoiceErrand::Stop => self.stop.cancel(),
+            VoiceErrand::Cancel => self.listening = JoinSet::new(),
+            VoiceErrand::Hush => (self.speaker, self.speaking) = (None, JoinSet::new()),
+            VoiceErrand::Record | VoiceErrand::Retry | VoiceErrand::Download => {
+                (self.stop, self.listening) = Default::default();
+                let stop = self.stop.clone();
+                self.listening.spawn(async move {
+                    let news = listen(errand, config, &project.folder, stop, tell.clone()).await;
+                    tell(news.unwrap_or_else(|error| VoiceNews::Failed(explain(error))));
+                });
+            }
+            VoiceErrand::CheckSpeaker => {
+                self.speaking.spawn_blocking(move || {
+                    speech::can_speak(&config)
+                        .err()
+                        .into_iter()
+                        .for_each(|error| tell(VoiceNews::Mute(explain(error))))
+                });
+            }
+            VoiceErrand::Say(sentence) => {
+                let speaker = self.speaker.get_or_insert_with(|| {
+                    let (speaker, work) = Speaker::new(config);
+                    self.speaking.spawn(async move {
+                        work.await.unwrap_or_else(|error| {
+                            tell(VoiceNews::Mute(explain(error.context("cannot speak"))))
+                        });
+                    });
+                    speaker
+                });
+                speaker.say(sentence);
+            }
+        }
+    }
+}
+
+async fn listen(
+    errand: VoiceErrand,
+    config: Arc<Config>,
+    folder: &std::path::Path,
+    stop: CancellationToken,
+    tell: impl Fn(VoiceNews) + Send + Sync + 'static,
+) -> anyhow::Result<VoiceNews> {
+    let words = match (errand, block_in_place(|| models::missing(&config))?) {
+        (VoiceErrand::Download, download) => {
+            if let Some(download) = download {
+                download.run(&config, |what| tell(VoiceNews::Progress(what))).await?;
+            }
+            return Ok(VoiceNews::Downloaded);
+        }
+        (_, Some(download)) => {
+            block_in_place(|| Devices.input(config.voice.input_device.as_deref()))?;
+            return download.describe(&config).map(VoiceNews::NeedsDownload);
+        }
+        (VoiceErrand::Retry, None) => speech::retry(config, folder.to_owned()).await,
+        (_, None) => {
+            speech::dictate(config, folder.to_owned(), stop, move |heard| {
+                tell(VoiceNews::Heard(heard))
+            })
+            .await
+        }
+    };
+    words.map(VoiceNews::Words).or_else(|miss| {
+        let advice = if miss.is_kept { " The recording is kept for /voice retry." } else { "" };
+        Ok(VoiceNews::Failed(text::sentence(&format!("{:#}", miss.cause)) + advice))
+    })
+}
