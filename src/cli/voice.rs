@@ -99,7 +99,7 @@ async fn test(config: Arc<Config>, folder: PathBuf, is_agreed: bool) -> anyhow::
     let words =
         speech::dictate(config.clone(), folder, stop, follow).await.map_err(|miss| miss.cause)?;
     say(&words)?;
-    let (speaker, work) = Speaker::new(config);
+    let (speaker, work) = Speaker::new(config, || {});
     speaker.say(words);
     drop(speaker);
     Ok(work

@@ -13,7 +13,10 @@ pub struct Speaker(mpsc::UnboundedSender<String>);
 
 impl Speaker {
     /// The work ends once this is dropped and all has been said. Dropping the work silences it at once.
-    pub fn new(config: Arc<Config>) -> (Self, impl Future<Output = anyhow::Result<()>>) {
+    pub fn new(
+        config: Arc<Config>,
+        after_each: impl Fn(),
+    ) -> (Self, impl Future<Output = anyhow::Result<()>>) {
         let ((sender, mut sentences), (ready, mut sounds)) =
             (mpsc::unbounded_channel::<String>(), mpsc::channel(1));
         let make = async move {
@@ -29,6 +32,7 @@ impl Speaker {
                 let stop = stop.clone();
                 tokio::task::spawn_blocking(move || Devices.play(&Sound::decode(bytes)?, &stop))
                     .await??;
+                after_each();
             }
             Ok(())
         };

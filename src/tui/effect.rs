@@ -136,6 +136,8 @@ pub enum VoiceNews {
     Downloaded,
     Words(String),
     Failed(String),
+    /// One more sentence has been spoken.
+    Said,
     /// Why nothing can be spoken.
     Mute(String),
 }

@@ -261,6 +261,8 @@ fn every_reply_is_spoken_in_sentences_and_no_word_approves() {
     for sentence in ["One.", "See", "Two"] {
         assert_has!(spoken.recv().unwrap(), &format!(r#""input":"{sentence}""#));
     }
+    terminal.wait_for("esc stop speaking");
+    terminal.wait_until(|text| !text.contains("stop speaking"));
     terminal.submit("/voice on");
     terminal.submit("more");
     terminal.wait_asked("rm -rf");

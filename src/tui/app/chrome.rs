@@ -273,6 +273,10 @@ impl App {
             (chat.interactive_job().is_some(), Hint(Context::Chat, Action::Attach, "type into it")),
             (chat.turn.is_some(), Hint(Context::Global, stop, "stop")),
             (
+                chat.turn.is_none() && self.voice.is_speaking(),
+                Hint(Context::Global, Action::Cancel, "stop speaking"),
+            ),
+            (
                 !chat.waiting.is_empty() && self.composer.field.is_empty(),
                 Hint(Context::Text, Action::Up, "edit"),
             ),

@@ -31,6 +31,8 @@ pub(super) struct Voice {
     pub was_spoken_to: bool,
     /// Of the reply that is being spoken.
     reply: Option<Sentences>,
+    /// How many sentences the speaker has yet to finish.
+    unsaid: usize,
     /// Nothing more of this turn is spoken.
     is_hushed: bool,
 }
@@ -57,6 +59,10 @@ impl Voice {
 
     pub fn is_recording(&self) -> bool {
         matches!(self.phase, Phase::Recording { .. })
+    }
+
+    pub fn is_speaking(&self) -> bool {
+        self.unsaid > 0
     }
 
     pub fn is_busy(&self) -> bool {
@@ -155,7 +161,7 @@ impl App {
     }
 
     pub(super) fn hush(&mut self) {
-        (self.voice.reply, self.voice.is_hushed) = (None, true);
+        (self.voice.reply, self.voice.unsaid, self.voice.is_hushed) = (None, 0, true);
         self.effects.push(VoiceErrand::Hush.into());
     }
 
@@ -165,6 +171,7 @@ impl App {
                 self.hush();
                 self.flash(Level::Warning, why);
             }
+            (VoiceNews::Said, _) => self.voice.unsaid = self.voice.unsaid.saturating_sub(1),
             (_, Phase::Idle) => {}
             (
                 VoiceNews::Heard(Heard::Level { loudness, time: now }),
@@ -249,6 +256,7 @@ impl App {
             },
             _ => return,
         };
+        voice.unsaid += sentences.len();
         self.effects
             .extend(sentences.into_iter().map(|sentence| VoiceErrand::Say(sentence).into()));
     }

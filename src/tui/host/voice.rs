@@ -53,7 +53,8 @@ impl Voice {
             }
             VoiceErrand::Say(sentence) => {
                 let speaker = self.speaker.get_or_insert_with(|| {
-                    let (speaker, work) = Speaker::new(config);
+                    let tell_too = tell.clone();
+                    let (speaker, work) = Speaker::new(config, move || tell_too(VoiceNews::Said));
                     self.speaking.spawn(async move {
                         work.await.unwrap_or_else(|error| {
                             tell(VoiceNews::Mute(explain(error.context("cannot speak"))))
