@@ -93,6 +93,7 @@ fn next_packet(reader: &mut dyn FormatReader, track: u32) -> anyhow::Result<Opti
             Err(Error::IoError(error)) if error.kind() == ErrorKind::UnexpectedEof => {
                 return Ok(None);
             }
+            Err(Error::ResetRequired) => anyhow::bail!("it is several files in a chain"),
             packet => return packet.context("it is damaged"),
         }
     }

@@ -37,7 +37,10 @@ pub trait Backend {
         let mut inputs = self.inputs().context("there is no microphone")?;
         inputs.sort_by_key(|input| (Some(&*input.id) != wanted, !input.is_default));
         let Some(wanted) = wanted else {
-            return inputs.into_iter().next().context("there is no microphone");
+            return inputs
+                .into_iter()
+                .find(|input| !input.is_of_speakers())
+                .context("there is no microphone");
         };
         let is_it = |input: &Input| {
             [&input.id, &input.name]
@@ -55,6 +58,14 @@ pub struct Input {
     pub id: String,
     pub name: String,
     pub is_default: bool,
+}
+
+impl Input {
+    /// A sound server makes one of these the default where there is no microphone.
+    fn is_of_speakers(&self) -> bool {
+        self.id.ends_with(".monitor")
+            && ["alsa_output.", "bluez_", "RDPSink"].iter().any(|kind| self.id.starts_with(kind))
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]

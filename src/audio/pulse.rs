@@ -136,8 +136,12 @@ enum Message {
 
 impl Server {
     fn connect() -> anyhow::Result<Self> {
-        let socket =
-            pulseaudio::socket_path_from_env().and_then(|path| UnixStream::connect(path).ok());
+        let bare = std::env::var_os("PULSE_SERVER")
+            .map(std::path::PathBuf::from)
+            .filter(|path| path.is_absolute());
+        let socket = bare
+            .or_else(pulseaudio::socket_path_from_env)
+            .and_then(|path| UnixStream::connect(path).ok());
         let socket = socket.context("no PulseAudio or PipeWire server is running")?;
         socket.set_read_timeout(Some(PATIENCE))?;
         let mut server = Self { socket: BufReader::new(socket), version: pulse::MAX_VERSION };

@@ -52,10 +52,12 @@ pub fn run(
             console::progress("Transcribing");
             let text = runtime.block_on(speech::transcribe_file(config, file));
             console::progress("");
+            let speech::Transcript { text, flaw } = text?;
+            flaw.iter().try_for_each(|flaw| remark(&format!("warning: {flaw}")))?;
             if is_json {
-                return console::object(&serde_json::json!({"text": text?}));
+                return console::object(&serde_json::json!({"text": text}));
             }
-            say(&text?)?;
+            say(&text)?;
         }
     }
     Ok(ExitCode::SUCCESS)
@@ -63,9 +65,8 @@ pub fn run(
 
 fn devices(config: &Config, is_json: bool) -> anyhow::Result<ExitCode> {
     let chosen = Devices.input(config.voice.input_device.as_deref());
-    // Where there is none at all, that is the error.
-    Devices.input(None)?;
-    let inputs = Devices.inputs()?;
+    let inputs = Devices.inputs().context("there is no microphone")?;
+    anyhow::ensure!(!inputs.is_empty(), "there is no microphone");
     if is_json {
         return console::json(&inputs);
     }
@@ -96,8 +97,10 @@ async fn test(config: Arc<Config>, folder: PathBuf, is_agreed: bool) -> anyhow::
         Heard::Level { .. } | Heard::Pause => stopper.cancel(),
         Heard::Closed => console::progress(""),
     };
-    let words =
-        speech::dictate(config.clone(), folder, stop, follow).await.map_err(|miss| miss.cause)?;
+    let words = speech::dictate(config.clone(), folder, stop, follow)
+        .await
+        .map_err(|miss| miss.cause)?
+        .text;
     say(&words)?;
     let (speaker, work) = Speaker::new(config, || {});
     speaker.say(words);

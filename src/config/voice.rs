@@ -81,7 +81,9 @@ impl VoiceConfig {
             silence_threshold: file.or::<u32>("voice.silence_threshold", "200")? as f32 / 32768.0,
             silence_duration: file.or("voice.silence_duration", "3")?,
             speaks_replies: file.or("voice.auto_tts", "false")?,
-            language: language.map(|code| code.to_lowercase()).filter(|code| code != "auto"),
+            language: language
+                .map(|code| code.split(['-', '_']).take(1).collect::<String>().to_lowercase())
+                .filter(|code| code != "auto"),
             stt,
             tts: sections.tts()?.map_err(explain),
         })
@@ -128,8 +130,8 @@ impl Sections<'_> {
 
     fn tts(&self) -> Usable<Tts> {
         let file = self.file;
-        let remote = |api, service: anyhow::Result<Service>, voice: Option<String>| {
-            Ok(Tts::Remote(api, service?, voice.context("tts.mistral.voice_id is not set")?))
+        let remote = |api, service: anyhow::Result<Service>, voice: anyhow::Result<String>| {
+            Ok(Tts::Remote(api, service?, voice?))
         };
         let elevenlabs = Service {
             base_url: file.or("tts.elevenlabs.base_url", "https://api.elevenlabs.io/v1")?,
@@ -140,7 +142,7 @@ impl Sections<'_> {
         let mistral =
             self.hosted("mistral", file.or("tts.mistral.model", "voxtral-mini-tts-2603")?);
         let minimax = self.hosted("minimax", file.or("tts.minimax.model", "speech-2.8-turbo")?);
-        let voice = |key, default| file.or(key, default).map(Some);
+        let voice = |key, default| file.or(key, default).map(Ok);
         let all = [
             ("system", Ok(Tts::System(file.get("tts.system.voice")?))),
             (
@@ -157,7 +159,14 @@ impl Sections<'_> {
                 ),
             ),
             ("openai", remote(SpeechApi::OpenAi, openai, voice("tts.openai.voice", "alloy")?)),
-            ("mistral", remote(SpeechApi::Mistral, mistral, file.get("tts.mistral.voice_id")?)),
+            (
+                "mistral",
+                remote(
+                    SpeechApi::Mistral,
+                    mistral,
+                    file.get("tts.mistral.voice_id")?.context("tts.mistral.voice_id is not set"),
+                ),
+            ),
             (
                 "minimax",
                 remote(

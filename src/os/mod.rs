@@ -32,6 +32,16 @@ pub fn words(line: &str) -> Result<Vec<String>, shell_words::ParseError> {
     shell_words::split(&if cfg!(windows) { line.replace('\\', "\\\\") } else { line.to_owned() })
 }
 
+/// glibc keeps what has been freed, until it is told to give it back.
+pub fn release_memory() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    #[expect(unsafe_code, reason = "the standard library cannot do it")]
+    // SAFETY: it touches only memory that is free, under the allocator's own locks.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
 /// It overwrites nothing.
 pub fn create_new(path: &Path, mode: u32) -> io::Result<File> {
     creating(mode).write(true).create_new(true).open(path)

@@ -12,7 +12,7 @@ use tokio::task::{block_in_place, spawn_blocking};
 use tokio_util::sync::CancellationToken;
 
 use super::transcriber::{piece_lengths, transcribe};
-use super::{Cutter, Gate, RATE, duration};
+use super::{Cutter, Flaw, Gate, RATE, Transcript, duration};
 use crate::audio::{self, Backend, Converter, Devices, Sound};
 use crate::config::Config;
 use crate::files;
@@ -50,7 +50,7 @@ pub async fn dictate(
     folder: PathBuf,
     stop: CancellationToken,
     tell: impl Fn(Heard) + Send + 'static,
-) -> Result<String, Miss> {
+) -> Result<Transcript, Miss> {
     let input = block_in_place(|| Devices.input(config.voice.input_device.as_deref()))?;
     let ((sender, pieces), settings) = (mpsc::channel(WAITING_PIECES), config.clone());
     let _close_when_dropped = stop.clone().drop_guard();
@@ -72,29 +72,46 @@ pub async fn dictate(
     .await;
     let (sound, ended) = recording.await.context("the recording failed")?;
     let is_kept = sound.samples.iter().any(|&sample| sample != 0.0);
-    block_in_place(|| match ended.and(text) {
-        Ok(text) => Ok(forget(&config).map(|()| text)?),
+    let keep = || {
+        block_in_place(|| {
+            files::replace(&kept(&config)?, &sound.wav()?, 0o600).map_err(anyhow::Error::from)
+        })
+    };
+    match ended.and(text) {
+        Ok(mut transcript) => {
+            if transcript.flaw.is_some() {
+                keep()
+                    .unwrap_or_else(|error| log::warn!("the recording cannot be kept: {error:#}"));
+            }
+            let is_cut = duration(sound.samples.len()) >= config.voice.max_recording;
+            transcript.flaw = transcript.flaw.or(is_cut.then_some(Flaw::Cut));
+            Ok(transcript)
+        }
         Err(cause) => {
             is_kept
-                .then(|| keep(&config, &sound))
+                .then(keep)
                 .transpose()
                 .with_context(|| format!("{cause:#}, and the recording cannot be kept"))?;
             Err(Miss { cause, is_kept })
         }
-    })
+    }
 }
 
-pub async fn retry(config: Arc<Config>, folder: PathBuf) -> Result<String, Miss> {
+pub async fn retry(config: Arc<Config>, folder: PathBuf) -> Result<Transcript, Miss> {
     let path = Some(kept(&config)?)
         .filter(|path| path.exists())
         .context("no recording is waiting for a retry")?;
     let text = read(config.clone(), &path, Gate::Lenient, Some(folder)).await;
-    let text = text.map_err(|cause| Miss { cause, is_kept: true })?;
-    Ok(forget(&config).map(|()| text)?)
+    let transcript = text.map_err(|cause| Miss { cause, is_kept: true })?;
+    if transcript.flaw.is_none() {
+        std::fs::remove_file(path)
+            .unwrap_or_else(|error| log::warn!("the recording cannot be removed: {error}"));
+    }
+    Ok(transcript)
 }
 
 /// `voice.silence_threshold` is about the user's microphone, and so does not count here.
-pub async fn transcribe_file(config: Arc<Config>, path: &Path) -> anyhow::Result<String> {
+pub async fn transcribe_file(config: Arc<Config>, path: &Path) -> anyhow::Result<Transcript> {
     read(config, path, Gate::Strict(0.0), None).await
 }
 
@@ -141,7 +158,7 @@ async fn read(
     path: &Path,
     gate: Gate,
     folder: Option<PathBuf>,
-) -> anyhow::Result<String> {
+) -> anyhow::Result<Transcript> {
     let ((sender, pieces), name) = (mpsc::channel(1), || format!("cannot read {}", path.display()));
     let (file, mut cutter) = (
         File::open(path).with_context(name)?,
@@ -164,12 +181,4 @@ async fn read(
 
 fn kept(config: &Config) -> anyhow::Result<PathBuf> {
     Ok(config.home.state_folder("voice")?.join("last.wav"))
-}
-
-fn keep(config: &Config, sound: &Sound) -> anyhow::Result<()> {
-    Ok(files::replace(&kept(config)?, &sound.wav()?, 0o600)?)
-}
-
-fn forget(config: &Config) -> anyhow::Result<()> {
-    Ok(Some(kept(config)?).filter(|path| path.exists()).map_or(Ok(()), std::fs::remove_file)?)
 }

@@ -18,17 +18,17 @@ pub(super) const NO_WHISPER: &str = "this build has no `whisper` feature; set an
 
 /// With the megabytes of their weights.
 const SIZES: [(&str, u32); 11] = [
-    ("tiny", 151),
-    ("tiny.en", 151),
-    ("base", 290),
-    ("base.en", 290),
-    ("small", 967),
-    ("small.en", 967),
-    ("medium", 3060),
-    ("medium.en", 3060),
-    ("large-v2", 6170),
-    ("large-v3", 3090),
-    ("large-v3-turbo", 1620),
+    ("tiny", 144),
+    ("tiny.en", 144),
+    ("base", 277),
+    ("base.en", 277),
+    ("small", 922),
+    ("small.en", 922),
+    ("medium", 2914),
+    ("medium.en", 2914),
+    ("large-v2", 5887),
+    ("large-v3", 2944),
+    ("large-v3-turbo", 1543),
 ];
 
 pub struct Download {

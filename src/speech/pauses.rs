@@ -119,17 +119,10 @@ pub enum Gate {
 impl Gate {
     /// Without the silence around it, and at a usual level.
     pub fn speech_in(self, piece: &[f32]) -> Option<Vec<f32>> {
-        let levels: Vec<_> =
-            piece.as_chunks::<FRAME>().0.iter().map(|frame| level(frame)).collect();
-        let bar = bar(
-            levels.clone(),
+        let loud = loud_frames(
+            piece,
             if let Self::Strict(threshold) = self { threshold / 4.0 } else { 0.0 },
         );
-        let runs = levels.windows(SHORTEST_SOUND).enumerate();
-        let loud: Vec<_> = runs
-            .filter(|(_, run)| run.iter().all(|&level| level > bar))
-            .map(|(at, _)| at)
-            .collect();
         let voiced =
             loud.iter().filter(|&&at| is_voiced(&piece[at * FRAME..][..SHORTEST_SOUND * FRAME]));
         if matches!(self, Self::Strict(_)) && voiced.take(VOICED_FRAMES).count() < VOICED_FRAMES {
@@ -140,6 +133,17 @@ impl Gate {
         let gain = (0.5 / speech.iter().map(|sample| sample.abs()).fold(0.0, f32::max)).max(1.0);
         Some(speech.iter().map(|sample| sample * gain).collect())
     }
+}
+
+/// Whether more than a click or a breath stands out from the noise.
+pub(super) fn has_sound(piece: &[f32]) -> bool {
+    loud_frames(piece, 0.0).len() >= SECOND / 2
+}
+
+fn loud_frames(piece: &[f32], threshold: f32) -> Vec<usize> {
+    let levels: Vec<_> = piece.as_chunks::<FRAME>().0.iter().map(|frame| level(frame)).collect();
+    let (bar, runs) = (bar(levels.clone(), threshold), levels.windows(SHORTEST_SOUND).enumerate());
+    runs.filter(|(_, run)| run.iter().all(|&level| level > bar)).map(|(at, _)| at).collect()
 }
 
 /// What a frame has to be louder than. Even fluent speech is quiet for a tenth of its time.

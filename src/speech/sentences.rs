@@ -5,6 +5,8 @@ use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd};
 /// A sentence with no end is cut at a space after this many bytes.
 const LONGEST: usize = 1000;
 const LONGEST_NAME: usize = 40;
+/// Of a table's column. A line with more beside a bar is prose.
+const WORDS_IN_HEADING: usize = 3;
 
 #[derive(Default)]
 pub struct Sentences {
@@ -75,8 +77,9 @@ impl Sentences {
         let is_code = self.fence.is_some()
             || fence_in(line).is_some()
             || (!self.is_in_list && (line.starts_with("    ") || line.starts_with('\t')));
-        let has_cells =
-            content(line).starts_with('|') || (line.contains(" | ") && !line.contains('`'));
+        let has_cells = content(line).starts_with('|')
+            || (line.contains(" | ")
+                && line.split('|').all(|cell| cell.split_whitespace().count() <= WORDS_IN_HEADING));
         self.is_begun || !(is_code || has_cells || (self.is_in_table && line.contains('|')))
     }
 }
@@ -111,11 +114,11 @@ fn is_whole(text: &str) -> bool {
     !is_short_form && !is_number_of_item && count('`') % 2 == 0 && count('[') <= count(']')
 }
 
-/// A name in backticks is said, since its sentence would make no sense without it.
+/// A name or a short command in backticks is said, since its sentence would make no sense without it.
 fn speakable(markdown: &str) -> Option<String> {
     let is_name = |code: &str| {
         code.len() <= LONGEST_NAME
-            && code.chars().all(|c| c.is_alphanumeric() || "._-/:".contains(c))
+            && code.chars().all(|c| c.is_alphanumeric() || "._-/: ()".contains(c))
     };
     let (mut text, mut is_in_image) = (String::new(), false);
     for event in Parser::new_ext(
@@ -127,7 +130,8 @@ fn speakable(markdown: &str) -> Option<String> {
                 is_in_image = !is_in_image
             }
             Event::Text(words) if !is_in_image => text += &words.replace(['*', '`'], ""),
-            Event::Code(name) if is_name(&name) => text += &name.replace('_', " "),
+            Event::Code(name) if is_name(&name) => text += &name.replace("()", ""),
+            Event::Code(_) => text += "(code)",
             _ => {}
         }
     }
@@ -139,8 +143,13 @@ fn speakable(markdown: &str) -> Option<String> {
 fn without_address(word: &str) -> Option<String> {
     let parts = Vec::from_iter(word.chars());
     let parts = parts.chunk_by(|a, b| a.is_ascii() == b.is_ascii()).map(String::from_iter);
-    Some(String::from_iter(parts.filter(|part| !part.contains("://") && !part.starts_with("www."))))
-        .filter(|word| !word.is_empty())
+    let is_address = |part: &str| {
+        part.starts_with("www.")
+            || ["://", ".com/", ".org/", ".net/", ".io/", ".dev/"]
+                .iter()
+                .any(|mark| part.contains(mark))
+    };
+    Some(String::from_iter(parts.filter(|part| !is_address(part)))).filter(|word| !word.is_empty())
 }
 
 #[cfg(test)]
@@ -166,8 +175,8 @@ mod tests {
         let expected = [
             "Fixed",
             "The sign was lost.",
-            "It is back in tide table.rs, e.g. at 1.5 m!",
-            "Run or see the docs. Now",
+            "It is back in tide_table.rs, e.g. at 1.5 m!",
+            "Run x. y or see the docs. Now",
             "First item.",
             "Second",
             "goes on",
@@ -175,6 +184,15 @@ mod tests {
             "见吧",
         ];
         assert_eq!(said([REPLY]), expected);
+    }
+
+    #[test]
+    fn a_sentence_keeps_its_sense() {
+        let reply = "Not `git push --force`, but `a[0] = b`. The type is A | B in this very file. See a.com/b";
+        assert_eq!(
+            said([reply]),
+            ["Not git push --force, but (code).", "The type is A | B in this very file.", "See"]
+        );
     }
 
     #[test]

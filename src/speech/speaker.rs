@@ -21,6 +21,8 @@ impl Speaker {
             (mpsc::unbounded_channel::<String>(), mpsc::channel(1));
         let make = async move {
             while let Some(sentence) = sentences.recv().await {
+                // A key is no longer known for one without its underscores.
+                let sentence = config.secrets.mask(&sentence).replace('_', " ");
                 ready.send(synthesise(&config, &sentence).await?.bytes).await?;
             }
             anyhow::Ok(())

@@ -15,7 +15,7 @@ use crate::config::{Config, Endpoint, Model};
 use crate::protocol::{FileStat, Op};
 use crate::provider::Facts;
 use crate::review::{Delta, Review, Scope};
-use crate::speech::Heard;
+use crate::speech::{Heard, Transcript};
 
 pub type Effects = Vec<Effect>;
 
@@ -134,7 +134,7 @@ pub enum VoiceNews {
     NeedsDownload(String),
     Progress(String),
     Downloaded,
-    Words(String),
+    Words(Transcript),
     Failed(String),
     /// One more sentence has been spoken.
     Said,

@@ -85,6 +85,13 @@ impl TalkKey {
         if let Some(Grip::Held(until)) = self.grip { until } else { None }
     }
 
+    /// Once its repeats have ended. The next press is then a new one, however soon it comes.
+    pub fn has_come_up(&mut self, now: Instant) -> bool {
+        let is_up = self.deadline().is_some_and(|deadline| deadline <= now);
+        self.down.take_if(|_| is_up);
+        is_up
+    }
+
     pub fn is_held(&self) -> bool {
         matches!(self.grip, Some(Grip::Held(_)))
             || (self.sees_releases && matches!(self.grip, Some(Grip::Pressed(_))))
@@ -112,7 +119,7 @@ mod tests {
         let (start, mut talk, mut times) = (Instant::now(), TalkKey::default(), Vec::new());
         for (millis, sign) in events.into_iter().chain([(60_000, 'x')]) {
             let now = start + Duration::from_millis(millis);
-            if let Some(deadline) = talk.deadline().filter(|&deadline| deadline <= now) {
+            if let Some(deadline) = talk.deadline().filter(|_| talk.has_come_up(now)) {
                 times.push((deadline - start).as_millis() as u64);
                 talk.let_go();
             }
@@ -152,6 +159,10 @@ mod tests {
     #[test]
     fn without_releases_a_held_keys_repeats_are_one_recording() {
         assert_eq!(recordings([vec![(0, 'p')], repeats(600, 5000, 'p')].concat()), [0, 5300]);
+        assert_eq!(
+            recordings([(0, 'p'), (600, 'p'), (1400, 'p'), (2000, 'p')]),
+            [0, 900, 1400, 2300]
+        );
         assert_eq!(
             recordings(
                 [vec![(0, 'p')], repeats(600, 2000, 'p'), repeats(2050, 3000, 'b')].concat()

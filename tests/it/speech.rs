@@ -5,7 +5,7 @@ use std::sync::mpsc::Receiver;
 use base64::Engine;
 use hermes_workbench::audio::Sound;
 
-use crate::support::{Bench, Reply, call, json, key};
+use crate::support::{Bench, Reply, call, json};
 use crate::{assert_has, assert_lacks};
 
 const MP3: &[u8] = include_bytes!("../fixtures/speech/run.mp3");
@@ -101,7 +101,7 @@ fn a_download_goes_on_where_it_broke_off_and_counts_only_when_whole() {
         () => Reply::raw(200, "", "0123"),
     });
     let (weights, clip) = ("../.hermes/workbench/models/whisper-base/model.safetensors", clip("wav"));
-    assert_has!(bench.hermes(&["voice", "transcribe", &clip]).failure(), "290 MB", "127.0.0.1", "--yes");
+    assert_has!(bench.hermes(&["voice", "transcribe", &clip]).failure(), "277 MB", "127.0.0.1", "--yes");
     assert_has!(bench.hermes(&["voice", "transcribe", &clip, "--yes"]).failure(), "broke off");
     assert!(!bench.path(weights).exists());
     assert_has!(bench.hermes(&["voice", "transcribe", &clip, "--yes"]).failure(), "cannot load", "config.json");
@@ -121,7 +121,7 @@ fn with_no_microphone_one_line_says_so() {
     }
     let terminal = bench.open(&[]);
     assert_has!(terminal.text(), "ctrl+r  hold or tap to talk");
-    terminal.send(key::ctrl('r'));
+    terminal.send(crate::support::key::ctrl('r'));
     assert_lacks!(terminal.wait_for("There is no microphone"), "recording", "Listening");
     assert_lacks!(terminal.raw(), "ALSA");
 }

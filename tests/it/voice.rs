@@ -134,6 +134,10 @@ fn whisper_invents_nothing_for_noise_and_finds_the_language() {
         assert_eq!(transcribe("noise.wav").failure(), "error: no speech was heard\n", "{noise}");
     }
     assert_has!(transcribe(&clip("opus")).ok().stdout.to_lowercase(), "run the test");
+    let again = format!("{}do not delete the database", "No, ".repeat(13));
+    assert!(bench.program("espeak-ng").args(["-v", "en-us", "-s", "145", "-w", "no.wav", &again]).status().unwrap().success());
+    let heard = transcribe("no.wav").ok();
+    assert!(heard.stdout.contains("database") || heard.stderr.contains("could not be made out"), "{}", heard.stdout);
     let spanish = ["-v", "es", "-w", "es.wav", "Por favor ejecuta las pruebas y corrige el error"];
     assert!(bench.program("espeak-ng").args(spanish).status().unwrap().success());
     assert_has!(transcribe("es.wav").ok().stdout, "Por favor", "error");
@@ -220,6 +224,43 @@ fn a_recording_that_fails_or_is_filtered_away_is_kept_for_a_retry() {
 }
 
 #[test]
+#[ignore = "needs PulseAudio and sox"]
+fn a_part_of_what_was_said_is_not_sent_and_says_so() {
+    let studio = Studio::new();
+    let bench = &studio.bench;
+    transcribing(bench, "Delete", "voice: {max_recording_seconds: 2}\n");
+    let terminal = bench.open_sized(&[], 120, 24);
+    terminal.submit("/voice on");
+    studio.begin(&terminal, &[PRESS, REPEAT].concat());
+    studio.speak(&clip("wav"));
+    assert_has!(terminal.wait_for("has reached voice.max_recording_seconds"), "│ › Delete");
+    assert!(bench.model.requests().is_empty());
+
+    let whisper = format!("sox '|sox {} -r 16000 -c 1 -p' '|sox -R -n -r 16000 -p synth 2 pinknoise pad 35 1' -b 16 a.wav", clip("wav"));
+    assert!(studio.tool(&whisper).status().unwrap().success());
+    assert_has!(bench.hermes(&["voice", "transcribe", "a.wav"]).ok().stderr, "a part of it could not be made out");
+}
+
+#[test]
+#[ignore = "needs PulseAudio"]
+fn the_next_recording_starts_while_the_last_is_transcribed() {
+    let studio = Studio::new();
+    transcribing(&studio.bench, "", "");
+    let (answer, wait) = std::sync::mpsc::channel::<&str>();
+    studio.bench.model.answer("/v1/audio/transcriptions", move |_| Reply::raw(200, "", json!({"text": wait.recv().unwrap()}).to_string()));
+    let terminal = studio.bench.open(&[]);
+    studio.talk(&terminal, &clip("wav"));
+    terminal.wait_for("Transcribing");
+    studio.assert_closed(&terminal);
+    studio.begin(&terminal, &[PRESS, REPEAT].concat());
+    ["One.", "Two."].into_iter().for_each(|words| answer.send(words).unwrap());
+    assert_has!(terminal.wait_for("› One."), "● recording");
+    studio.speak(&clip("wav"));
+    terminal.send(RELEASE);
+    assert_lacks!(terminal.wait_for("› One. Two."), "Transcribing");
+}
+
+#[test]
 #[ignore = "needs PulseAudio and espeak-ng"]
 fn a_spoken_conversation_is_heard_while_the_reply_streams_until_esc_or_a_recording() {
     let studio = Studio::new();
@@ -255,12 +296,13 @@ fn every_reply_is_spoken_in_sentences_and_no_word_approves() {
     let (bench, url) = (&studio.bench, &studio.bench.model.url);
     transcribing(bench, "y", &format!("voice: {{auto_tts: true}}\ntts: {{provider: openai, openai: {{base_url: '{url}'}}}}\n"));
     let spoken = bench.model.watch("/v1/audio/speech", || Reply::raw(200, "", std::fs::read(clip("mp3")).unwrap()));
-    bench.model.script([say("One. See https://a.example\n```\ncode\n```\nTwo"), run("rm -rf ../asound.conf")]);
+    bench.model.script([say("One. See https://a.example\n```\ncode\n```\nTwo\n`ghp_0123456789abcdefghijklmnopqrstuvwxyz`"), run("rm -rf ../asound.conf")]);
     let terminal = bench.open(&[]);
     terminal.submit("go");
     for sentence in ["One.", "See", "Two"] {
         assert_has!(spoken.recv().unwrap(), &format!(r#""input":"{sentence}""#));
     }
+    assert_lacks!(spoken.recv().unwrap(), "0123456789abcdef");
     terminal.wait_for("esc stop speaking");
     terminal.wait_until(|text| !text.contains("stop speaking"));
     terminal.submit("/voice on");
@@ -280,7 +322,7 @@ fn the_first_use_asks_before_it_downloads() {
     let asked = studio.bench.model.watch("/openai/whisper-base/resolve/main/config.json", || Reply::error(503, "down"));
     let terminal = studio.bench.open(&[]);
     terminal.send(key::ctrl('b').repeat(5));
-    assert_lacks!(terminal.wait_for("290 MB"), "recording");
+    assert_lacks!(terminal.wait_for("277 MB"), "recording");
     assert!(asked.try_recv().is_err() && !studio.has("source-outputs"));
     terminal.send(key::ENTER);
     terminal.wait_for("Cannot download whisper-base");
@@ -308,4 +350,10 @@ fn a_microphone_is_listed_chosen_and_tested_even_in_wsl() {
     assert_has!(bench.hermes(&["voice", "test"]).failure(), "it is muted");
     transcribing(bench, "", "voice: {input_device: headset}\n");
     assert_has!(bench.hermes(&["voice", "test"]).failure(), "there is no microphone `headset`");
+
+    for change in ["unload-module module-null-sink", "load-module module-null-sink sink_name=alsa_output.speakers"] {
+        assert!(studio.tool(&format!("pactl {change}")).status().unwrap().success());
+    }
+    transcribing(bench, "", "");
+    assert_eq!(bench.hermes(&["voice", "test"]).failure(), "error: there is no microphone\n");
 }

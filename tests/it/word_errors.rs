@@ -61,12 +61,12 @@ fn score(whisper: &Whisper, clips: &[Clip], window: Window, hint: &str) -> Score
     let mut score = Score::default();
     for Clip { words: said, samples } in clips {
         let (mut cutter, cancel) = (Cutter::new(THRESHOLD, LOCAL_PIECES), Default::default());
-        let mut request = Request { language: None, hint, window, cancel: &cancel };
+        let mut request = Request { language: None, locale: None, hint, window, cancel: &cancel };
         let (mut spoken, mut done, mut heard) = (Duration::ZERO, Duration::ZERO, Vec::new());
         for piece in cutter.push(samples).into_iter().chain([cutter.finish()]) {
             let start = Instant::now();
             let speech = Gate::Strict(THRESHOLD).speech_in(&piece);
-            heard.extend(speech.iter().flat_map(|speech| words(&whisper.transcribe(speech, &mut request).unwrap())));
+            heard.extend(speech.iter().flat_map(|speech| words(&whisper.transcribe(speech, &mut request).unwrap().text)));
             spoken += Duration::from_secs(piece.len() as u64) / RATE;
             done = done.max(spoken) + start.elapsed();
         }

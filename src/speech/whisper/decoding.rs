@@ -22,6 +22,8 @@ const PADDING_SECONDS: usize = 3;
 const SHORTEST_SECONDS: usize = 10;
 /// A model of no more layers loses words in a short window, and is quick in a full one.
 const TINY_LAYERS: usize = 4;
+/// From a word or two, the likeliest language is a guess.
+const SURE_OF_LANGUAGE: f32 = 0.5;
 
 pub struct Whisper {
     network: Network,
@@ -55,10 +57,19 @@ pub enum Window {
 pub struct Request<'a> {
     /// With `None` it is detected, and is then set for the next piece.
     pub language: Option<String>,
+    /// The language of the user's system.
+    pub locale: Option<&'a str>,
     /// Text that the speech is taken to follow, for its spellings.
     pub hint: &'a str,
     pub window: Window,
     pub cancel: &'a CancellationToken,
+}
+
+#[derive(Default)]
+pub struct Words {
+    pub text: String,
+    /// If so, it may have miscounted what was said many times, or have lost what followed.
+    pub has_looped: bool,
 }
 
 struct Attempt {
@@ -115,7 +126,7 @@ impl Whisper {
     }
 
     /// Of up to 30 s. It is empty if the model hears no speech.
-    pub fn transcribe(&self, samples: &[f32], request: &mut Request) -> anyhow::Result<String> {
+    pub fn transcribe(&self, samples: &[f32], request: &mut Request) -> anyhow::Result<Words> {
         let mut seconds = match request.window {
             Window::Fitted if self.shape.encoder_layers > TINY_LAYERS => {
                 samples.len().div_ceil(RATE as usize) + PADDING_SECONDS
@@ -128,15 +139,12 @@ impl Whisper {
             attempt = self.attempt(samples, FULL_SECONDS, request)?;
         }
         if attempt.is_invented() {
-            return Ok(String::new());
+            return Ok(Words::default());
         }
         request.language = attempt.language;
-        Ok(self
-            .tokenizer
-            .decode(&attempt.text.tokens, true)
-            .map_err(anyhow::Error::from_boxed)?
-            .trim()
-            .to_owned())
+        let text =
+            self.tokenizer.decode(&attempt.text.tokens, true).map_err(anyhow::Error::from_boxed)?;
+        Ok(Words { text: text.trim().to_owned(), has_looped: attempt.text.is_looping })
     }
 
     fn attempt(
@@ -153,24 +161,29 @@ impl Whisper {
             self.network.write(&mut context.clone(), &[self.generation.decoder_start_token_id])?;
         let chances = candle_nn::ops::softmax_last_dim(&first)?.to_vec1::<f32>()?;
         let chance = |token: u32| chances.get(token as usize).copied().unwrap_or(0.0);
+        let languages = self
+            .generation
+            .lang_to_id
+            .iter()
+            .map(|(name, &token)| (name.trim_matches(['<', '|', '>']), chance(token)));
+        let plausible = languages.filter(|&(code, chance)| {
+            chance > SURE_OF_LANGUAGE || code == "en" || Some(code) == request.locale
+        });
         let likeliest =
-            self.generation.lang_to_id.iter().max_by(|a, b| chance(*a.1).total_cmp(&chance(*b.1)));
-        let language = request
-            .language
-            .clone()
-            .or(likeliest.map(|(name, _)| name.trim_matches(['<', '|', '>']).to_owned()));
+            plausible.max_by(|a, b| a.1.total_cmp(&b.1)).map(|(code, _)| code.to_owned());
+        let language = request.language.clone().or(likeliest);
         let marks = ["<|nospeech|>", "<|nocaptions|>"]
             .into_iter()
             .filter_map(|name| self.tokenizer.token_to_id(name));
         // A list of English names would draw speech in another language towards a translation.
         let hint =
             if language.as_ref().is_none_or(|code| code == "en") { request.hint } else { "" };
-        let (prompt, times) =
-            (self.prompt(language.as_deref(), hint)?, if seconds < FULL_SECONDS { 2 } else { 4 });
+        let prompt = self.prompt(language.as_deref(), hint)?;
+        let window = if seconds < FULL_SECONDS { Window::Fitted } else { Window::Full };
         Ok(Attempt {
             language,
             silence: marks.map(chance).sum(),
-            text: self.decode(context, &prompt, times, request.cancel)?,
+            text: self.decode(context, &prompt, window, request.cancel)?,
         })
     }
 
@@ -200,40 +213,41 @@ impl Whisper {
         Ok(prompt)
     }
 
-    /// Takes the likeliest token each time, until the end or until a phrase has come that many times.
+    /// Takes the likeliest token each time. A loop ends it in a fitted window, and is broken a few times in the full one.
     fn decode(
         &self,
         mut context: Context,
         prompt: &[u32],
-        times: usize,
+        window: Window,
         cancel: &CancellationToken,
     ) -> anyhow::Result<Text> {
-        let (mut tokens, mut sum, mut logits) =
-            (Vec::new(), 0.0, self.network.write(&mut context, prompt)?);
+        let (times, breaks) = if window == Window::Fitted { (2, 0) } else { (4, 3) };
+        let (mut tokens, mut sum, mut loops, mut barred) = (Vec::new(), 0.0, 0, Vec::new());
+        let mut logits = self.network.write(&mut context, prompt)?;
+        barred.extend(&self.generation.begin_suppress_tokens);
         loop {
             ensure!(!cancel.is_cancelled(), "it was cancelled");
-            let (token, chance) = self.choose(&logits, tokens.is_empty())?;
+            let (token, chance) = self.choose(&logits, &std::mem::take(&mut barred))?;
             tokens.push(token);
             sum += chance.ln();
-            let (has_ended, surplus) =
-                (token == self.generation.eos_token_id, repetition(&tokens, times));
-            if has_ended || surplus.is_some() || context.length == self.shape.max_target_positions {
+            let surplus = repetition(&tokens, times);
+            loops += usize::from(surplus.is_some());
+            let is_full = context.length == self.shape.max_target_positions;
+            if token == self.generation.eos_token_id || loops > breaks || is_full {
                 let confidence = sum / tokens.len() as f32;
                 tokens.truncate(tokens.len() - surplus.unwrap_or(0));
-                return Ok(Text { tokens, confidence, is_looping: !has_ended });
+                return Ok(Text { tokens, confidence, is_looping: loops > 0 || is_full });
             }
+            barred.extend(surplus.map(|surplus| tokens[tokens.len() - surplus]));
             logits = self.network.write(&mut context, &[token])?;
         }
     }
 
     /// Among words and the end. The tokens after that one are marks, such as timestamps.
-    fn choose(&self, logits: &Tensor, is_first: bool) -> anyhow::Result<(u32, f32)> {
-        let Generation { eos_token_id: end, suppress_tokens, begin_suppress_tokens, .. } =
-            &self.generation;
+    fn choose(&self, logits: &Tensor, barred: &[u32]) -> anyhow::Result<(u32, f32)> {
+        let Generation { eos_token_id: end, suppress_tokens, .. } = &self.generation;
         let mut logits = logits.narrow(0, 0, *end as usize + 1)?.to_vec1::<f32>()?;
-        for &token in
-            suppress_tokens.iter().chain(begin_suppress_tokens.iter().filter(|_| is_first))
-        {
+        for &token in suppress_tokens.iter().chain(barred) {
             logits.get_mut(token as usize).into_iter().for_each(|logit| *logit = f32::NEG_INFINITY);
         }
         let chances = candle_nn::ops::softmax_last_dim(&Tensor::new(logits, &Device::Cpu)?)?;

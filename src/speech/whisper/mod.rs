@@ -13,11 +13,11 @@ use parking_lot::Mutex;
 use tokio::task::{block_in_place, spawn_blocking};
 use tokio_util::sync::CancellationToken;
 
-use super::transcriber::{Pieces, append};
+use super::transcriber::{Flaw, Pieces, Transcript};
 use super::{Gate, models};
 use crate::config::Config;
-use crate::files;
-pub use decoding::{Request, Whisper, Window};
+use crate::{files, os};
+pub use decoding::{Request, Whisper, Window, Words};
 
 const KEPT: Duration = Duration::from_mins(5);
 const HINTED_NAMES: usize = 30;
@@ -32,28 +32,42 @@ pub(super) async fn transcribe(
     mut pieces: Pieces,
     gate: Gate,
     project: Option<PathBuf>,
-) -> anyhow::Result<String> {
+) -> anyhow::Result<Transcript> {
     let folder = block_in_place(|| models::locate(config, model))?
         .ok()
         .context("the model has not been downloaded")?;
     let (language, cancel) = (config.voice.language.clone(), CancellationToken::new());
+    let locale =
+        config.env.get("LANG").and_then(|name| name.split(['_', '.']).next()).map(str::to_owned);
     let _stop_when_dropped = cancel.clone().drop_guard();
     let work = move || {
-        let (whisper, hint, mut text) =
-            (load(folder)?, project.as_deref().map(vocabulary).unwrap_or_default(), String::new());
-        let mut request =
-            Request { language, hint: &hint, window: Window::Fitted, cancel: &cancel };
-        let done = std::iter::from_fn(|| pieces.blocking_recv())
-            .take_while(|_| !cancel.is_cancelled())
-            .filter_map(|piece| gate.speech_in(&piece))
-            .try_for_each(|speech| {
-                whisper.transcribe(&speech, &mut request).map(|piece| append(&mut text, &piece))
-            });
+        let (whisper, hint) =
+            (load(folder)?, project.as_deref().map(vocabulary).unwrap_or_default());
+        let mut request = Request {
+            language,
+            locale: locale.as_deref(),
+            hint: &hint,
+            window: Window::Fitted,
+            cancel: &cancel,
+        };
+        let mut pieces =
+            std::iter::from_fn(|| pieces.blocking_recv()).take_while(|_| !cancel.is_cancelled());
+        let transcript = pieces.try_fold(Transcript::default(), |mut transcript, piece| {
+            let heard =
+                gate.speech_in(&piece).map(|speech| whisper.transcribe(&speech, &mut request));
+            let Words { text, has_looped } = heard.transpose()?.unwrap_or_default();
+            transcript.append(&piece, &text);
+            Ok(Transcript {
+                flaw: transcript.flaw.or(has_looped.then_some(Flaw::Unclear)),
+                ..transcript
+            })
+        });
         tokio::spawn(async move {
             tokio::time::sleep(KEPT).await;
             drop(whisper);
+            os::release_memory();
         });
-        done.map(|()| text)
+        transcript
     };
     spawn_blocking(work).await?
 }

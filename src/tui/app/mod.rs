@@ -172,7 +172,7 @@ impl App {
     pub fn tick(&mut self, now: Instant) {
         self.now = now;
         self.flash.take_if(|(_, until)| *until <= now);
-        if self.voice.key.deadline().is_some_and(|deadline| deadline <= now) {
+        if self.voice.key.has_come_up(now) {
             self.obey(Order::Stop);
         }
         let is_idle = self.is_draft_idle();

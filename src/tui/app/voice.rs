@@ -8,7 +8,8 @@ use crossterm::event::KeyCode;
 use super::{App, Tab};
 use crate::commands::{VoiceMode, VoiceRequest};
 use crate::protocol::{Entry, Event, Level, Notice};
-use crate::speech::{Heard, Sentences};
+use crate::speech::{Flaw, Heard, Sentences, Transcript};
+use crate::text;
 use crate::tui::effect::{SessionKey, VoiceErrand, VoiceNews};
 use crate::tui::input::Input;
 use crate::tui::keymap::{Action, Context};
@@ -25,6 +26,8 @@ pub(super) struct Voice {
     pub mode: VoiceMode,
     pub key: TalkKey,
     phase: Phase,
+    /// How many recordings before the present one are still being transcribed.
+    earlier: usize,
     /// The session that was in view when the recording began.
     session: SessionKey,
     /// Whether the last message was a spoken one.
@@ -45,8 +48,9 @@ enum Phase {
         meter: VecDeque<char>,
         time: Duration,
     },
-    /// What is being waited for, and since when.
-    Waiting(String, Instant),
+    Transcribing(Instant),
+    /// With its progress, and its start.
+    Downloading(String, Instant),
 }
 
 impl Voice {
@@ -70,7 +74,7 @@ impl Voice {
     }
 
     pub fn deadline(&self, now: Instant) -> Option<Instant> {
-        self.key.deadline().or(matches!(self.phase, Phase::Waiting(..)).then(|| now + SPINNER_STEP))
+        self.key.deadline().or((self.is_busy() && !self.is_recording()).then(|| now + SPINNER_STEP))
     }
 
     pub fn hints(&self) -> Vec<Hint> {
@@ -94,14 +98,21 @@ impl App {
 
     pub(super) fn obey(&mut self, order: Order) {
         match order {
-            Order::Start if self.voice.is_busy() || self.start.config.model.is_err() => {
+            Order::Start
+                if self.voice.is_recording()
+                    || matches!(self.voice.phase, Phase::Downloading(..))
+                    || self.start.config.model.is_err() =>
+            {
                 self.voice.key.let_go()
             }
             Order::Start => {
+                match self.voice.is_busy() {
+                    true => self.voice.earlier += 1,
+                    false => self.voice.session = self.key,
+                }
                 self.hush();
                 let meter = [BARS[0]; METER_BARS].into();
-                (self.voice.phase, self.voice.session) =
-                    (Phase::Recording { meter, time: Duration::ZERO }, self.key);
+                self.voice.phase = Phase::Recording { meter, time: Duration::ZERO };
                 self.flash = None;
                 self.effects.push(VoiceErrand::Record.into());
             }
@@ -123,11 +134,11 @@ impl App {
             VoiceRequest::Retry | VoiceRequest::Download if self.voice.is_busy() => {}
             VoiceRequest::Retry => {
                 self.voice.session = self.key;
-                self.wait_for("Transcribing");
+                self.voice.phase = Phase::Transcribing(self.now);
                 self.effects.push(VoiceErrand::Retry.into());
             }
             VoiceRequest::Download => {
-                self.wait_for("Downloading");
+                self.voice.phase = Phase::Downloading("Downloading".to_owned(), self.now);
                 self.effects.push(VoiceErrand::Download.into());
             }
             VoiceRequest::Mode(mode) => {
@@ -154,6 +165,7 @@ impl App {
         self.hush();
         let was_busy = self.voice.is_busy();
         if was_busy {
+            self.voice.earlier = 0;
             self.end_recording();
             self.effects.push(VoiceErrand::Cancel.into());
         }
@@ -186,9 +198,12 @@ impl App {
             {
                 self.obey(Order::Stop)
             }
-            (VoiceNews::Heard(Heard::Closed), _) => self.wait_for("Transcribing"),
-            (VoiceNews::Heard(_), _) => {}
-            (VoiceNews::Progress(what), _) => self.wait_for(&what),
+            (VoiceNews::Heard(Heard::Closed), phase) => {
+                *phase = Phase::Transcribing(self.now);
+                self.voice.key.let_go();
+            }
+            (VoiceNews::Progress(what), Phase::Downloading(progress, _)) => *progress = what,
+            (VoiceNews::Heard(_) | VoiceNews::Progress(_), _) => {}
             (VoiceNews::NeedsDownload(explanation), _) => {
                 self.end_recording();
                 let options = [
@@ -205,9 +220,14 @@ impl App {
                     format!("Voice is ready. {}", self.how_to_talk()),
                 ));
             }
-            (VoiceNews::Words(words), _) => {
+            (VoiceNews::Words(Transcript { text, flaw }), _) => {
                 self.end_recording();
-                self.take_words(&words);
+                self.take_words(&text, flaw);
+                if let Some(flaw) = flaw {
+                    let advice =
+                        if flaw == Flaw::Unclear { " It is kept for /voice retry." } else { "" };
+                    self.flash(Level::Warning, text::sentence(&flaw.to_string()) + advice);
+                }
             }
             (VoiceNews::Failed(why), _) => {
                 self.end_recording();
@@ -216,11 +236,15 @@ impl App {
         }
     }
 
-    /// They are never a command, nor an answer to a prompt.
-    fn take_words(&mut self, words: &str) {
+    /// They are never a command, nor an answer to a prompt. A part of what was said is never sent.
+    fn take_words(&mut self, words: &str, flaw: Option<Flaw>) {
         let is_free =
             self.is_draft_idle() && self.chat.prompts.is_empty() && self.voice.session == self.key;
-        if self.voice.mode == VoiceMode::On && is_free && !self.chat.is_read_only() {
+        if self.voice.mode == VoiceMode::On
+            && is_free
+            && flaw.is_none()
+            && !self.chat.is_read_only()
+        {
             self.say(words);
             self.voice.was_spoken_to = true;
         } else if self.tab == Tab::Review
@@ -246,6 +270,7 @@ impl App {
                     .then(Sentences::default);
                 return;
             }
+            Event::Opened { .. } => return self.hush(),
             Event::Text { delta } => {
                 voice.reply.as_mut().map(|reply| reply.push(delta)).unwrap_or_default()
             }
@@ -278,21 +303,24 @@ impl App {
                     },
                 ),
             ],
-            Phase::Waiting(what, since) => {
+            Phase::Transcribing(since) => {
+                vec![ui.spinner(self.now - *since), ui.span(Role::Muted, " Transcribing")]
+            }
+            Phase::Downloading(what, since) => {
                 vec![ui.spinner(self.now - *since), ui.span(Role::Muted, format!(" {what}"))]
             }
         }))
     }
 
-    fn wait_for(&mut self, what: &str) {
-        self.voice.key.let_go();
-        let since = if let Phase::Waiting(_, since) = self.voice.phase { since } else { self.now };
-        self.voice.phase = Phase::Waiting(what.to_owned(), since);
-    }
-
+    /// The oldest, since their results come in order.
     fn end_recording(&mut self) {
-        self.voice.key.let_go();
-        self.voice.phase = Phase::Idle;
+        match self.voice.earlier.checked_sub(1) {
+            Some(fewer) => self.voice.earlier = fewer,
+            None => {
+                self.voice.key.let_go();
+                self.voice.phase = Phase::Idle;
+            }
+        }
     }
 
     fn how_to_talk(&self) -> String {

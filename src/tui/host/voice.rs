@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use tokio::sync::mpsc::UnboundedSender;
+use tokio::sync::oneshot;
 use tokio::task::{JoinSet, block_in_place};
 use tokio_util::sync::CancellationToken;
 
@@ -18,6 +19,8 @@ use crate::tui::effect::{Report, VoiceErrand, VoiceNews};
 pub struct Voice {
     listening: JoinSet<()>,
     stop: CancellationToken,
+    /// Closes once the latest recording has had its result.
+    latest: Option<oneshot::Receiver<()>>,
     speaking: JoinSet<()>,
     speaker: Option<Speaker>,
 }
@@ -36,11 +39,15 @@ impl Voice {
             VoiceErrand::Cancel => self.listening = JoinSet::new(),
             VoiceErrand::Hush => (self.speaker, self.speaking) = (None, JoinSet::new()),
             VoiceErrand::Record | VoiceErrand::Retry | VoiceErrand::Download => {
-                (self.stop, self.listening) = Default::default();
-                let stop = self.stop.clone();
+                while self.listening.try_join_next().is_some() {}
+                let (stop, (done, next)) = (CancellationToken::new(), oneshot::channel());
+                let earlier = self.latest.replace(next);
+                self.stop = stop.clone();
                 self.listening.spawn(async move {
                     let news = listen(errand, config, &project.folder, stop, tell.clone()).await;
+                    futures_util::future::OptionFuture::from(earlier).await;
                     tell(news.unwrap_or_else(|error| VoiceNews::Failed(explain(error))));
+                    drop(done);
                 });
             }
             VoiceErrand::CheckSpeaker => {
