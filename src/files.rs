@@ -108,6 +108,12 @@ pub fn join(folder: &Path, path: &str) -> PathBuf {
     }
 }
 
+/// Whether a relative path stays below the folder that it is joined to, on every system.
+pub fn is_inside(path: &Path) -> bool {
+    let is_plain = |part: Component| matches!(part, Component::Normal(name) if !name.to_string_lossy().contains(['\\', ':']));
+    path.components().next().is_some() && path.components().all(is_plain)
+}
+
 /// A path for the screen, with `~` for the user's home.
 pub fn abbreviate(path: &Path) -> String {
     match std::env::home_dir().and_then(|home| path.strip_prefix(home).ok()) {

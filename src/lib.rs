@@ -16,6 +16,7 @@ pub mod commands;
 pub mod aside;
 pub mod checkpoint;
 pub mod hooks;
+pub mod learning;
 pub mod policy;
 pub mod provider;
 pub mod review;

@@ -2,6 +2,7 @@
 
 pub mod archive;
 pub mod doctor;
+pub mod learning;
 pub mod profiles;
 pub mod reports;
 pub mod settings;

@@ -9,7 +9,7 @@ use crate::config::Home;
 use crate::store::Store;
 
 /// What makes a home the user's own, short of its history. None of it is secret by its nature.
-pub const SET_UP: [&str; 10] = [
+pub const SET_UP: [&str; 11] = [
     "config.yaml",
     "SOUL.md",
     "AGENTS.md",
@@ -19,6 +19,7 @@ pub const SET_UP: [&str; 10] = [
     "scripts",
     "workbench/config.yaml",
     "workbench/keymap.yaml",
+    "workbench/memories",
     "workbench/rules.yaml",
 ];
 pub const SECRETS: [&str; 2] = [".env", "auth.json"];
@@ -36,7 +37,7 @@ pub fn files<'a>(
             walk.standard_filters(false).follow_links(true).sort_by_file_name(Ord::cmp).build()
         {
             match entry {
-                Ok(entry) if entry.path().is_file() => {
+                Ok(entry) if entry.path().is_file() && !is_lock(entry.path()) => {
                     found.push(entry.path().strip_prefix(folder)?.to_owned())
                 }
                 Err(error)
@@ -52,6 +53,12 @@ pub fn files<'a>(
         }
     }
     Ok(found)
+}
+
+/// Removing one of these would let two processes write the file beside it at once.
+fn is_lock(path: &Path) -> bool {
+    path.extension().is_some_and(|end| end == "lock")
+        && path.metadata().is_ok_and(|file| file.len() == 0)
 }
 
 pub fn copy(from: &Path, to: &Path, files: &[PathBuf]) -> anyhow::Result<()> {

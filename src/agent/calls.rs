@@ -70,7 +70,7 @@ impl Agent {
                     Effect::Reads(path) => vec![path],
                     Effect::Writes(paths) => paths,
                     Effect::Runs { folder, .. } => vec![folder, context.shell.folder()],
-                    Effect::None | Effect::Types { .. } => Vec::new(),
+                    Effect::None | Effect::Types { .. } | Effect::Learns { .. } => Vec::new(),
                 });
             }
         }
@@ -78,6 +78,18 @@ impl Agent {
             self.record(Entry::Note(note)).await?;
         }
         Ok(())
+    }
+
+    /// For a call that no reply has made, and whose result is not stored.
+    pub(super) async fn run_call(&self, call: &ToolCall, context: &Context) -> ToolOutput {
+        let offered = self.session.prefix().map(|prefix| &prefix.tools[..]).unwrap_or_default();
+        let road = Road {
+            context,
+            aside: &self.aside,
+            tracking: &self.tracking,
+            turn: self.session.turn(),
+        };
+        travel(call, parse(call, Stop::Complete, offered), &road).await.2.output
     }
 }
 

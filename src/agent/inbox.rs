@@ -7,7 +7,7 @@ use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 use super::models::Adjustment;
-use crate::protocol::{Event, Events, GoalOrder, Note, Timing, Waiting, WaitingId};
+use crate::protocol::{Event, Events, GoalOrder, LearningOrder, Note, Timing, Waiting, WaitingId};
 use crate::shell::Alert;
 use crate::text;
 
@@ -24,6 +24,7 @@ pub enum Work {
     Restore,
     Goal(GoalOrder),
     Adjust(Adjustment),
+    Learn(LearningOrder),
     /// News for the model that needs no reply.
     Note(Note),
     Alert(Alert),
@@ -40,6 +41,7 @@ impl Work {
             Self::Goal(GoalOrder::Set(text)) => Some(format!("/goal {text}")),
             Self::Restore
             | Self::Adjust(_)
+            | Self::Learn(_)
             | Self::Goal(_)
             | Self::Note(_)
             | Self::Alert(_)

@@ -4,9 +4,11 @@ mod approval;
 mod calls;
 mod compaction;
 mod conclusion;
+mod farewell;
 mod goal;
 mod inbox;
 mod instructions;
+mod learning;
 mod mentions;
 mod models;
 mod news;
@@ -39,6 +41,7 @@ use crate::session::{Claim, Library, Session, Window};
 use crate::store::Store;
 use crate::tools::Workspace;
 use crate::{files, text, tools};
+pub use farewell::save_memories_of;
 use inbox::{Inbox, Work};
 use models::Models;
 pub use resume::{Manner, Place, Readiness, Resume};
@@ -143,6 +146,8 @@ struct Agent {
     instructions: instructions::Instructions,
     pressure: compaction::Pressure,
     titling: JoinSet<()>,
+    /// The user's, since the agent last had the chance to save memories.
+    unsaved_messages: u32,
     /// Whether the model has yet to hear that the shell it knew is gone.
     has_lost_shell: bool,
 }
@@ -204,6 +209,7 @@ async fn serve(
         inbox: inbox.clone(),
         pressure: compaction::Pressure::default(),
         titling: JoinSet::new(),
+        unsaved_messages: 0,
     };
     let router = Router { inbox, workspace: workspace.clone(), header, events: events.clone() };
     tokio::join!(router.run(ops, alerts), agent.work(start.open == Open::Reset));
@@ -300,6 +306,7 @@ fn remarks(start: &Start, session: &Session, model: &Model) -> impl Iterator<Ite
 impl Agent {
     async fn work(mut self, is_reset: bool) {
         self.recover().await;
+        self.show_unseen_lessons();
         if let Err(error) = self.pause_goal().await {
             self.events.notice(Level::Error, format!("{error:#}"));
         }
@@ -314,6 +321,7 @@ impl Agent {
                 self.turn(work, cancel).await;
             }
         }
+        self.save_memories_afterwards();
         if !self.session.entries().is_empty() {
             self.workspace.hooks.notify(HookEvent::OnSessionFinalize).await;
         }

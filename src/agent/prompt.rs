@@ -43,10 +43,11 @@ impl Agent {
                     .flags
                     .pass_session_id
                     .then(|| format!("Session ID: {}\n", self.session.id()));
+                let upbringing = tokio::task::block_in_place(|| self.upbringing(&tools));
                 let nudge =
                     if config.requests.enforces_tool_use(&self.model.name) { TOOL_USE } else { "" };
                 format!(
-                    "{SYSTEM}{nudge}\n{}{}{instructions}",
+                    "{SYSTEM}{nudge}\n{}{}{upbringing}{instructions}",
                     surroundings(&self.workspace).await?,
                     id.unwrap_or_default()
                 )

@@ -147,6 +147,9 @@ impl Agent {
         let (stored, link) =
             (self.session.entries(), self.models.link(&self.model).context("the model is gone")?);
         let mut prefix = self.session.prefix().context("the session has no system prompt")?.clone();
+        prefix.system.extend(
+            self.workspace.config.persona.ephemeral.iter().map(|text| format!("\n{text}\n")),
+        );
         let entries = [
             prefill(&self.workspace.config.requests.prefill, &mut prefix),
             Window::of(stored).visible(),

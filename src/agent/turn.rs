@@ -14,6 +14,7 @@ use crate::protocol::{
     Entry, Event, GoalOrder, Level, Note, Notice, Outcome, Prompt, ShellRun, Stop, Topic,
 };
 use crate::shell::{Confinement, Launch};
+use crate::text;
 use crate::tools::{Context, terminal};
 
 /// Whether the model has something to respond to.
@@ -117,6 +118,7 @@ impl Agent {
         repeats: &mut Repeats,
     ) -> anyhow::Result<ControlFlow<Outcome, Due>> {
         self.tell_planning().await?;
+        self.recall_personality().await?;
         let reply = match self.request(&context.cancel).await? {
             Ok(Some(reply)) => reply,
             Ok(None) => return Ok(Continue(Due::Nothing)),
@@ -182,6 +184,12 @@ impl Agent {
                 self.compact_now(&focus, &context.cancel).await.map(|()| Due::Nothing)
             }
             Work::Adjust(adjustment) => self.adjust(adjustment).await.map(|()| Due::Nothing),
+            Work::Learn(order) => {
+                if let Err(error) = self.obey(order).await {
+                    self.events.notice(Level::Warning, text::sentence(&format!("{error:#}")));
+                }
+                Ok(Due::Nothing)
+            }
             Work::Restore => self.restore().await.map(|()| Due::Nothing),
             Work::Goal(order) => self.order_goal(order, context).await,
             Work::Note(note) => self.record(Entry::Note(note)).await.map(|_| Due::Nothing),
@@ -201,9 +209,12 @@ impl Agent {
         context: &Context,
     ) -> anyhow::Result<()> {
         let (mentioning, here) = (text.to_owned(), self.here.clone());
-        let (mentioned, faults) = context
+        let (mut mentioned, faults) = context
             .blocking(move |context| Ok(mentions::attach(&mentioning, &here, context)))
             .await?;
+        mentioned.attachments.extend(tokio::task::block_in_place(|| self.skills_for(text))?);
+        self.show_unseen_lessons();
+        self.unsaved_messages += 1;
         let is_first_turn = self.session.turn().is_none();
         self.freeze_prefix().await?;
         self.note_model().await?;

@@ -71,9 +71,13 @@ pub struct Args {
     #[arg(long, global = true)]
     provider: Option<String>,
 
-    /// Offer only these toolsets: terminal, file, todo, clarify, session_search, vision, tts
+    /// Offer only these toolsets: terminal, file, todo, clarify, session_search, memory, skills, vision, tts
     #[arg(short, long, global = true, value_name = "LIST", value_delimiter = ',', value_parser = toolset)]
     toolsets: Option<Vec<String>>,
+
+    /// Load these skills with the first message
+    #[arg(short, long, global = true, value_name = "LIST", value_delimiter = ',')]
+    pub skills: Vec<String>,
 
     /// Show the tools' arguments and whole output
     #[arg(short, long, global = true)]
@@ -158,6 +162,23 @@ pub enum Command {
         /// List every action with its keys instead
         #[arg(long)]
         list: bool,
+    },
+    /// Show what the agent remembers, or turn that off
+    Memory {
+        #[command(subcommand)]
+        command: Option<super::learning::MemoryCommand>,
+    },
+    /// List, find, install and update skills
+    Skills {
+        #[command(subcommand)]
+        command: Option<super::skills::Command>,
+    },
+    /// List the writes to memories and skills, or take one back
+    Unlearn { number: Option<u64> },
+    /// Look after the skills that the agent has made
+    Curator {
+        #[command(subcommand)]
+        order: Option<crate::commands::CuratorOrder>,
     },
     /// Try the microphone, and transcribe files
     Voice {
@@ -290,6 +311,7 @@ impl Args {
             model: self.model.clone(),
             provider: self.provider.clone(),
             toolsets: self.toolsets.clone(),
+            skills: self.skills.clone(),
             yolo: self.yolo,
             accept_hooks: self.accept_hooks,
             checkpoints: self.checkpoints,

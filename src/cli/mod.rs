@@ -4,6 +4,7 @@ mod args;
 mod auth;
 mod changes;
 mod console;
+mod learning;
 mod one_shot;
 mod plain;
 mod printer;
@@ -13,6 +14,7 @@ mod resume;
 mod safety;
 mod sessions;
 mod settings;
+mod skills;
 mod voice;
 mod worktree;
 
@@ -113,6 +115,14 @@ fn run_configured(args: &Args, config: Config, project: Project) -> anyhow::Resu
             settings::tools(&start.config, command.as_ref(), args.json)
         }
         Some(Command::Keys { list }) => settings::keys(&start.config, *list, args.json),
+        Some(Command::Memory { command }) => learning::memory(start, command.as_ref(), args.json),
+        Some(Command::Unlearn { number }) => learning::unlearn(&start.config, *number, args.json),
+        Some(Command::Curator { order }) => {
+            learning::curator(&start.config, order.as_ref(), args.json)
+        }
+        Some(Command::Skills { command }) => {
+            runtime()?.block_on(skills::run(&start, command.as_ref(), args.json))
+        }
         Some(Command::Voice { command }) => voice::run(start, command, args.json),
         Some(Command::Status { .. }) => settings::status(&start.config, args.json),
         Some(Command::Sessions { command: Some(sessions::Command::Browse) }) => chat(args, start),
@@ -142,6 +152,10 @@ fn run_configured(args: &Args, config: Config, project: Project) -> anyhow::Resu
 fn chat(args: &Args, mut start: Start) -> anyhow::Result<ExitCode> {
     let has_screen = io::stdin().is_terminal() && io::stdout().is_terminal();
     let is_plain = args.plain || (has_screen && start.config.env.get("TERM") == Some("dumb"));
+    if !args.skills.is_empty() {
+        let shelf = crate::tools::shelf(&start.config, &start.project);
+        args.skills.iter().try_for_each(|name| shelf.get(name).map(drop))?;
+    }
     let images = one_shot::mentions(&args.image)?;
     let message = match &args.query {
         Some(query) => Some(one_shot::message(query, &images)?),

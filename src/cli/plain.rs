@@ -9,18 +9,20 @@ use tokio::task::{JoinSet, block_in_place};
 
 use super::console::{self, remark, say};
 use super::printer::{Printer, Style};
-use super::{changes, question, resume, sessions, settings};
+use super::{changes, learning, question, resume, sessions, settings, skills};
 use crate::agent::{Handle, Open, Resume, Start};
 use crate::checkpoint::Target;
 use crate::commands::{
-    self, COMMANDS, HomeRequest, Request, ScreenRequest, SessionRequest, SettingRequest, Sheet,
+    self, COMMANDS, HomeRequest, LearningRequest, Request, ScreenRequest, SessionRequest,
+    SettingRequest, Sheet,
 };
+use crate::learning::skills::Skill;
 use crate::protocol::{Ask, AskId, Entry, Event, Op, SessionInfo, Timing};
 use crate::review::Scope;
 use crate::session::{self, Window};
 use crate::signals::{Ending, Endings};
 use crate::tui::{self, Clip};
-use crate::{admin, text};
+use crate::{admin, text, tools};
 
 /// Help leaves these commands out.
 const NEED_THE_SCREEN: &str = "activity agents background branch busy debug import indicator insights mouse open \
@@ -143,7 +145,15 @@ impl Plain {
             return Ok(true);
         }
         let line = commands::expand(line.to_owned(), &self.start.config.quick_commands);
-        match (commands::run(&line), line.strip_prefix('!')) {
+        let is_for_a_skill = line.starts_with('/')
+            && commands::calls_skill(
+                &line,
+                tools::shelf(&self.start.config, &self.start.project)
+                    .skills
+                    .iter()
+                    .map(Skill::name),
+            );
+        match (commands::run(&line).filter(|_| !is_for_a_skill), line.strip_prefix('!')) {
             (Some(Ok(Request::Quit)), _) => return Ok(false),
             (Some(request), _) => self.grant(request.map_err(anyhow::Error::msg)?)?,
             (None, Some(command)) => self.send(Op::Shell { command: command.to_owned() }),
@@ -223,6 +233,21 @@ impl Plain {
                     &Window::of(&self.entries),
                     start.library().spent(&id)?,
                 ))?
+            }
+            Request::Learning(LearningRequest::Memories) => {
+                _ = learning::memory(start, None, false)?
+            }
+            Request::Learning(LearningRequest::Lessons) => {
+                _ = learning::unlearn(&start.config, None, false)?
+            }
+            Request::Learning(LearningRequest::Skills(query)) => {
+                _ = skills::list(&start, &query, false)?
+            }
+            Request::Learning(LearningRequest::Personalities) => {
+                start.config.persona.all.keys().try_for_each(|name| say(name))?
+            }
+            Request::Settings(SettingRequest::Home(HomeRequest::Curator(order))) => {
+                _ = learning::curator(&start.config, Some(&order), false)?
             }
             Request::Sessions(SessionRequest::ShowTitle) => say(&self.info.title)?,
             Request::Sessions(SessionRequest::Waiting | SessionRequest::ShowGoal)

@@ -5,7 +5,9 @@ use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
 use crate::config::{DisplayConfig, ToolProgress};
-use crate::protocol::{Entry, Event, Level, Notice, Outcome, Status, ToolCall, ToolResult};
+use crate::protocol::{
+    Entry, Event, Learned, Level, Note, Notice, Outcome, Sign, Status, ToolCall, ToolResult, Topic,
+};
 use crate::text;
 use crate::tools::Label;
 
@@ -57,7 +59,10 @@ impl Printer {
             }
             Event::Preparing { what } => self.remark(what),
             Event::Notice { notice } => self.notice(notice),
-            Event::Entry { entry } => self.entry(entry),
+            Event::Entry { entry } => self
+                .entry(entry)
+                .and_then(|()| entry.learned().map_or(Ok(()), |it| self.remark(&lesson(it)))),
+            Event::Learned { learned } => self.remark(&lesson(learned)),
             Event::TurnEnded { outcome, .. } => {
                 if self.style == Style::Quiet && *outcome == Outcome::Done {
                     self.say(self.answer.clone().trim_end())?;
@@ -83,6 +88,8 @@ impl Printer {
             Entry::ToolResult(result) => self.tool(result),
             Entry::Shell(run) => self.say(&run.output.text).and_then(|()| self.end_line()),
             Entry::Notice(notice) => self.notice(notice),
+            Entry::Note(Note { topic: Topic::Personality { name }, .. }) => self
+                .remark(&format!("The personality is now {}.", name.as_deref().unwrap_or("off"))),
             _ => Ok(()),
         }
     }
@@ -138,4 +145,15 @@ impl Printer {
         self.end_line()?;
         writeln!(io::stderr(), "{}", text::inert(line))
     }
+}
+
+pub fn lesson(Learned { id, label, diffs }: &Learned) -> String {
+    let lines = diffs
+        .iter()
+        .flat_map(|diff| &diff.hunks)
+        .flat_map(|hunk| &hunk.lines)
+        .filter(|line| line.0 != Sign::Kept);
+    let lines: String =
+        lines.map(|line| format!("\n  {}{}", line.0.mark(), text::revealed(&line.1))).collect();
+    format!("◆ {label} (`hermes unlearn {id}` takes it back){lines}")
 }

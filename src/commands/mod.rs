@@ -20,6 +20,7 @@ pub enum Request {
     Settings(SettingRequest),
     Screen(ScreenRequest),
     Voice(VoiceRequest),
+    Learning(LearningRequest),
     NewSession,
     /// A new session on an empty screen.
     Clear,
@@ -123,6 +124,54 @@ impl From<VoiceRequest> for Request {
     }
 }
 
+/// Each is a list to choose from.
+#[derive(Debug, Clone, PartialEq)]
+pub enum LearningRequest {
+    Memories,
+    /// With a search to start from.
+    Skills(String),
+    Lessons,
+    Personalities,
+}
+
+#[derive(Debug, Clone, PartialEq, clap::Parser)]
+pub enum CuratorOrder {
+    /// List the skills that the agent has made, and when each was last of use
+    Status,
+    /// Mark and archive unused ones now
+    Run,
+    /// Stop the runs that happen when idle
+    Pause,
+    /// Start them again
+    Resume,
+    /// Keep a skill from being archived, and from being deleted by the agent
+    Pin { name: String },
+    /// Take that back
+    Unpin { name: String },
+    /// Move a skill to skills/.archive
+    Archive { name: String },
+    /// Bring one back from there
+    Restore { name: String },
+    /// Archive all that have been unused for that long
+    Prune {
+        #[arg(long, value_name = "N")]
+        days: Option<NonZeroU32>,
+        /// Only name them
+        #[arg(long)]
+        dry_run: bool,
+    },
+    /// Copy the skills that the agent has made
+    Backup,
+    /// Put them back as the latest backup has them
+    Rollback,
+}
+
+impl From<LearningRequest> for Request {
+    fn from(request: LearningRequest) -> Self {
+        Self::Learning(request)
+    }
+}
+
 /// What is read from the home, or written to it.
 #[derive(Debug, Clone, PartialEq)]
 pub enum HomeRequest {
@@ -130,6 +179,7 @@ pub enum HomeRequest {
     Set { key: String, value: String },
     Toolsets { names: Vec<String>, is_on: bool },
     Snapshot(SnapshotRequest),
+    Curator(CuratorOrder),
     Profile,
     Debug,
 }
@@ -269,4 +319,12 @@ pub fn is_confidential(line: &str, known: &Secrets) -> bool {
         }
         _ => false,
     }
+}
+
+/// Whether a line calls on one of these skills. A command of the same name comes first.
+pub fn calls_skill<'a>(line: &str, mut skills: impl Iterator<Item = &'a str>) -> bool {
+    let name = line.strip_prefix('/').and_then(|rest| rest.split(char::is_whitespace).next());
+    name.is_some_and(|name| {
+        Command::named(name).is_none() && skills.any(|skill| skill.eq_ignore_ascii_case(name))
+    })
 }

@@ -12,6 +12,7 @@ mod env;
 mod home;
 mod inventory;
 mod layer;
+mod learning;
 mod model;
 mod providers;
 mod reader;
@@ -43,6 +44,7 @@ pub use env::Env;
 pub use home::Home;
 pub use inventory::{Inventory, Known};
 pub use layer::Layer;
+pub use learning::{CuratorConfig, MemoryConfig, PersonaConfig, SkillsConfig};
 pub use model::{Endpoint, Key, Model, Strategy, is_loopback, parse_address};
 pub use providers::{Kind as ProviderKind, PROVIDERS, Provider, Quirk, Reasoning, Wire};
 use reader::{Choice, Reader};
@@ -61,6 +63,8 @@ pub struct Flags {
     pub model: Option<String>,
     pub provider: Option<String>,
     pub toolsets: Option<Vec<String>>,
+    /// They are loaded with the first message.
+    pub skills: Vec<String>,
     pub yolo: bool,
     pub accept_hooks: bool,
     pub checkpoints: bool,
@@ -106,6 +110,10 @@ pub struct Config {
     pub display: DisplayConfig,
     pub look: LookConfig,
     pub voice: VoiceConfig,
+    pub memory: MemoryConfig,
+    pub skills: SkillsConfig,
+    pub curator: CuratorConfig,
+    pub persona: PersonaConfig,
     pub logging: LoggingConfig,
 }
 
@@ -184,7 +192,11 @@ impl Config {
             titles: TitleConfig::read(&mut sides)?,
             compaction: CompactionConfig::read(&mut sides)?,
             goals: GoalConfig::read(&mut sides)?,
+            memory: MemoryConfig::read(&mut sides)?,
             warnings: sides.warnings,
+            skills: SkillsConfig::read(&file, &home)?,
+            curator: CuratorConfig::read(&file)?,
+            persona: PersonaConfig::read(&file, &env)?,
             voice: VoiceConfig::read(&file, &env, &directory)?,
             model: model.map_err(|error| format!("{error:#}")),
             directory,

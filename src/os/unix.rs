@@ -89,6 +89,11 @@ pub fn suspend() -> io::Result<()> {
     Ok(rustix::process::kill_current_process_group(Signal::TSTP)?)
 }
 
+/// Neither the terminal's keys nor its closing will end it.
+pub fn detach(command: &mut Command) -> &mut Command {
+    command.process_group(0)
+}
+
 /// A process and those that it starts, which are killed when this is dropped.
 pub struct Group(Option<Pid>);
 

@@ -104,6 +104,10 @@ pub fn suspend() -> io::Result<()> {
     Err(io::Error::other("Windows has no such thing"))
 }
 
+pub fn detach(command: &mut Command) -> &mut Command {
+    command.creation_flags(CREATE_NO_WINDOW)
+}
+
 /// A Job Object. The system closes it, and so kills its processes, however this program ends.
 pub struct Group(Job);
 

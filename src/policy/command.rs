@@ -105,13 +105,16 @@ impl Policy {
             let is_target = |&(index, word): &(usize, &Word)| {
                 !word.is_flag() && (index == 0 || !EXCLUDING.contains(&&*arguments[index - 1].text))
             };
-            let mut named = arguments
+            let named = arguments
                 .iter()
                 .enumerate()
                 .filter(is_target)
                 .flat_map(|(_, word)| mentioned(word, run));
+            let places = named.map(|path| files::resolve(&path).unwrap_or(path));
             concerns.extend(
-                named.find_map(|path| self.guarded(&files::resolve(&path).unwrap_or(path))),
+                places
+                    .filter(|place| !self.is_in_skill(place))
+                    .find_map(|place| self.guarded(&place)),
             );
         }
         let is_ours = |word: &Word| {

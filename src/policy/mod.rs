@@ -38,6 +38,11 @@ pub enum Effect {
     None,
     Reads(PathBuf),
     Writes(Vec<PathBuf>),
+    /// Memories or skills, in the home, and whether the user wants to be asked first.
+    Learns {
+        paths: Vec<PathBuf>,
+        asks: bool,
+    },
     Runs {
         command: String,
         folder: PathBuf,
@@ -165,8 +170,19 @@ impl Policy {
                 .map(|concern| (concern, Some(about("read", path))))
                 .into_iter()
                 .collect(),
-            Effect::Writes(_) if self.is_planning() => {
+            Effect::Writes(_) | Effect::Learns { .. } if self.is_planning() => {
                 return Ok(Verdict::Deny(PLANNING.to_owned()));
+            }
+            Effect::Learns { asks: false, .. } => Vec::new(),
+            // That setting is the user's own wish, and holds in every mode.
+            Effect::Learns { asks: true, .. } => {
+                let reason = "it changes what later sessions are told".to_owned();
+                return Ok(Verdict::Ask(Held {
+                    reason,
+                    rules: Vec::new(),
+                    is_grave: true,
+                    confinement: Confinement::Sandboxed,
+                }));
             }
             Effect::Writes(paths) => paths
                 .iter()

@@ -104,6 +104,13 @@ impl Policy {
         Some(Concern { is_outside: !self.sandbox.allows(place), ..concern })
     }
 
+    /// A skill's scripts are there to be run, and naming one is no sign of changing it.
+    pub(super) fn is_in_skill(&self, place: &Path) -> bool {
+        let tops =
+            [self.config.home.path().join("skills"), self.project.root.join(".hermes/skills")];
+        place.is_file() && tops.iter().any(|top| place.starts_with(top))
+    }
+
     /// For an edit tool. Both a link and its target count: an edit changes one, a deletion the other.
     pub(super) fn editing(&self, path: &Path) -> Option<Concern> {
         [files::resolve(path), files::resolve_folder(path)].into_iter().find_map(|place| {

@@ -48,6 +48,13 @@ impl Entry {
         }
     }
 
+    pub fn learned(&self) -> Option<&Learned> {
+        match self {
+            Self::Note(Note { topic: Topic::Learned(learned), .. }) => Some(learned),
+            entry => entry.output()?.learned.as_ref(),
+        }
+    }
+
     pub fn images(&self) -> &[Image] {
         match self {
             Self::Prompt(prompt) => &prompt.images,
@@ -263,6 +270,16 @@ pub struct ToolOutput {
     pub stamps: Vec<Stamp>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub images: Vec<Image>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub learned: Option<Learned>,
+}
+
+/// A write to a memory or a skill, by its number in the journal of lessons.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Learned {
+    pub id: u64,
+    pub label: String,
+    pub diffs: Vec<FileDiff>,
 }
 
 impl ToolOutput {
@@ -360,6 +377,14 @@ pub enum Topic {
     },
     /// What the images since the last such note show, for a model that cannot see.
     Vision,
+    /// One that no call in the conversation has made.
+    Learned(Learned),
+    /// With `None`, the user has turned it off.
+    Personality {
+        name: Option<String>,
+    },
+    /// The skills have been read again.
+    Skills,
     /// What a hook had to add.
     Hook,
     /// Stands for the entries that a compaction has summarised. It is never stored.

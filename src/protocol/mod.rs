@@ -61,6 +61,9 @@ pub enum Op {
     SetFast {
         is_on: bool,
     },
+    Learn {
+        order: LearningOrder,
+    },
     /// Ends what commands have left running.
     StopJobs,
     /// Runs the user's own command and shows the model its output.
@@ -104,12 +107,32 @@ impl Op {
                 | SwitchModel { .. }
                 | SetEffort { .. }
                 | SetFast { .. }
+                | Learn { .. }
         )
     }
 
     pub fn say(text: impl Into<String>, timing: Timing) -> Self {
         Self::Submit { text: text.into(), material: String::new(), timing }
     }
+}
+
+/// What the user does about what the agent has learned, or how it talks.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum LearningOrder {
+    Undo {
+        id: u64,
+    },
+    /// The entry that the handle names. With no text, it is deleted.
+    EditMemory {
+        handle: String,
+        text: String,
+    },
+    ReloadSkills,
+    /// Also for new sessions.
+    Personality {
+        name: String,
+    },
 }
 
 /// Something that happened in a live session.
@@ -199,6 +222,10 @@ pub enum Event {
     /// Input that was accepted, but that the model will not see.
     Unsent {
         text: String,
+    },
+    /// It was saved after an earlier session had ended.
+    Learned {
+        learned: Learned,
     },
     /// News that is not part of the session's record.
     Notice {

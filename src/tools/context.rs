@@ -15,6 +15,7 @@ use crate::checkpoint::{Checkpoints, Tracker};
 use crate::config::Config;
 use crate::files;
 use crate::hooks::Hooks;
+use crate::learning::skills::Shelf;
 use crate::policy::{Asker, Policy};
 use crate::project::Project;
 use crate::protocol::{Entry, Events, Stamp, Todo};
@@ -91,6 +92,15 @@ impl Workspace {
         self.plan.lock().clear();
         self.stamps.lock().clear();
         entries.iter().for_each(|entry| self.absorb(entry));
+    }
+
+    /// As they are now: the user can turn one off while a session is open. Blocks.
+    pub fn shelf(&self) -> Shelf {
+        let reloaded = self
+            .asker
+            .is_attended()
+            .then(|| self.config.reload().inspect_err(|error| log::warn!("{error:#}")).ok());
+        super::shelf(reloaded.flatten().as_ref().unwrap_or(&self.config), &self.project)
     }
 
     pub fn plan(&self) -> Vec<Todo> {

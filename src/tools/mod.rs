@@ -4,11 +4,13 @@ mod arguments;
 mod clarify;
 mod context;
 mod edit;
+mod memory;
 mod patch;
 pub mod process;
 pub mod read_file;
 mod search_files;
 mod session_search;
+mod skills;
 pub mod terminal;
 mod text_to_speech;
 mod todo;
@@ -23,11 +25,13 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::config::{Config, Toolsets};
+use crate::learning::skills::Shelf;
 use crate::policy::Effect;
+use crate::project::Project;
 use crate::protocol::{FileDiff, ToolCall, ToolOutput, ToolSpec};
 pub use context::{Context, Workspace};
 
-pub static TOOLS: LazyLock<[Definition; 11]> = LazyLock::new(|| {
+pub static TOOLS: LazyLock<[Definition; 15]> = LazyLock::new(|| {
     [
         Definition::of::<terminal::Terminal>(),
         Definition::of::<process::Process>(),
@@ -38,6 +42,10 @@ pub static TOOLS: LazyLock<[Definition; 11]> = LazyLock::new(|| {
         Definition::of::<todo::UpdatePlan>(),
         Definition::of::<clarify::Clarify>(),
         Definition::of::<session_search::SessionSearch>(),
+        Definition::of::<memory::Memory>(),
+        Definition::of::<skills::SkillsList>(),
+        Definition::of::<skills::SkillView>(),
+        Definition::of::<skills::SkillManage>(),
         Definition::of::<vision_analyze::VisionAnalyze>(),
         Definition::of::<text_to_speech::TextToSpeech>(),
     ]
@@ -142,6 +150,15 @@ pub fn offered(config: &Config, is_attended: bool) -> Vec<ToolSpec> {
 pub fn is_on(Toolsets { enabled, disabled }: &Toolsets, toolset: &str) -> bool {
     let has = |list: &[String], name: &str| list.iter().any(|own| own.eq_ignore_ascii_case(name));
     ALL_TOOLSETS.iter().chain([&toolset]).any(|name| has(enabled, name)) && !has(disabled, toolset)
+}
+
+/// The skills, each judged by the tools that there are. Blocks.
+pub fn shelf(config: &Config, project: &Project) -> Shelf {
+    let has = |name: &str| {
+        let mut named = TOOLS.iter().filter(|tool| tool.toolset == name || tool.spec.name == name);
+        named.any(|tool| is_on(&config.toolsets, tool.toolset) && (tool.is_useful)(config))
+    };
+    Shelf::load(config, project, &has)
 }
 
 /// Whether a tool is worth its room in a small window.

@@ -127,6 +127,7 @@ impl Chat {
                 }
                 self.stance = Some(stance);
             }
+            Event::Learned { learned } => self.transcript.lesson(learned),
             Event::FilesChanged | Event::Rules { .. } => {}
             Event::Titled { title } => {
                 self.info.iter_mut().for_each(|info| info.title.clone_from(&title))

@@ -10,9 +10,11 @@ use super::skin::Skin;
 use super::ui::Outfit;
 use crate::agent::Start;
 use crate::checkpoint::{Applied, Plan, Target, Turn};
-use crate::commands::HomeRequest;
+use crate::commands::{HomeRequest, LearningRequest};
 use crate::config::{Config, Endpoint, Model};
-use crate::protocol::{FileStat, Op};
+use crate::learning::memory;
+use crate::learning::skills::Skill;
+use crate::protocol::{FileStat, Learned, Op};
 use crate::provider::Facts;
 use crate::review::{Delta, Review, Scope};
 use crate::speech::{Heard, Transcript};
@@ -64,6 +66,9 @@ pub enum Effect {
     /// Saves a setting that has taken effect already.
     Prefer(&'static str, String),
     Voice(VoiceErrand),
+    /// With `None`, only the skills that can be called on.
+    Recollect(Option<LearningRequest>),
+    SwitchSkill(String, bool),
     Suspend,
     Redraw,
     Quit,
@@ -88,6 +93,7 @@ pub enum Report {
     },
     Clip(Clip),
     Voice(VoiceNews),
+    Learning(Learning),
     /// A link has led to this line of a file.
     Edit(PathBuf, usize),
     Edited(String),
@@ -108,6 +114,13 @@ pub enum Clip {
 pub struct Attached {
     pub path: String,
     pub label: String,
+}
+
+pub enum Learning {
+    /// With `Some`, they are to be browsed from that search.
+    Skills(Vec<Skill>, Option<String>),
+    Memories(Vec<(memory::Target, String)>),
+    Lessons(Vec<Learned>),
 }
 
 pub enum VoiceErrand {

@@ -63,6 +63,10 @@ impl<T> Menu<T> {
         height(self.items.len())
     }
 
+    pub fn items_mut(&mut self) -> impl Iterator<Item = &mut Item<T>> {
+        self.items.iter_mut()
+    }
+
     pub fn selected(&self) -> Option<&T> {
         self.items.get(self.selected).map(|item| &item.value)
     }

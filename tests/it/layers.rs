@@ -6,7 +6,18 @@ use std::path::Path;
 const LAYERS: [&[&str]; 4] = [
     &["cli", "tui"],
     &["admin", "agent", "commands"],
-    &["tools", "aside", "speech", "hooks", "provider", "policy", "review", "checkpoint", "session"],
+    &[
+        "tools",
+        "aside",
+        "speech",
+        "hooks",
+        "learning",
+        "provider",
+        "policy",
+        "review",
+        "checkpoint",
+        "session",
+    ],
     &[
         "audio", "shell", "store", "logging", "git", "editor", "config", "project", "picture",
         "protocol", "signals", "files", "os", "text",

@@ -22,9 +22,11 @@ cfg_select! {
         mod editing;
         mod first_run;
         mod hooks;
+        mod hub;
         mod images;
         mod import;
         mod keys;
+        mod memory;
         mod models;
         mod modes;
         mod one_shot;
@@ -46,13 +48,14 @@ cfg_select! {
         mod sessions;
         mod settings;
         mod shell;
+        mod skills;
         mod skins;
         mod speech;
-mod staying_up;
+        mod staying_up;
         mod trust;
         mod upgrade;
-#[cfg(target_os = "linux")]
-mod voice;
+        #[cfg(target_os = "linux")]
+        mod voice;
         #[cfg(feature = "whisper")]
         mod word_errors;
         mod worktree;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use proptest::prelude::*;
 
-use crate::support::{Bench, Terminal, call, eventually, json, key, run, say, seeded, think, write};
+use crate::support::{Bench, Terminal, call, eventually, json, key, learn, remember, run, say, seeded, think, write};
 
 /// Any characters but those of borders, among clusters that terminals are known to get wrong.
 const TEXT: &str = "([^\u{2500}-\u{257f}\0]|[a-z ]{1,9}|ที่น้ำ|👩‍💻|♻️|🇫🇷|桂林|한|e\u{301}|\u{202e}|\t|\n|\x1b\\[2J){20,60}";
@@ -17,7 +17,7 @@ const SESSIONS: Step = (key::F4, "1 session");
 type Step = (&'static str, &'static str);
 
 /// The way to each view, and whether it may lie over other boxes.
-const VIEWS: [(&[Step], bool); 21] = [
+const VIEWS: [(&[Step], bool); 25] = [
     (&[("\x0f", "Activity")], false),
     (&[("/activity\r", "side pane")], false),
     (&[REVIEW], false),
@@ -33,6 +33,10 @@ const VIEWS: [(&[Step], bool); 21] = [
     (&[("/rollback\r", "Go back")], true),
     (&[("/rollback 1\r", "Take back")], true),
     (&[("/skin\r", "ares")], true),
+    (&[("/skills\r", "on/off")], true),
+    (&[("/memory\r", "Memories")], true),
+    (&[("/unlearn\r", "Take back")], true),
+    (&[("/personality\r", "teacher")], true),
     (&[("/status\r", "Session")], true),
     (&[("/setup\r", "OpenRouter")], true),
     (&[("/branch\r", "Branch")], true),
@@ -92,6 +96,8 @@ proptest! {
             think(&text).call("todo", plan).call("read_file", json!({"path": name})),
             write(&name, &text),
             run(&printing),
+remember("user", &format!("a {text}")),
+learn("any", &format!("a {text}")),
             say(&format!("# {text}\n\n> - {text}\n\n{table}\n\n```rust\n{text}\n```")),
         ]);
         bench.database().execute("INSERT INTO inputs (text) VALUES (?1)", [format!("@ {text}")]).unwrap();
@@ -102,7 +108,7 @@ proptest! {
         for (steps, is_covering) in VIEWS {
             bench.database().execute("DELETE FROM drafts", []).unwrap();
             let terminal = bench.open_sized(&["-c"], ROOMY.0, ROOMY.1);
-            terminal.wait_for("●1");
+            terminal.wait_for("●3");
             for (keys, sign) in steps {
                 terminal.send(keys.replace('§', &key::paste(&text)));
                 terminal.wait_for(sign);

@@ -120,6 +120,9 @@ impl Agent {
         self.events.send(Event::Compacting);
         match cancel.run_until_cancelled(self.draft_compaction(cause, size)).await {
             Some(Ok(compaction)) => {
+                if compaction.summary.is_some() {
+                    self.save_memories(cancel).await?;
+                }
                 self.record(Entry::Compaction(compaction)).await?;
                 // A subfolder's instructions are sent again if the summary has taken their place.
                 let visible = Window::of(self.session.entries()).visible();

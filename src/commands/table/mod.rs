@@ -1,5 +1,6 @@
 //! One record for each slash command.
 
+mod learning;
 mod screen;
 mod sessions;
 mod settings;
@@ -11,7 +12,7 @@ use std::sync::LazyLock;
 use super::Command;
 
 pub static COMMANDS: LazyLock<Vec<&Command>> = LazyLock::new(|| {
-    [work::COMMANDS, sessions::COMMANDS, settings::COMMANDS, screen::COMMANDS]
+    [work::COMMANDS, sessions::COMMANDS, learning::COMMANDS, settings::COMMANDS, screen::COMMANDS]
         .into_iter()
         .flatten()
         .collect()

@@ -261,7 +261,12 @@ impl App {
             return self.grant(request);
         }
         let text = commands::expand(self.composer.field.value(), &self.start.config.quick_commands);
-        match (commands::run(&text), text.strip_prefix('!').map(str::trim)) {
+        let is_for_a_skill =
+            commands::calls_skill(&text, self.composer.skills.iter().map(|(name, _)| &**name));
+        match (
+            commands::run(&text).filter(|_| !is_for_a_skill),
+            text.strip_prefix('!').map(str::trim),
+        ) {
             (Some(Err(mistake)), _) => self.flash(Level::Warning, mistake),
             (Some(Ok(request)), _) => {
                 self.composer.take(&mut self.effects);

@@ -5,6 +5,7 @@ mod changes;
 mod chrome;
 mod clipboard;
 mod keys;
+mod learning;
 mod look;
 mod sessions;
 mod settings;
@@ -35,7 +36,7 @@ use crate::agent::{Open, Readiness, Start};
 use crate::checkpoint::Target;
 use crate::commands::{Request, SettingRequest};
 use crate::config::{DisplayConfig, Resumed};
-use crate::protocol::{Answer, Event, Level, Notice, Op, Timing};
+use crate::protocol::{Answer, Entry, Event, Level, Note, Notice, Op, Timing, Topic};
 
 const FLASH_TIME: Duration = Duration::from_secs(4);
 /// For each letter, so that a longer flash stays longer.
@@ -202,6 +203,10 @@ impl App {
     fn apply_in_view(&mut self, event: Event) {
         let is_opening = matches!(event, Event::Opened { .. });
         self.speak(&event);
+        let has_learned = matches!(&event, Event::Entry { entry } if entry.learned().is_some() || matches!(**entry, Entry::Note(Note { topic: Topic::Skills | Topic::Rollback { .. }, .. })));
+        if is_opening || has_learned {
+            self.effects.push(Effect::Recollect(None));
+        }
         match &event {
             Event::Opened { history, .. } if !history.is_empty() => self.refresh(),
             Event::Titled { title } if self.chat.turn.is_none() => {
@@ -278,6 +283,7 @@ impl App {
             Report::Skin(skin) => self.choose_skin(skin),
             Report::Skins(skins, fault) => self.offer_skins(skins, fault),
             Report::Copied { text, is_certain } => self.tell_copied(&text, is_certain),
+            Report::Learning(learning) => self.show_learning(learning),
             Report::Voice(news) => self.hear_voice(news),
             Report::Clip(clip) => self.take_clip(clip),
             Report::Edit(path, line) => self.effects.push(Effect::EditFile(path, line)),
@@ -350,6 +356,7 @@ impl App {
                 self.send(op);
             }
             Request::Sessions(request) => self.grant_on_sessions(request),
+            Request::Learning(request) => self.grant_on_learning(request),
             Request::Voice(request) => self.grant_on_voice(request),
             Request::Screen(request) => self.grant_on_screen(request),
             Request::Review(scope) => self.open_review(scope),

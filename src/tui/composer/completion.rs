@@ -21,6 +21,7 @@ pub struct Query {
 pub enum Kind {
     Command,
     Argument(&'static [&'static str]),
+    Skill,
     Path,
 }
 
@@ -33,6 +34,7 @@ impl Query {
             ("", Some(("/", name))) => (Kind::Command, name),
             // After a colon come line numbers.
             (_, Some(("@", path))) if !path.contains(':') => (Kind::Path, path.trim_matches('"')),
+            ("/skill ", _) => (Kind::Skill, word),
             _ if word.is_empty() => return None,
             (command, _) => (
                 Kind::Argument(Command::named(command.strip_prefix('/')?.trim_end())?.completions),
@@ -44,7 +46,12 @@ impl Query {
     }
 
     /// Each item's value is the text that it puts in. Folders in `paths` end in a slash.
-    pub fn suggest(&self, paths: &[String], quick: &[QuickCommand]) -> Menu<String> {
+    pub fn suggest(
+        &self,
+        paths: &[String],
+        quick: &[QuickCommand],
+        skills: &[(String, String)],
+    ) -> Menu<String> {
         let typed = self.typed.to_lowercase();
         match self.kind {
             Kind::Command => {
@@ -52,11 +59,25 @@ impl Query {
                     COMMANDS.iter().map(|command| (Vec::from_iter(command.names()), command.help));
                 let mut commands: Vec<(Vec<&str>, &str)> = ours.collect();
                 commands.extend(quick.iter().map(|quick| (vec![&*quick.name], &*quick.line)));
+                commands.extend(
+                    skills
+                        .iter()
+                        .filter(|(name, _)| Command::named(name).is_none())
+                        .map(|(name, help)| (vec![&**name], &**help)),
+                );
                 commands.retain(|(names, _)| names.iter().any(|name| name.starts_with(&typed)));
                 commands.sort_by_key(|(names, _)| !names.contains(&&*typed));
                 Menu::new(commands.into_iter().map(|(names, help)| {
                     Item::new(format!("/{}", names[0]), help, format!("/{} ", names[0]))
                 }))
+            }
+            Kind::Skill => {
+                let mut begun: Vec<_> =
+                    skills.iter().filter(|(name, _)| name.starts_with(&typed)).collect();
+                begun.sort_by_key(|(name, _)| *name != typed);
+                Menu::new(
+                    begun.into_iter().map(|(name, help)| Item::new(name, help, format!("{name} "))),
+                )
             }
             Kind::Argument(words) => {
                 let begun = words.iter().filter(|word| word.starts_with(&typed));

@@ -32,6 +32,8 @@ pub struct Composer {
     pub field: Field,
     pub history: History,
     pub quick: Vec<QuickCommand>,
+    /// Their names and descriptions.
+    pub skills: Vec<(String, String)>,
     vim: Vim,
     paths: Vec<String>,
     query: Option<Query>,
@@ -136,6 +138,13 @@ impl Composer {
         (self.query, self.suggestions) = (None, None);
     }
 
+    pub fn offer_skills(&mut self, skills: Vec<(String, String)>) {
+        if skills != self.skills {
+            self.skills = skills;
+            self.suggest();
+        }
+    }
+
     pub fn offer_paths(&mut self, paths: Vec<String>) {
         if paths != self.paths {
             self.paths = paths;
@@ -195,7 +204,8 @@ impl Composer {
     }
 
     fn suggest(&mut self) {
-        let suggestions = self.query.as_ref().map(|query| query.suggest(&self.paths, &self.quick));
+        let suggestions =
+            self.query.as_ref().map(|query| query.suggest(&self.paths, &self.quick, &self.skills));
         self.suggestions =
             suggestions.filter(|menu| menu.selected().is_some() && !self.vim.is_normal);
     }

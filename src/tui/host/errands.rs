@@ -3,13 +3,20 @@
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, bail};
+use tokio::sync::mpsc::UnboundedSender;
 
+use crate::commands::LearningRequest;
 use crate::config::Config;
-use crate::tui::effect::Report;
+use crate::learning::lessons::Journal;
+use crate::learning::memory;
+use crate::project::Project;
+use crate::tui::effect::{Learning, Report};
+use crate::tui::lookup::Outcome;
 use crate::tui::skin::Skin;
-use crate::{editor, files, os};
+use crate::{admin, editor, files, os, tools};
 
 /// Completion offers no more than this many paths.
 const MAX_PATHS: usize = 200_000;
@@ -73,4 +80,38 @@ pub async fn open(config: &Config, path: &Path, line: Option<usize>) -> anyhow::
     let mut command = tokio::process::Command::from(editor::command(&config.env, path, line)?);
     command.env_clear().envs(&config.terminal.env).kill_on_drop(true);
     editor::check(&config.env, command.status().await)
+}
+
+/// Blocks.
+pub fn recollect(
+    config: &Config,
+    project: &Project,
+    request: Option<LearningRequest>,
+) -> anyhow::Result<Report> {
+    let skills = |query| {
+        anyhow::Ok(Learning::Skills(tools::shelf(&config.reload()?, project).skills, query))
+    };
+    Ok(Report::Learning(match request {
+        None | Some(LearningRequest::Personalities) => skills(None)?,
+        Some(LearningRequest::Skills(query)) => skills(Some(query))?,
+        Some(LearningRequest::Lessons) => Learning::Lessons(Journal(&config.home).list()?),
+        Some(LearningRequest::Memories) => Learning::Memories(memory::everything(config, project)?),
+    }))
+}
+
+/// Gives the curator its chance at the start, and every so often after.
+pub async fn curate(config: Arc<Config>, reports: UnboundedSender<Report>) {
+    const EVERY: Duration = Duration::from_mins(30);
+    while !reports.is_closed() {
+        let config = config.clone();
+        let done =
+            tokio::task::spawn_blocking(move || admin::learning::curate_if_idle(&config)).await;
+        match done.map_err(anyhow::Error::from).flatten() {
+            Ok(news) => news
+                .into_iter()
+                .for_each(|news| _ = reports.send(Report::LookedUp(Outcome::Done(news)))),
+            Err(error) => log::warn!("the curator cannot run: {error:#}"),
+        }
+        tokio::time::sleep(EVERY).await;
+    }
 }

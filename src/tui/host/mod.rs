@@ -19,7 +19,7 @@ use std::time::{Duration, Instant};
 use anyhow::Context;
 use crossterm::event::Event;
 use futures_util::FutureExt;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 use tokio_util::task::TaskTracker;
 
@@ -49,6 +49,8 @@ struct Host {
     sessions: Sessions,
     library: Library,
     voice: voice::Voice,
+    /// Closes once the last switch of a skill has been saved.
+    last_switch: Option<oneshot::Receiver<()>>,
     /// The setup screen's errand, which ends when this is dropped.
     setting_up: JoinSet<bool>,
     /// `None` while another program has the terminal.
@@ -70,6 +72,7 @@ pub async fn run(start: Start, opening: Opening) -> anyhow::Result<ExitCode> {
         sessions: Sessions::default(),
         library: Library::new(&home),
         voice: voice::Voice::default(),
+        last_switch: None,
         setting_up: JoinSet::new(),
         endings: Endings::listen()?,
         terminal: Some((
@@ -84,6 +87,8 @@ pub async fn run(start: Start, opening: Opening) -> anyhow::Result<ExitCode> {
         let is_due = tokio::task::spawn_blocking(move || import::is_to_be_offered(&home)).await??;
         Ok(if is_due { Report::Importable } else { Report::Nothing })
     });
+
+    tokio::spawn(errands::curate(host.app.start.config.clone(), host.reports.0.clone()));
 
     // Even after a panic, the turn is stored and its processes are ended.
     let outcome = AssertUnwindSafe(host.serve()).catch_unwind().await;
@@ -248,6 +253,10 @@ impl Host {
                         .map(|_| Report::Nothing)
                 });
             }
+            Effect::Recollect(request) => {
+                self.attend(|config, project| errands::recollect(config, project, request))
+            }
+            Effect::SwitchSkill(name, is_on) => self.switch_skill(name, is_on),
             Effect::Voice(errand) => {
                 self.voice.run(errand, self.app.start.clone(), self.reports.0.clone())
             }
@@ -292,6 +301,21 @@ impl Host {
                 tokio::task::spawn_blocking(move || library::run(lookup, &library, &start));
             Ok(Report::LookedUp(outcome.await?))
         });
+    }
+
+    /// In the order in which the keys were pressed.
+    fn switch_skill(&mut self, name: String, is_on: bool) {
+        let (Start { config, project, .. }, (done, next)) =
+            (self.app.start.clone(), oneshot::channel::<()>());
+        let earlier = self.last_switch.replace(next);
+        self.errand(self.writes.track_future(async move {
+            futures_util::future::OptionFuture::from(earlier).await;
+            let switch = move || {
+                admin::learning::switch_skill(&config, &name, is_on)
+                    .and_then(|()| errands::recollect(&config, &project, None))
+            };
+            tokio::task::spawn_blocking(switch).await.inspect(|_| drop(done))?
+        }));
     }
 
     fn set_up(&mut self, errand: SetupErrand) {

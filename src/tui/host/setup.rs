@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use tokio::task::block_in_place;
 
+use crate::admin::learning::Answer;
 use crate::admin::profiles::Profiles;
 use crate::admin::{self, reports, settings, snapshots, toolsets};
 use crate::commands::{HomeRequest, Sheet, SnapshotRequest};
@@ -118,6 +119,10 @@ pub fn look_after(request: HomeRequest, config: &Config) -> anyhow::Result<Repor
                 Outcome::Done("There are no snapshots. /snapshot create saves one.".to_owned())
             }
             names => Outcome::Sheet(Sheet::of("Snapshots: /snapshot restore N", (1..).zip(names))),
+        },
+        HomeRequest::Curator(order) => match admin::learning::order_curator(config, &order)? {
+            Answer::Sentence(sentence) => Outcome::Done(sentence),
+            Answer::Sheet(sheet) => Outcome::Sheet(sheet),
         },
         HomeRequest::Profile => {
             let all = ("all profiles", Profiles::around(home).names().join(", "));

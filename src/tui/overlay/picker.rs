@@ -40,6 +40,8 @@ pub struct Picker<T> {
     query: Field,
     /// Whether what stands at an item's far end is a name to search by.
     has_names: bool,
+    /// For each item, more text in small letters that the search reads.
+    abouts: Vec<String>,
     /// Of indices into `items`.
     matches: Menu<usize>,
 }
@@ -86,8 +88,27 @@ impl<T> Picker<T> {
     }
 
     pub fn by_label(title: &'static str, items: Vec<Item<T>>) -> Self {
-        Self { title, items, query: Field::default(), has_names: false, matches: Menu::new([]) }
-            .searching("")
+        Self {
+            title,
+            items,
+            query: Field::default(),
+            has_names: false,
+            abouts: Vec::new(),
+            matches: Menu::new([]),
+        }
+        .searching("")
+    }
+
+    pub fn also_by(self, abouts: Vec<String>) -> Self {
+        Self { abouts, ..self }
+    }
+
+    pub fn set_aside(&mut self, index: usize, aside: &str) {
+        aside.clone_into(&mut self.items[index].aside);
+        self.matches
+            .items_mut()
+            .filter(|item| item.value == index)
+            .for_each(|item| aside.clone_into(&mut item.aside));
     }
 
     pub fn searching(mut self, query: &str) -> Self {
@@ -123,7 +144,12 @@ impl<T> Picker<T> {
         );
         let by_label = menu::rank(query, self.items.iter().map(|item| &*item.label));
         let mut seen = HashSet::new();
-        let ranked = by_name.into_iter().chain(by_label).filter(|&index| seen.insert(index));
+        let words = query.to_lowercase();
+        let by_about = (0..self.abouts.len()).filter(|&index| {
+            words.split_whitespace().all(|word| self.abouts[index].contains(word))
+        });
+        let ranked =
+            by_name.into_iter().chain(by_label).chain(by_about).filter(|&index| seen.insert(index));
         self.matches = Menu::new(ranked.map(|index| {
             let Item { label, detail, aside, .. } = &self.items[index];
             Item { aside: aside.clone(), ..Item::new(label, detail, index) }

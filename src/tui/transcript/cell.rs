@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use super::tool::Tool;
 use crate::config::{DisplayConfig, Graphics, ToolProgress};
-use crate::protocol::{Compaction, Level, Notice};
+use crate::protocol::{Compaction, Learned, Level, Notice};
 use crate::text;
 use crate::tui::render::blocks::Block;
 use crate::tui::render::preview::Preview;
@@ -33,6 +33,8 @@ pub enum Cell {
         is_growing: bool,
     },
     Tool(Box<Tool>),
+    /// It shows whatever the settings hide of tools.
+    Lesson(Learned),
     Notice(Notice),
     Summary {
         headline: String,
@@ -72,7 +74,11 @@ impl Cell {
     pub fn folds(&self) -> bool {
         matches!(
             self,
-            Self::Prompt { .. } | Self::Reasoning { .. } | Self::Tool(_) | Self::Summary { .. }
+            Self::Prompt { .. }
+                | Self::Reasoning { .. }
+                | Self::Tool(_)
+                | Self::Lesson(_)
+                | Self::Summary { .. }
         )
     }
 
@@ -83,6 +89,7 @@ impl Cell {
             Self::Markdown(Block::Prose(text) | Block::Code { text, .. })
             | Self::Reasoning { text, .. }
             | Self::Notice(Notice { text, .. })
+            | Self::Lesson(Learned { label: text, .. })
             | Self::Summary { text, .. } => Cow::Borrowed(text),
             Self::Tool(tool) => Cow::Owned(tool.text()),
             Self::Picture(_) | Self::Label | Self::Divider(_) => Cow::Borrowed(""),
@@ -141,6 +148,22 @@ impl Cell {
                 "  ",
             ),
             Self::Tool(tool) => line::indent(tool.rows(ui, Shape { width, ..shape }, now), "  "),
+            Self::Lesson(Learned { id, label, diffs }) => {
+                let (title, way_back) = (
+                    ui.line(Role::Accent, format!("◆ {label}")),
+                    ui.line(Role::Muted, format!("/unlearn {id}")),
+                );
+                let diffs = super::tool::diffs(
+                    ui,
+                    diffs,
+                    Shape { width: width.saturating_sub(2), shows_diffs: true, ..shape },
+                );
+                line::indent(
+                    [vec![line::spread(&title, &way_back, width)], line::indent(diffs, "  ")]
+                        .concat(),
+                    "  ",
+                )
+            }
             Self::Notice(Notice { level, text }) => {
                 let (mark, role) = match level {
                     Level::Info => ("  ", Role::Muted),

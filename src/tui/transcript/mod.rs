@@ -141,18 +141,30 @@ impl Transcript {
             Entry::Note(Note { topic: Topic::Model { spec, .. }, .. }) => {
                 self.push(info(format!("The model is now {spec}.")))
             }
+            Entry::Note(Note { topic: Topic::Skills, .. }) => {
+                self.push(info("The agent now knows the present skills.".to_owned()))
+            }
+            Entry::Note(Note { topic: Topic::Personality { name }, .. }) => self.push(info(
+                format!("The personality is now {}.", name.as_deref().unwrap_or("off")),
+            )),
             Entry::Notice(notice) => self.notice(notice.clone()),
             Entry::Compaction(compaction) => self.push(Cell::compaction(compaction)),
             Entry::Restoration => self.push(info("The last compaction is undone.".to_owned())),
             Entry::Prefix(_)
             | Entry::Note(Note {
-                topic: Topic::Resumed | Topic::Summary | Topic::Vision, ..
+                topic: Topic::Resumed | Topic::Summary | Topic::Vision | Topic::Learned(_),
+                ..
             }) => {}
         }
+        entry.learned().into_iter().for_each(|learned| self.lesson(learned.clone()));
         entry
             .images()
             .iter()
             .for_each(|image| self.push(Cell::Picture(Preview::of(image.clone()).into())));
+    }
+
+    pub fn lesson(&mut self, learned: crate::protocol::Learned) {
+        self.push(Cell::Lesson(learned));
     }
 
     /// Before the first reply to a message.

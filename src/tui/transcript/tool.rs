@@ -215,7 +215,7 @@ fn ending(text: &str) -> Vec<&str> {
     lines
 }
 
-fn diffs(ui: &Ui, diffs: &[FileDiff], shape: Shape) -> Vec<Row> {
+pub(super) fn diffs(ui: &Ui, diffs: &[FileDiff], shape: Shape) -> Vec<Row> {
     let (files, limit) = match (shape.is_open, shape.shows_diffs) {
         (true, _) => (usize::MAX, usize::MAX),
         (false, true) => (FOLDED_FILES, FOLDED_DIFF),

@@ -187,6 +187,13 @@ impl Bench {
         self.model.results()
     }
 
+    /// That of a new session.
+    #[track_caller]
+    pub fn system_prompt(&self) -> String {
+        self.turn([]);
+        self.model.last().system()
+    }
+
     /// A session of one exchange in that folder, from the project. Returns its id.
     #[track_caller]
     pub fn session_in(&self, folder: &str, prompt: &str, answer: &str) -> String {

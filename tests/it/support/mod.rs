@@ -12,7 +12,9 @@ mod wires;
 use std::time::{Duration, Instant};
 
 pub use bench::{Bench, CONFIG, DOT_ENV, KEY, Run};
-pub use model::{Model, Reply, Request, call, read, replace, run, say, think, write};
+pub use model::{
+    Model, Reply, Request, call, learn, read, remember, replace, run, say, skill, think, write,
+};
 pub use seeded::seeded;
 pub use serde_json::json;
 #[cfg(unix)]

@@ -43,6 +43,19 @@ pub fn replace(path: &str, old: &str, new: &str) -> Reply {
     call("patch", json!({"path": path, "old_string": old, "new_string": new}))
 }
 
+pub fn remember(target: &str, content: &str) -> Reply {
+    call("memory", json!({"target": target, "action": "add", "content": content}))
+}
+
+pub fn learn(name: &str, text: &str) -> Reply {
+    call("skill_manage", json!({"action": "create", "name": name, "content": skill(name, text)}))
+}
+
+/// A whole `SKILL.md`.
+pub fn skill(name: &str, text: &str) -> String {
+    format!("---\nname: {name}\ndescription: All about {name}\n---\n{text}\n")
+}
+
 pub fn write(path: &str, content: &str) -> Reply {
     call("write_file", json!({"path": path, "content": content}))
 }
@@ -139,6 +152,10 @@ impl Request {
         messages.map(|message| message["content"].as_str().unwrap_or_default().to_owned()).collect()
     }
 
+    pub fn system(&self) -> String {
+        self.said_by("system").concat()
+    }
+
     /// By a tokenizer that is less thrifty than the workbench's estimate.
     pub fn tokens(&self) -> usize {
         self.body.to_string().len() / 3
@@ -165,7 +182,9 @@ impl Request {
 }
 
 fn header<'a>(head: &'a str, name: &str) -> Option<&'a str> {
-    head.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(": "))
+    head.lines()
+        .find_map(|line| line.split_once(": ").filter(|(own, _)| own.eq_ignore_ascii_case(name)))
+        .map(|(_, value)| value)
 }
 
 #[derive(Default)]

@@ -1,0 +1,293 @@
+//! Installs skills, and keeps their record in Hermes Agent's `skills/.hub/`.
+
+mod bundle;
+mod source;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, bail, ensure};
+use jiff::Timestamp;
+use serde_json::json;
+
+use super::{Activity, Usage, change_json, read_json, section, skills, skills_folder, usage};
+use crate::config::Config;
+use crate::{files, git, text};
+pub use bundle::{Alarm, Bundle};
+pub use source::{Offer, Source};
+
+/// For a user who has added none.
+const USUAL_TAPS: [&str; 3] = ["anthropics/skills", "openai/skills", "huggingface/skills"];
+const TAP_PATH: &str = "skills/";
+
+pub struct Hub<'a>(pub &'a Config);
+
+/// A skill that has been fetched, and that is still only in memory.
+pub struct Candidate {
+    pub name: String,
+    pub source: Source,
+    pub bundle: Bundle,
+}
+
+pub struct Installed {
+    pub name: String,
+    pub folder: PathBuf,
+    pub identifier: String,
+    /// Unless it is a registry that only Hermes Agent knows.
+    pub source: Option<Source>,
+    pub hash: String,
+}
+
+impl Installed {
+    pub fn has_local_edits(&self) -> bool {
+        self.folder.exists()
+            && !Bundle::read(&self.folder).is_ok_and(|bundle| bundle.hash() == self.hash)
+    }
+}
+
+impl Hub<'_> {
+    /// Each with the folder in it that has the skills.
+    pub fn taps(&self) -> anyhow::Result<Vec<(String, String)>> {
+        let tap = |tap: &serde_json::Value| {
+            Some((
+                tap["repo"].as_str()?.to_owned(),
+                tap["path"].as_str().unwrap_or(TAP_PATH).to_owned(),
+            ))
+        };
+        Ok(read_json(&self.file("taps.json"))?["taps"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter_map(tap)
+            .collect())
+    }
+
+    pub fn set_tap(&self, name: &str, is_wanted: bool) -> anyhow::Result<()> {
+        change_json(&self.file("taps.json"), |file| {
+            let mut taps = file["taps"].as_array().cloned().unwrap_or_default();
+            match (taps.iter().position(|tap| tap["repo"] == name), is_wanted) {
+                (None, true) => taps.push(json!({"repo": name, "path": TAP_PATH})),
+                (None, false) => bail!("{name} is not a tap"),
+                (Some(at), false) => _ = taps.remove(at),
+                (Some(_), true) => {}
+            }
+            file["taps"] = taps.into();
+            Ok(())
+        })
+    }
+
+    /// What the taps have. One that fails is told of, and the others are still asked.
+    pub async fn browse(&self, tell: impl Fn(String)) -> anyhow::Result<Vec<Offer>> {
+        let (mut taps, mut offers) = (self.taps()?, Vec::new());
+        taps.extend(
+            USUAL_TAPS
+                .iter()
+                .take(if taps.is_empty() { usize::MAX } else { 0 })
+                .map(|&name| (name.to_owned(), TAP_PATH.to_owned())),
+        );
+        for (name, inside) in taps {
+            let mut source = Source::parse(&name, None)
+                .with_context(|| format!("the tap {name} names no source"))?;
+            // Many a repository has its skills elsewhere than in the usual folder.
+            if let (Source::Git { path, .. }, false) = (&mut source, inside == TAP_PATH) {
+                *path = inside.trim_matches('/').to_owned();
+            }
+            match source.offers(self.0).await {
+                Ok(more) => offers.extend(more),
+                Err(error) => tell(format!("the tap {name} cannot be read: {error:#}")),
+            }
+        }
+        Ok(offers)
+    }
+
+    /// From a source, or by its name from the taps. `name` picks among several, or else renames the one.
+    pub async fn fetch(
+        &self,
+        identifier: &str,
+        name: Option<&str>,
+        here: &Path,
+        tell: impl Fn(String),
+    ) -> anyhow::Result<Candidate> {
+        let offers = match Source::parse(identifier, Some(here)) {
+            Some(source) => source.offers(self.0).await?,
+            None => self
+                .browse(tell)
+                .await?
+                .into_iter()
+                .filter(|offer| offer.name == identifier)
+                .collect(),
+        };
+        let mut candidate = self.choose(offers, name).await?;
+        candidate.name = name.map_or(candidate.name, str::to_owned);
+        ensure!(
+            skills::is_name(&candidate.name),
+            "a name is up to 64 of a-z, 0-9, `.`, `_` and `-`"
+        );
+        Ok(candidate)
+    }
+
+    pub async fn latest(&self, installed: &Installed) -> anyhow::Result<Candidate> {
+        let source = installed
+            .source
+            .as_ref()
+            .context("it is from a registry that only Hermes Agent knows")?;
+        let mut offers = source.offers(self.0).await?;
+        offers.retain(|offer| offer.source == *source);
+        Ok(Candidate { name: installed.name.clone(), ..self.choose(offers, None).await? })
+    }
+
+    async fn choose(
+        &self,
+        mut offers: Vec<Offer>,
+        name: Option<&str>,
+    ) -> anyhow::Result<Candidate> {
+        let names = text::some_of(offers.iter().map(|offer| offer.name.clone()), 20);
+        ensure!(
+            !offers.is_empty(),
+            "there is no such skill; `hermes skills search` looks in the taps"
+        );
+        if offers.len() > 1 {
+            offers.retain(|offer| Some(&*offer.name) == name);
+        }
+        let Ok([Offer { name, source, bundle, .. }]) = <[Offer; 1]>::try_from(offers) else {
+            bail!("there are several: {names}; choose one with --name")
+        };
+        let bundle = match bundle {
+            Some(bundle) => bundle,
+            None => source
+                .offers(self.0)
+                .await?
+                .pop()
+                .and_then(|offer| offer.bundle)
+                .context("it has gone")?,
+        };
+        Ok(Candidate { name, source, bundle: bundle? })
+    }
+
+    pub fn installed(&self) -> anyhow::Result<Vec<Installed>> {
+        let lock = read_json(&self.file("lock.json"))?;
+        let read = |(name, entry): (&String, &serde_json::Value)| {
+            let (path, field) = (entry["install_path"].as_str().unwrap_or(name), |key| {
+                entry[key].as_str().unwrap_or_default()
+            });
+            ensure!(
+                files::is_inside(path.as_ref()),
+                "lock.json puts {name} outside the folder of skills"
+            );
+            let is_ours =
+                ["github", "git", "url", "well-known", "folder"].contains(&field("source"));
+            Ok(Installed {
+                name: name.clone(),
+                folder: skills_folder(&self.0.home).join(path),
+                identifier: field("identifier").to_owned(),
+                source: Source::parse(field("identifier"), None).filter(|_| is_ours),
+                hash: field("content_hash").to_owned(),
+            })
+        };
+        lock["installed"].as_object().into_iter().flatten().map(read).collect()
+    }
+
+    /// The folder appears whole or not at all. Returns where one that was in its place has gone, if that had edits.
+    pub fn install(
+        &self,
+        candidate: &Candidate,
+        folder: &Path,
+        over: Option<&Installed>,
+    ) -> anyhow::Result<Option<PathBuf>> {
+        let (Candidate { name, source, bundle }, top, now) =
+            (candidate, skills_folder(&self.0.home), Timestamp::now());
+        let alarms = bundle.alarms()?;
+        let verdict = alarms
+            .iter()
+            .map(|alarm| alarm.is_grave)
+            .max()
+            .map_or("safe", |is_grave| if is_grave { "dangerous" } else { "caution" });
+        change_json(&self.file("lock.json"), |lock| {
+            ensure!(
+                over.is_some() || folder.symlink_metadata().is_err(),
+                "{} exists",
+                files::abbreviate(folder)
+            );
+            let draft = tempfile::tempdir_in(top.join(".hub"))?;
+            bundle.write(&draft.path().join(name))?;
+            let kept = over.map(|old| self.take_out(old)).transpose()?.flatten();
+            folder.parent().map_or(Ok(()), std::fs::create_dir_all)?;
+            std::fs::rename(draft.path().join(name), folder)?;
+            let (kind, identifier) = source.kind_and_identifier();
+            lock["version"] = 1.into();
+            let entry = section(section(lock, "installed"), name);
+            let since = Some(entry["installed_at"].clone()).filter(|time| !time.is_null());
+            crate::config::merge(
+                entry,
+                &json!({
+                    "source": kind, "identifier": identifier, "trust_level": "community", "scan_verdict": verdict,
+                    "content_hash": bundle.hash(), "install_path": crate::os::slashed(folder.strip_prefix(&top)?),
+                    "files": Vec::from_iter(bundle.files.keys()), "metadata": {},
+                    "installed_at": since.unwrap_or(usage::stamp(now)), "updated_at": usage::stamp(now),
+                }),
+            );
+            over.is_none().then(|| Usage::note(&self.0.home, name, Activity::Installed, now));
+            Ok(kept)
+        })
+    }
+
+    /// Returns where it has gone, if it had edits.
+    pub fn uninstall(&self, installed: &Installed) -> anyhow::Result<Option<PathBuf>> {
+        change_json(&self.file("lock.json"), |lock| {
+            section(lock, "installed").as_object_mut().map(|all| all.shift_remove(&installed.name));
+            self.take_out(installed)
+        })
+    }
+
+    /// What cannot be fetched again is kept.
+    fn take_out(&self, installed: &Installed) -> anyhow::Result<Option<PathBuf>> {
+        if installed.has_local_edits() {
+            let place = tempfile::Builder::new()
+                .prefix(".edited-")
+                .tempdir_in(self.file(""))?
+                .keep()
+                .join("skill");
+            return Ok(std::fs::rename(&installed.folder, &place).map(|()| Some(place))?);
+        }
+        Ok(installed
+            .folder
+            .exists()
+            .then(|| std::fs::remove_dir_all(&installed.folder))
+            .transpose()
+            .map(|_| None)?)
+    }
+
+    /// Pushes it to a new branch of a repository, as the user's git is set up to. Returns the branch.
+    pub fn publish(
+        &self,
+        Candidate { name, bundle, .. }: &Candidate,
+        remote: &str,
+    ) -> anyhow::Result<String> {
+        for (file, content) in &bundle.files {
+            ensure!(!crate::config::is_secret_file(file.as_ref()), "{file} is a file of secrets");
+            super::refuse_secrets(&self.0.secrets, &String::from_utf8_lossy(&content.bytes))
+                .context(file.clone())?;
+        }
+        let (clone, branch) = (
+            source::clone(self.0, remote, None)?,
+            format!("skill/{name}-{}", &bundle.hash()[7..15]),
+        );
+        let folder = clone.path().join(TAP_PATH).join(name);
+        folder.exists().then(|| std::fs::remove_dir_all(&folder)).transpose()?;
+        bundle.write(&folder)?;
+        let (message, target) =
+            (format!("Publish the skill {name}"), format!("HEAD:refs/heads/{branch}"));
+        let steps: [&[&str]; 3] = [
+            &["add", "-A", "--force"],
+            &["commit", "-q", "-m", &message],
+            &["push", "-q", "origin", &target],
+        ];
+        steps.into_iter().try_for_each(|step| {
+            git::run(git::command(self.0, clone.path()).args(step)).map(drop)
+        })?;
+        Ok(branch)
+    }
+
+    fn file(&self, name: &str) -> PathBuf {
+        skills_folder(&self.0.home).join(".hub").join(name)
+    }
+}

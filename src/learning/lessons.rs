@@ -1,0 +1,198 @@
+//! The journal of all that was written to memories and skills, from which each write can be taken back.
+
+use std::io::{ErrorKind, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::memory;
+use crate::config::Home;
+use crate::protocol::{Change, FileDiff, Learned};
+use crate::{files, os};
+
+const VERSION: u32 = 1;
+const KEPT: usize = 200;
+/// Beside a lesson that was made while nobody was looking.
+const UNSEEN: &str = "unseen";
+
+/// With `None`, there is no such file.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Edit {
+    pub path: PathBuf,
+    pub before: Option<String>,
+    pub after: Option<String>,
+    pub is_memory: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Lesson {
+    version: u32,
+    label: String,
+    /// Their paths are from the home, which may be moved.
+    edits: Vec<Edit>,
+    is_undone: bool,
+}
+
+impl Edit {
+    pub fn apply(&self) -> anyhow::Result<()> {
+        match &self.after {
+            Some(text) => files::replace(&self.path, text.as_bytes(), 0o600)?,
+            None => {
+                std::fs::remove_file(&self.path)?;
+                // The first that still holds anything stays, with all above it.
+                let folders =
+                    self.path.ancestors().skip(1).take_while(|folder| !folder.ends_with("skills"));
+                folders.take_while(|folder| std::fs::remove_dir(folder).is_ok()).for_each(drop);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn diff(&self, home: &Home) -> FileDiff {
+        let lines = |text: &Option<String>| match text.as_deref().unwrap_or_default() {
+            text if self.is_memory => {
+                memory::entries_in(text).iter().map(|entry| format!("{entry}\n")).collect()
+            }
+            text => text.to_owned(),
+        };
+        let change = match (&self.before, &self.after) {
+            (None, _) => Change::Added,
+            (_, None) => Change::Deleted,
+            _ => Change::Modified,
+        };
+        let path = os::slashed(self.path.strip_prefix(home.path()).unwrap_or(&self.path));
+        FileDiff::between(path, change, &lines(&self.before), &lines(&self.after))
+    }
+}
+
+pub struct Journal<'a>(pub &'a Home);
+
+impl Journal<'_> {
+    pub fn record(&self, label: String, mut edits: Vec<Edit>) -> anyhow::Result<Learned> {
+        for edit in &mut edits {
+            edit.path = edit.path.strip_prefix(self.0.path())?.to_owned();
+        }
+        let (lesson, ids) =
+            (Lesson { version: VERSION, label, edits, is_undone: false }, self.ids()?);
+        let mut id = ids.last().map_or(1, |last| last + 1);
+        let mut file = loop {
+            match os::create_new(&self.file(id), 0o600) {
+                Err(error) if error.kind() == ErrorKind::AlreadyExists => id += 1,
+                created => break created?,
+            }
+        };
+        file.write_all(&serde_json::to_vec(&lesson)?)?;
+        // Another process may be pruning too.
+        ids.iter().rev().skip(KEPT).for_each(|&old| _ = std::fs::remove_file(self.file(old)));
+        Ok(self.shown(id, &lesson))
+    }
+
+    /// Those that stand, the latest first.
+    pub fn list(&self) -> anyhow::Result<Vec<Learned>> {
+        let read =
+            |id| Some((id, self.read(id).inspect_err(|error| log::warn!("{error:#}")).ok()?));
+        let lessons = self.ids()?.into_iter().rev().filter_map(read);
+        Ok(lessons
+            .filter(|(_, lesson)| !lesson.is_undone)
+            .map(|(id, lesson)| self.shown(id, &lesson))
+            .collect())
+    }
+
+    /// The undoing is a lesson too, and so can be taken back itself.
+    pub fn undo(&self, id: u64) -> anyhow::Result<Learned> {
+        let mut lesson = self.read(id)?;
+        ensure!(!lesson.is_undone, "that has been taken back already");
+        let edits = Vec::from_iter(
+            lesson
+                .edits
+                .iter()
+                .map(|edit| Edit { path: self.0.path().join(&edit.path), ..edit.clone() }),
+        );
+        for edit in edits.iter().filter(|edit| !edit.is_memory) {
+            let present = exact_text(&edit.path)?;
+            ensure!(
+                present == edit.after,
+                "{} has changed since; take that back first",
+                files::abbreviate(&edit.path)
+            );
+        }
+        let undo = |edit: Edit| match edit.is_memory {
+            true => memory::undo(&edit),
+            false => {
+                let undoing = Edit { before: edit.after, after: edit.before, ..edit };
+                undoing.apply().map(|()| undoing)
+            }
+        };
+        let undoings = edits.into_iter().map(undo).collect::<anyhow::Result<_>>()?;
+        lesson.is_undone = true;
+        files::replace(&self.file(id), &serde_json::to_vec(&lesson)?, 0o600)?;
+        self.record(format!("Took back: {}", lesson.label), undoings)
+    }
+
+    pub fn mark_unseen(&self, id: u64) -> anyhow::Result<()> {
+        Ok(std::fs::write(self.file(id).with_extension(UNSEEN), "")?)
+    }
+
+    /// Each is given out once, to whichever process asks first.
+    pub fn take_unseen(&self) -> anyhow::Result<Vec<Learned>> {
+        let mine = self
+            .numbers(UNSEEN)?
+            .into_iter()
+            .filter(|&id| std::fs::remove_file(self.file(id).with_extension(UNSEEN)).is_ok());
+        mine.map(|id| Ok(self.shown(id, &self.read(id)?))).collect()
+    }
+
+    fn shown(&self, id: u64, lesson: &Lesson) -> Learned {
+        Learned {
+            id,
+            label: lesson.label.clone(),
+            diffs: lesson.edits.iter().map(|edit| edit.diff(self.0)).collect(),
+        }
+    }
+
+    fn read(&self, id: u64) -> anyhow::Result<Lesson> {
+        let text = exact_text(&self.file(id))?
+            .with_context(|| format!("nothing that was learned has the number {id}"))?;
+        let lesson: Lesson =
+            serde_json::from_str(&text).with_context(|| format!("lesson {id} is damaged"))?;
+        ensure!(
+            lesson.version <= VERSION,
+            "lesson {id} is in format {}, of a newer workbench",
+            lesson.version
+        );
+        ensure!(
+            lesson.edits.iter().all(|edit| files::is_inside(&edit.path)),
+            "lesson {id} names a file outside the home"
+        );
+        Ok(lesson)
+    }
+
+    fn ids(&self) -> anyhow::Result<Vec<u64>> {
+        self.numbers("json")
+    }
+
+    fn numbers(&self, extension: &str) -> anyhow::Result<Vec<u64>> {
+        let number = |file: std::fs::DirEntry| {
+            file.file_name().to_str()?.strip_suffix(extension)?.strip_suffix('.')?.parse().ok()
+        };
+        let mut numbers: Vec<_> =
+            self.0.state_folder("lessons")?.read_dir()?.flatten().filter_map(number).collect();
+        numbers.sort_unstable();
+        Ok(numbers)
+    }
+
+    fn file(&self, id: u64) -> PathBuf {
+        self.0.state().join(format!("lessons/{id}.json"))
+    }
+}
+
+/// With its BOM and its line endings, so that it can be put back as it was.
+pub(super) fn exact_text(path: &Path) -> anyhow::Result<Option<String>> {
+    let bytes = files::read(path, 64 << 20).with_context(|| files::abbreviate(path))?;
+    bytes
+        .map(String::from_utf8)
+        .transpose()
+        .ok()
+        .with_context(|| format!("{} is not text in UTF-8", files::abbreviate(path)))
+}

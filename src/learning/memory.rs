@@ -1,0 +1,241 @@
+//! Short lists of facts, each in a file of entries with a line of `§` between them.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, bail, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::lessons::Edit;
+use crate::config::Config;
+use crate::project::Project;
+use crate::{files, text};
+
+const SEPARATOR: &str = "\n§\n";
+
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Serialize,
+    Deserialize,
+    schemars::JsonSchema,
+    strum::Display,
+    strum::VariantArray,
+)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Target {
+    Memory,
+    User,
+    Project,
+}
+
+#[derive(Clone, Copy, Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Action {
+    Add,
+    Replace,
+    Remove,
+}
+
+#[derive(Clone, Deserialize, schemars::JsonSchema)]
+pub struct Operation {
+    pub action: Action,
+    pub content: Option<String>,
+    pub old_text: Option<String>,
+}
+
+pub struct Notebook<'a> {
+    config: &'a Config,
+    pub target: Target,
+    pub path: PathBuf,
+    /// In characters, or `None` if it is off.
+    pub limit: Option<usize>,
+}
+
+impl<'a> Notebook<'a> {
+    pub fn of(config: &'a Config, project: &Project, target: Target) -> Self {
+        let (shared, memory) = (config.home.path().join("memories"), &config.memory);
+        let (path, limit) = match target {
+            Target::Memory => (shared.join("MEMORY.md"), memory.notes_limit),
+            Target::User => (shared.join("USER.md"), memory.user_limit),
+            Target::Project => {
+                (config.home.state().join("memories").join(file_for(project)), memory.project_limit)
+            }
+        };
+        Self { config, target, path, limit }
+    }
+
+    pub fn all(config: &'a Config, project: &Project) -> [Self; 3] {
+        [Target::User, Target::Memory, Target::Project]
+            .map(|target| Self::of(config, project, target))
+    }
+
+    pub fn entries(&self) -> anyhow::Result<Vec<String>> {
+        read(&self.path).map(|text| entries_in(&text))
+    }
+
+    pub fn title(&self) -> String {
+        match self.target {
+            Target::Memory => "Memory",
+            Target::User => "Memory of you",
+            Target::Project => "Memory of this project",
+        }
+        .to_owned()
+    }
+
+    /// "120 of 2200 characters"
+    pub fn fullness(&self, entries: &[String]) -> String {
+        self.limit
+            .map_or("off".to_owned(), |limit| format!("{} of {limit} characters", size(entries)))
+    }
+
+    /// All of the operations, or none. `None` if they would change nothing.
+    pub fn plan(&self, operations: &[Operation]) -> anyhow::Result<Option<Edit>> {
+        let limit = self.limit.with_context(|| format!("the target {} is off", self.target))?;
+        let (before, listed) = (self.entries()?, |entries: &[String]| {
+            format!("The entries are:\n{}", entries.join(SEPARATOR))
+        });
+        ensure!(
+            !before.iter().any(|entry| entry.contains('\u{fffd}')),
+            "{} is not UTF-8, and so is left alone",
+            files::abbreviate(&self.path)
+        );
+        let mut after = before.clone();
+        for Operation { action, content, old_text } in operations {
+            let new = || {
+                let [entry] = &entries_in(content.as_deref().unwrap_or_default())[..] else {
+                    bail!("`content` has to be one entry, with no line of `§`")
+                };
+                super::refuse_secrets(&self.config.secrets, entry).map(|()| entry.clone())
+            };
+            let old = |entries: &[String]| {
+                find(entries, old_text.as_deref().unwrap_or_default())
+                    .map_err(|error| anyhow::anyhow!("{error}. {}", listed(&before)))
+            };
+            match action {
+                Action::Add => after.push(new()?),
+                Action::Replace => {
+                    let at = old(&after)?;
+                    after[at] = new()?;
+                }
+                Action::Remove => _ = after.remove(old(&after)?),
+            }
+            let mut seen = std::collections::HashSet::new();
+            after.retain(|entry| seen.insert(entry.clone()));
+        }
+        // One that the user has filled past its limit can still be made smaller.
+        ensure!(
+            size(&after) <= limit.max(size(&before)),
+            "that would take {}. Make room in the same call: with `operations`, merge entries or remove the least useful. {}",
+            self.fullness(&after),
+            listed(&before)
+        );
+        Ok((after != before).then(|| Edit {
+            path: self.path.clone(),
+            before: Some(before.join(SEPARATOR)),
+            after: Some(after.join(SEPARATOR)),
+            is_memory: true,
+        }))
+    }
+
+    pub fn write(&self, operations: &[Operation]) -> anyhow::Result<Option<Edit>> {
+        let _lock = super::lock(&self.path)?;
+        let edit = self.plan(operations)?;
+        edit.iter().try_for_each(Edit::apply).map(|()| edit)
+    }
+}
+
+pub fn everything(config: &Config, project: &Project) -> anyhow::Result<Vec<(Target, String)>> {
+    let mut all = Vec::new();
+    for notebook in Notebook::all(config, project) {
+        all.extend(notebook.entries()?.into_iter().map(|entry| (notebook.target, entry)));
+    }
+    Ok(all)
+}
+
+/// Names an entry for as long as its text stays the same.
+pub fn handle(target: Target, entry: &str) -> String {
+    blake3::hash(format!("{target}{entry}").as_bytes()).to_hex()[..5].to_owned()
+}
+
+/// For the system prompt.
+pub fn snapshot(config: &Config, project: &Project) -> anyhow::Result<String> {
+    let mut snapshot = String::new();
+    for notebook in Notebook::all(config, project) {
+        let Some(limit) = notebook.limit else { continue };
+        let entries = notebook.entries()?;
+        if !entries.is_empty() {
+            // A file that was filled by hand must not crowd out the conversation.
+            let text = entries.join(SEPARATOR);
+            let text = text::abridge(&text, 16 * limit);
+            snapshot += &format!(
+                "\n<memory target=\"{}\" used=\"{}\">\n{text}\n</memory>\n",
+                notebook.target,
+                notebook.fullness(&entries)
+            );
+        }
+    }
+    Ok(config.secrets.mask(&snapshot).into_owned())
+}
+
+/// Takes out the entries that an edit added and puts back those that it removed, whatever has been written since.
+pub(super) fn undo(edit: &Edit) -> anyhow::Result<Edit> {
+    let (_lock, present) = (super::lock(&edit.path)?, read(&edit.path)?);
+    let [before, after] =
+        [&edit.before, &edit.after].map(|text| entries_in(text.as_deref().unwrap_or_default()));
+    let mut entries = entries_in(&present);
+    entries.retain(|entry| before.contains(entry) || !after.contains(entry));
+    for (place, entry) in before.into_iter().enumerate().filter(|(_, entry)| !after.contains(entry))
+    {
+        if !entries.contains(&entry) {
+            entries.insert(place.min(entries.len()), entry);
+        }
+    }
+    let undoing =
+        Edit { before: Some(present), after: Some(entries.join(SEPARATOR)), ..edit.clone() };
+    undoing.apply().map(|()| undoing)
+}
+
+pub(super) fn entries_in(text: &str) -> Vec<String> {
+    let lines: Vec<_> = text.lines().collect();
+    let entries =
+        lines.split(|line| line.trim() == "§").map(|lines| lines.join("\n").trim().to_owned());
+    entries.filter(|entry| !entry.is_empty()).collect()
+}
+
+fn read(path: &Path) -> anyhow::Result<String> {
+    Ok(files::read_text(path).with_context(|| files::abbreviate(path))?.unwrap_or_default())
+}
+
+fn size(entries: &[String]) -> usize {
+    entries.join(SEPARATOR).chars().count()
+}
+
+fn find(entries: &[String], part: &str) -> anyhow::Result<usize> {
+    let part =
+        Some(part.trim()).filter(|part| !part.is_empty()).context("`old_text` is missing")?;
+    let holders = Vec::from_iter((0..entries.len()).filter(|&at| entries[at].contains(part)));
+    match (entries.iter().position(|entry| entry == part), &holders[..]) {
+        (Some(at), _) | (None, &[at]) => Ok(at),
+        (None, []) => bail!("no entry has that text"),
+        (None, several) => bail!("{} entries have that text", several.len()),
+    }
+}
+
+/// A repository's worktrees share one.
+fn file_for(project: &Project) -> String {
+    let git = project.git_folder().filter(|git| git.ends_with(".git"));
+    let top = git.as_deref().and_then(Path::parent).unwrap_or(&project.root);
+    let name = top
+        .file_name()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .replace(|c: char| !c.is_ascii_alphanumeric(), "-");
+    format!(
+        "{}-{}.md",
+        &name[..name.len().min(40)],
+        &blake3::hash(top.as_os_str().as_encoded_bytes()).to_hex()[..12]
+    )
+}

@@ -1,0 +1,206 @@
+//! The header of a `SKILL.md`, as people really write it.
+
+use anyhow::{Context, ensure};
+use serde_json::Value;
+
+use crate::config::Config;
+
+pub const MAX_CHARS: usize = 100_000;
+const MAX_NAME: usize = 64;
+
+#[derive(Clone)]
+pub struct Header {
+    pub name: String,
+    pub description: String,
+    fields: Value,
+}
+
+impl Header {
+    /// With the text below it. The folder's name stands in for a missing one, and the first line for a description.
+    pub fn parse<'a>(text: &'a str, folder: &str) -> anyhow::Result<(Self, &'a str)> {
+        ensure!(
+            text.chars().count() <= MAX_CHARS,
+            "it is over the limit of {MAX_CHARS} characters"
+        );
+        let (fields, body) = split(text.trim_start_matches('\u{feff}').trim_start())?;
+        let fields = lowered(read(fields)?);
+        let field =
+            |key: &str| Some(words(&fields[key]).join(" ")).filter(|text| !text.trim().is_empty());
+        let first_line = || {
+            body.lines()
+                .map(|line| line.trim_start_matches('#').trim())
+                .find(|line| !line.is_empty())
+                .map(str::to_owned)
+        };
+        let description = field("description")
+            .or_else(first_line)
+            .context("it has no description and no text")?;
+        let mut names = field("name")
+            .into_iter()
+            .chain([folder.to_owned()])
+            .map(|name| name.trim().to_lowercase().replace(' ', "-"));
+        let name = names
+            .find(|name| is_name(name))
+            .context("its name is not up to 64 of a-z, 0-9, `.`, `_` and `-`")?;
+        Ok((
+            Self {
+                name,
+                description: Vec::from_iter(description.split_whitespace()).join(" "),
+                fields,
+            },
+            body.trim(),
+        ))
+    }
+
+    /// Whether only the user may call on it.
+    pub fn is_manual(&self) -> bool {
+        self.fields["disable-model-invocation"] == true
+    }
+
+    pub fn tags(&self) -> Vec<String> {
+        self.list(&["/tags", "/metadata/hermes/tags"])
+    }
+
+    /// Why it is of no use here. `has` says whether there is a tool or a toolset of that name.
+    pub fn lack(&self, config: &Config, has: &dyn Fn(&str) -> bool) -> Option<String> {
+        let platforms = self.list(&["/platforms"]);
+        let is_here = |name: &String| match &*name.to_lowercase() {
+            "darwin" | "mac" | "osx" => cfg!(target_os = "macos"),
+            "win32" => cfg!(windows),
+            name => name == std::env::consts::OS,
+        };
+        if !platforms.is_empty() && !platforms.iter().any(is_here) {
+            return Some(format!("it is for {}", platforms.join(" and ")));
+        }
+        let of_tools = |verb: &str| {
+            self.list(&[
+                &format!("/metadata/hermes/{verb}_tools"),
+                &format!("/metadata/hermes/{verb}_toolsets"),
+            ])
+            .into_iter()
+        };
+        let variables =
+            self.list(&["/required_environment_variables", "/prerequisites/env_vars"]).into_iter();
+        let programs = self.list(&["/prerequisites/commands"]).into_iter();
+        let mut missing = (of_tools("requires").filter(|name| !has(name)))
+            .chain(variables.filter(|name| config.env.get(name).is_none()))
+            .chain(
+                programs.filter(|name| which::which_in(name, config.env.get("PATH"), "/").is_err()),
+            );
+        let better = of_tools("fallback_for")
+            .find(|name| has(name))
+            .map(|name| format!("it only stands in for {name}"));
+        missing.next().map(|name| format!("it needs {name}")).or(better)
+    }
+
+    fn list(&self, places: &[&str]) -> Vec<String> {
+        let texts = places.iter().filter_map(|place| self.fields.pointer(place)).flat_map(words);
+        let names = texts
+            .flat_map(|text| Vec::from_iter(text.split(',').map(|name| name.trim().to_owned())));
+        names.filter(|name| !name.is_empty()).collect()
+    }
+}
+
+pub fn is_name(name: &str) -> bool {
+    let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    name.len() <= MAX_NAME
+        && name.starts_with(is_plain)
+        && name.chars().all(|c| is_plain(c) || "._-".contains(c))
+}
+
+fn split(text: &str) -> anyhow::Result<(&str, &str)> {
+    let mut lines = text.split_inclusive('\n').scan(0, |end, line| {
+        *end += line.len();
+        Some((*end - line.len(), *end, line.trim_end()))
+    });
+    let Some((_, start, "---")) = lines.next() else { return Ok(("", text)) };
+    let (end, body, _) = lines
+        .find(|(.., line)| ["---", "..."].contains(line))
+        .context("its header has no closing `---`")?;
+    Ok((&text[start..end], &text[body..]))
+}
+
+/// Most headers that are not YAML have a colon or a bracket in their description, or tabs.
+fn read(yaml: &str) -> anyhow::Result<Value> {
+    let mend = |line: &str| match line.split_once(':') {
+        Some((key, value))
+            if ["name", "description", "argument-hint"].contains(&&*key.to_lowercase())
+                && !value.trim().starts_with(['|', '>']) =>
+        {
+            format!("{key}: |-\n  {}\n", value.trim())
+        }
+        _ => line.replace('\t', "  ").replace('\u{a0}', " ") + "\n",
+    };
+    let parse = |yaml: &str| yaml_serde::from_str::<Option<serde_json::Map<String, Value>>>(yaml);
+    let fields = parse(yaml)
+        .or_else(|error| parse(&String::from_iter(yaml.lines().map(mend))).or(Err(error)));
+    Ok(fields.context("its header is not YAML")?.unwrap_or_default().into())
+}
+
+fn lowered(value: Value) -> Value {
+    match value {
+        Value::Object(fields) => {
+            fields.into_iter().map(|(key, value)| (key.to_lowercase(), lowered(value))).collect()
+        }
+        other => other,
+    }
+}
+
+/// Of a text, or of a list of texts or of sections with a `name`. One that is `optional` is left out.
+fn words(value: &Value) -> Vec<String> {
+    match value {
+        Value::Null => Vec::new(),
+        Value::String(text) => vec![text.clone()],
+        Value::Array(items) => {
+            items.iter().filter(|item| item["optional"] != true).flat_map(words).collect()
+        }
+        Value::Object(_) => words(&value["name"]),
+        other => vec![other.to_string()],
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(text: &str) -> Result<String, String> {
+        let parsed = Header::parse(text, "Its Folder").map_err(|error| error.to_string());
+        parsed.map(|(header, body)| format!("{} | {} | {body}", header.name, header.description))
+    }
+
+    #[test]
+    fn headers_load_as_people_write_them() {
+        let cases = [
+            (
+                "\u{feff}\r\n--- \r\nName: Tide Table\r\nDescription: Low: high\r\n---\r\nText",
+                "tide-table | Low: high | Text",
+            ),
+            (
+                "---\nname: a\ndescription: >\n  Two\n  lines\n---\nText\n---\nMore",
+                "a | Two lines | Text\n---\nMore",
+            ),
+            (
+                "---\ndescription: [WIP] use when: \"x\"\n  and y\nmetadata:\n\tk: v\n---\nText",
+                "its-folder | [WIP] use when: \"x\" and y | Text",
+            ),
+            ("---\nname: 2048\nversion: 1.0\n---\n\n# Play it\n", "2048 | Play it | # Play it"),
+            ("# No header\nText", "its-folder | No header | # No header\nText"),
+            ("---\nname: ../up\ndescription: x\n---", "its-folder | x | "),
+        ];
+        for (text, expected) in cases {
+            assert_eq!(read(text).unwrap(), expected);
+        }
+    }
+
+    #[test]
+    fn a_broken_one_says_why() {
+        let faults = ["---\nname: a\n", "---\ntags: [a\n---\nx", "", &"x".repeat(MAX_CHARS + 1)]
+            .map(|text| read(text).unwrap_err());
+        assert!(
+            faults
+                .iter()
+                .zip(["closing", "not YAML", "no description", "limit"])
+                .all(|(fault, part)| fault.contains(part))
+        );
+    }
+}

@@ -1,0 +1,300 @@
+//! Finds the skills: folders with a `SKILL.md`, which is read by the model only when it is needed.
+
+pub mod editing;
+mod header;
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, ensure};
+use jiff::Timestamp;
+
+use super::{Activity, Usage};
+use crate::config::{self, Config};
+use crate::project::Project;
+use crate::{files, os, text};
+pub use header::{Header, is_name};
+
+pub const FILE: &str = "SKILL.md";
+const IN_PROJECTS: [&str; 3] = [".hermes/skills", ".agents/skills", ".claude/skills"];
+/// Of categories above a skill.
+const MAX_DEPTH: usize = 4;
+const INDEX_BYTES: usize = 4000;
+const INDEXED_CHARS: usize = 100;
+const FILES_NAMED: usize = 50;
+
+macro_rules! embedded {
+    ($($name:literal),+) => { [$(include_str!(concat!("../../../skills/", $name, "/SKILL.md"))),+] };
+}
+
+const BUNDLED: [&str; 10] = embedded![
+    "workbench",
+    "code-review",
+    "debugging",
+    "test-first",
+    "planning",
+    "git-work",
+    "refactoring",
+    "init",
+    "learn",
+    "release-notes"
+];
+
+/// In the order in which one hides another of its name. A repository cannot stand in for the user's own.
+#[derive(Debug, Clone, Copy, PartialEq, serde::Serialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Origin {
+    Home,
+    Project,
+    External,
+    Bundled,
+}
+
+#[derive(Clone)]
+pub struct Skill {
+    pub header: Header,
+    pub body: String,
+    pub origin: Origin,
+    pub category: String,
+    /// Of its `SKILL.md`, unless it is bundled.
+    pub file: Option<PathBuf>,
+    pub is_on: bool,
+    /// Why it is of no use here.
+    pub lack: Option<String>,
+}
+
+#[derive(Clone, Default)]
+pub struct Shelf {
+    pub skills: Vec<Skill>,
+    /// A sentence for each that cannot be loaded.
+    pub faults: Vec<String>,
+}
+
+impl Shelf {
+    /// `has` says whether there is a tool or a toolset of that name.
+    pub fn load(config: &Config, project: &Project, has: &dyn Fn(&str) -> bool) -> Self {
+        let own = IN_PROJECTS
+            .iter()
+            .filter(|_| !project.is_too_wide())
+            .map(|folder| (Origin::Project, project.root.join(folder)));
+        let external =
+            config.skills.external.iter().map(|folder| (Origin::External, folder.clone()));
+        let (mut shelf, mut read) = (Self::default(), Vec::new());
+        for (origin, root) in [(Origin::Home, super::skills_folder(&config.home))]
+            .into_iter()
+            .chain(own)
+            .chain(external)
+        {
+            // A link in a repository must not bring a file from elsewhere into the prompt.
+            let is_allowed = |file: &PathBuf| {
+                origin != Origin::Project
+                    || os::real(file).is_ok_and(|real| real.starts_with(&project.root))
+            };
+            for file in files_below(&root).into_iter().filter(is_allowed) {
+                match Skill::read(&file, &root, origin) {
+                    Ok(skill) => read.push(skill),
+                    Err(error) => shelf
+                        .faults
+                        .push(format!("The skill {} is left out: {error:#}.", project.name(&file))),
+                }
+            }
+        }
+        read.extend(BUNDLED.iter().flat_map(|text| Skill::of(text, "", Origin::Bundled)));
+        let (mut seen, off) =
+            (HashSet::new(), || config.skills.disabled.iter().chain(&config.skills.disabled_here));
+        for skill in read.into_iter().filter(|skill| seen.insert(skill.name().to_owned())) {
+            let is_on =
+                !off().any(|name| name.replace(' ', "-").eq_ignore_ascii_case(skill.name()));
+            shelf.skills.push(Skill { is_on, lack: skill.header.lack(config, has), ..skill });
+        }
+        shelf
+    }
+
+    /// Also as `category/name`.
+    pub fn get(&self, name: &str) -> anyhow::Result<&Skill> {
+        let name = name.rsplit('/').next().unwrap_or(name).trim().to_lowercase();
+        self.skills.iter().find(|skill| skill.name() == name).with_context(|| {
+            let names: Vec<_> = self.skills.iter().map(Skill::name).collect();
+            let close = similar::get_close_matches(&*name, &names, 1, 0.6);
+            format!(
+                "there is no skill {name}{}",
+                close.first().map(|close| format!(" (there is {close})")).unwrap_or_default()
+            )
+        })
+    }
+
+    /// Those that the model is told of.
+    pub fn offered(&self) -> impl Iterator<Item = &Skill> {
+        self.skills
+            .iter()
+            .filter(|skill| skill.is_on && skill.lack.is_none() && !skill.header.is_manual())
+    }
+
+    /// Within a fixed size. The project's come first, and then those that were last of use.
+    pub fn index(&self, config: &Config) -> String {
+        let usage = Usage::all(&config.home)
+            .inspect_err(|error| log::warn!("{error:#}"))
+            .unwrap_or_default();
+        let mut skills: Vec<_> = self.offered().collect();
+        skills.sort_by_cached_key(|skill| {
+            std::cmp::Reverse((
+                skill.origin == Origin::Project,
+                usage.get(skill.name()).and_then(Usage::last_active),
+            ))
+        });
+        let line = |skill: &Skill| {
+            format!("{}: {}\n", skill.name(), text::clip(&skill.header.description, INDEXED_CHARS))
+        };
+        let whole: String = skills.iter().map(|skill| line(skill)).collect();
+        if whole.len() <= INDEX_BYTES {
+            return whole;
+        }
+        let (mut index, mut rest) = (String::new(), skills.into_iter());
+        while let Some(skill) = (index.len() < INDEX_BYTES / 2).then(|| rest.next()).flatten() {
+            index += &line(skill);
+        }
+        while let Some(skill) = (index.len() < INDEX_BYTES - 200).then(|| rest.next()).flatten() {
+            index.extend([skill.name(), ", "]);
+        }
+        format!("{index}and {} more. skills_list searches them all.\n", rest.len())
+    }
+}
+
+impl Skill {
+    fn of(text: &str, folder: &str, origin: Origin) -> anyhow::Result<Self> {
+        let (header, body) = Header::parse(text, folder)?;
+        Ok(Self {
+            header,
+            body: body.to_owned(),
+            origin,
+            category: String::new(),
+            file: None,
+            is_on: true,
+            lack: None,
+        })
+    }
+
+    pub(super) fn read(file: &Path, root: &Path, origin: Origin) -> anyhow::Result<Self> {
+        let folder = file.parent().unwrap_or(root);
+        let skill = Self::of(
+            &files::read_text(file)?.unwrap_or_default(),
+            &folder.file_name().unwrap_or_default().to_string_lossy(),
+            origin,
+        )?;
+        let category = folder
+            .parent()
+            .and_then(|above| above.strip_prefix(root).ok())
+            .map(os::slashed)
+            .unwrap_or_default();
+        Ok(Self { category, file: Some(file.to_owned()), ..skill })
+    }
+
+    pub fn name(&self) -> &str {
+        &self.header.name
+    }
+
+    pub fn folder(&self) -> Option<&Path> {
+        self.file.as_deref()?.parent()
+    }
+
+    /// What a search reads.
+    pub fn about(&self) -> String {
+        [self.name(), &self.category, &self.header.description, &self.header.tags().join(" ")]
+            .join(" ")
+            .to_lowercase()
+    }
+
+    pub fn matches(&self, query: &str) -> bool {
+        let about = self.about();
+        query.to_lowercase().split_whitespace().all(|word| about.contains(word))
+    }
+
+    /// Its text as the model gets it. This counts as a use.
+    pub fn load(&self, config: &Config, session: &str) -> anyhow::Result<String> {
+        ensure!(self.is_on, "the skill {} is off; /skills turns it on", self.name());
+        let folder = self.folder().map(os::slashed).unwrap_or_default();
+        let mut text = self
+            .body
+            .replace("${HERMES_SKILL_DIR}", &folder)
+            .replace("${HERMES_SESSION_ID}", session);
+        let others =
+            self.folder().into_iter().flat_map(contents).filter(|path| !is_skill_file(path));
+        let others = text::some_of(others.map(|path| os::slashed(&path)), FILES_NAMED);
+        text.extend(
+            (!others.is_empty()).then(|| format!("\n\n[Its files, in {folder}: {others}]")),
+        );
+        text.extend(self.lack.iter().map(|lack| format!("\n\n[It may not work here: {lack}.]")));
+        if self.origin != Origin::Bundled {
+            Usage::note(&config.home, self.name(), Activity::Used, Timestamp::now());
+        }
+        Ok(config.secrets.mask(&text).into_owned())
+    }
+
+    /// The place of one of its files, which need not exist.
+    pub fn place(&self, name: &str) -> anyhow::Result<PathBuf> {
+        let folder = self.folder().context("a bundled skill has no files")?;
+        let place = folder.join(name.trim_start_matches("./"));
+        let is_inside = files::is_inside(place.strip_prefix(folder).unwrap_or(&place))
+            && files::resolve(&place)?.starts_with(os::real(folder)?);
+        ensure!(is_inside, "{name} is outside the skill's folder");
+        ensure!(!config::is_secret_file(&place), "{name} is a file of secrets");
+        Ok(place)
+    }
+}
+
+/// The `SKILL.md` of each skill at or below a folder. Hidden folders, such as the archive, have none.
+pub(super) fn files_below(root: &Path) -> Vec<PathBuf> {
+    let (mut found, mut open) = (Vec::new(), vec![(root.to_owned(), 0)]);
+    while let Some((folder, depth)) = open.pop() {
+        let paths: Vec<_> =
+            folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+        let own = paths
+            .iter()
+            .find(|path| path.file_name().is_some_and(|name| is_skill_file(name.as_ref())))
+            .cloned();
+        let is_searched = |path: &PathBuf| {
+            path.file_name().is_some_and(|name| {
+                name != "node_modules" && !name.as_encoded_bytes().starts_with(b".")
+            }) && path.is_dir()
+        };
+        if depth <= MAX_DEPTH && (own.is_none() || depth == 0) {
+            open.extend(paths.into_iter().filter(is_searched).map(|path| (path, depth + 1)));
+        }
+        found.extend(own);
+    }
+    found.sort();
+    found
+}
+
+pub(super) fn is_skill_file(path: &Path) -> bool {
+    path.as_os_str().eq_ignore_ascii_case(FILE)
+}
+
+/// All but folders, from that folder and in order. Links are not followed.
+pub(super) fn contents(folder: &Path) -> impl Iterator<Item = PathBuf> {
+    let mut walk = ignore::WalkBuilder::new(folder);
+    walk.standard_filters(false)
+        .sort_by_file_name(Ord::cmp)
+        .filter_entry(|entry| entry.file_name() != ".git" && entry.file_name() != "__pycache__");
+    let files = walk
+        .build()
+        .flatten()
+        .skip(1)
+        .filter(|entry| entry.file_type().is_some_and(|kind| !kind.is_dir()));
+    files.filter_map(move |entry| Some(entry.path().strip_prefix(folder).ok()?.to_owned()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_bundled_skill_loads_and_fits_the_index_whole() {
+        for text in BUNDLED {
+            let Header { name, description, .. } =
+                Skill::of(text, "", Origin::Bundled).unwrap().header;
+            assert!(description.chars().count() <= INDEXED_CHARS, "{name}");
+        }
+    }
+}

@@ -1,0 +1,88 @@
+use anyhow::Context as _;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{Context, Tool, Workspace};
+use crate::config::Config;
+use crate::learning::lessons::Journal;
+use crate::learning::memory::{Action, Notebook, Operation, Target};
+use crate::policy::Effect;
+use crate::protocol::{FileDiff, ToolOutput};
+
+/// Keep a short, lasting fact for later sessions: the user's preferences and corrections in `user`,
+/// this repository's conventions and traps in `project`, all else in `memory`. Not task progress, or
+/// what the code shows.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Memory {
+    target: Target,
+    action: Option<Action>,
+    content: Option<String>,
+    /// A part of the entry to replace or remove.
+    old_text: Option<String>,
+    /// Several changes at once.
+    operations: Option<Vec<Operation>>,
+}
+
+impl Memory {
+    fn notebook<'a>(&self, workspace: &'a Workspace) -> Notebook<'a> {
+        Notebook::of(&workspace.config, &workspace.project, self.target)
+    }
+
+    fn operations(&self) -> anyhow::Result<Vec<Operation>> {
+        let one = self.action.map(|action| Operation {
+            action,
+            content: self.content.clone(),
+            old_text: self.old_text.clone(),
+        });
+        let all: Vec<_> = self.operations.iter().flatten().cloned().chain(one).collect();
+        Some(all).filter(|all| !all.is_empty()).context("give an `action`, or `operations`")
+    }
+}
+
+impl Tool for Memory {
+    const NAME: &str = "memory";
+    const TOOLSET: &str = "memory";
+    const VERB: &str = "note";
+
+    fn is_useful(config: &Config) -> bool {
+        config.memory.notes_limit.or(config.memory.user_limit).is_some()
+    }
+
+    fn subject(&self) -> String {
+        self.target.to_string()
+    }
+
+    fn effect(&self, workspace: &Workspace) -> Effect {
+        Effect::Learns {
+            paths: vec![self.notebook(workspace).path],
+            asks: workspace.config.memory.asks,
+        }
+    }
+
+    fn preview(&self, workspace: &Workspace) -> anyhow::Result<Vec<FileDiff>> {
+        Ok(Vec::from_iter(
+            self.notebook(workspace)
+                .plan(&self.operations()?)?
+                .map(|edit| edit.diff(&workspace.config.home)),
+        ))
+    }
+
+    async fn run(self, context: Context) -> anyhow::Result<ToolOutput> {
+        let write = move |context: &Context| {
+            let notebook = self.notebook(context);
+            let Some(edit) = notebook.write(&self.operations()?)? else {
+                return Ok(ToolOutput::ok("It has that already.", "unchanged"));
+            };
+            let (learned, used) = (
+                Journal(&context.config.home).record(notebook.title(), vec![edit])?,
+                notebook.fullness(&notebook.entries()?),
+            );
+            Ok(ToolOutput {
+                learned: Some(learned),
+                ..ToolOutput::ok(format!("Saved; it now takes {used}."), used)
+            })
+        };
+        context.blocking(write).await
+    }
+}

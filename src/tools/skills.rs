@@ -1,0 +1,184 @@
+//! The three tools of skills.
+
+use anyhow::Context as _;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{Context, Tool, Workspace};
+use crate::learning::lessons::{Edit, Journal};
+use crate::learning::skills::editing::Editor;
+use crate::learning::{Activity, Usage};
+use crate::policy::Effect;
+use crate::protocol::{FileDiff, ToolOutput};
+use crate::{files, text};
+
+const LISTED: usize = 200;
+const LISTED_CHARS: usize = 200;
+
+/// List the skills.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct SkillsList {
+    /// A category, or words to search for.
+    category: Option<String>,
+}
+
+impl Tool for SkillsList {
+    const NAME: &str = "skills_list";
+    const TOOLSET: &str = "skills";
+    const VERB: &str = "skills";
+
+    fn subject(&self) -> String {
+        self.category.clone().unwrap_or_default()
+    }
+
+    fn effect(&self, _: &Workspace) -> Effect {
+        Effect::None
+    }
+
+    async fn run(self, context: Context) -> anyhow::Result<ToolOutput> {
+        let shelf = context.blocking(|context| Ok(context.shelf())).await?;
+        let found: Vec<_> =
+            shelf.offered().filter(|skill| skill.matches(&self.subject())).collect();
+        let lines = found.iter().take(LISTED).map(|skill| {
+            format!("{}: {}\n", skill.name(), text::clip(&skill.header.description, LISTED_CHARS))
+        });
+        let (count, advice) = (
+            text::counted(found.len(), "skill"),
+            if found.len() > LISTED { "; search to see the rest" } else { "" },
+        );
+        Ok(ToolOutput::ok(format!("{}[{count}{advice}]", String::from_iter(lines)), count))
+    }
+}
+
+/// Load a skill's instructions, or one of its files.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct SkillView {
+    name: String,
+    file_path: Option<String>,
+}
+
+impl Tool for SkillView {
+    const NAME: &str = "skill_view";
+    const TOOLSET: &str = "skills";
+    const VERB: &str = "skill";
+
+    fn subject(&self) -> String {
+        Vec::from_iter([&self.name].into_iter().chain(&self.file_path).cloned()).join(" ")
+    }
+
+    fn effect(&self, _: &Workspace) -> Effect {
+        Effect::None
+    }
+
+    async fn run(self, context: Context) -> anyhow::Result<ToolOutput> {
+        let view = move |context: &Context| {
+            let shelf = context.shelf();
+            let skill = shelf.get(&self.name)?;
+            let text = match self.file_path.filter(|path| !path.is_empty() && skill.is_on) {
+                None => skill.load(&context.config, &context.session)?,
+                Some(path) => files::read_text(&skill.place(&path)?)?
+                    .filter(|text| !text.contains('\0'))
+                    .context("the skill has no such file of text")?,
+            };
+            Ok(ToolOutput::ok(
+                text::abridge(&text, 4 * context.config.file_read_max_chars),
+                text::counted(text.lines().count(), "line"),
+            ))
+        };
+        context.blocking(view).await
+    }
+}
+
+/// Save a procedure that will be needed again as a skill, or correct one that proved wrong. The skill
+/// `learn` says how to write one.
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct SkillManage {
+    action: Change,
+    name: String,
+    /// The whole SKILL.md, for create and edit.
+    content: Option<String>,
+    category: Option<String>,
+    old_string: Option<String>,
+    new_string: Option<String>,
+    replace_all: Option<bool>,
+    file_path: Option<String>,
+    file_content: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum Change {
+    Create,
+    Patch,
+    Edit,
+    Delete,
+    WriteFile,
+    RemoveFile,
+}
+
+impl SkillManage {
+    fn plan(&self, workspace: &Workspace) -> anyhow::Result<Vec<Edit>> {
+        fn given<'a>(value: &'a Option<String>, name: &str) -> anyhow::Result<&'a str> {
+            value.as_deref().with_context(|| format!("that action needs `{name}`"))
+        }
+        let editor =
+            Editor { config: &workspace.config, shelf: &workspace.shelf(), name: &self.name };
+        let [file, category] = [&self.file_path, &self.category]
+            .map(|value| value.as_deref().filter(|value| !value.is_empty()));
+        Ok(vec![match self.action {
+            Change::Delete => return editor.delete(),
+            Change::Create => editor.create(category, given(&self.content, "content")?)?,
+            Change::Edit => editor.write(None, given(&self.content, "content")?)?,
+            Change::Patch => editor.patch(
+                file,
+                given(&self.old_string, "old_string")?,
+                given(&self.new_string, "new_string")?,
+                self.replace_all == Some(true),
+            )?,
+            Change::WriteFile => editor.write(
+                Some(given(&self.file_path, "file_path")?),
+                given(&self.file_content, "file_content")?,
+            )?,
+            Change::RemoveFile => editor.remove(given(&self.file_path, "file_path")?)?,
+        }])
+    }
+}
+
+impl Tool for SkillManage {
+    const NAME: &str = "skill_manage";
+    const TOOLSET: &str = "skills";
+    const VERB: &str = "learn";
+
+    fn subject(&self) -> String {
+        self.name.clone()
+    }
+
+    /// A plan that fails here fails again when it is run, and says why then.
+    fn effect(&self, workspace: &Workspace) -> Effect {
+        let paths = self.plan(workspace).into_iter().flatten().map(|edit| edit.path).collect();
+        Effect::Learns { paths, asks: workspace.config.skills.asks }
+    }
+
+    fn preview(&self, workspace: &Workspace) -> anyhow::Result<Vec<FileDiff>> {
+        Ok(self.plan(workspace)?.iter().map(|edit| edit.diff(&workspace.config.home)).collect())
+    }
+
+    async fn run(self, context: Context) -> anyhow::Result<ToolOutput> {
+        let write = move |context: &Context| {
+            let (home, edits) = (&context.config.home, self.plan(context)?);
+            let (label, activity) = match self.action {
+                Change::Create => ("New skill", Activity::Created),
+                Change::Delete => ("Deleted skill", Activity::Patched),
+                _ => ("Skill", Activity::Patched),
+            };
+            // What is to be removed is in the journal first.
+            let learned = Journal(home).record(format!("{label} {}", self.name), edits.clone())?;
+            edits.iter().try_for_each(Edit::apply)?;
+            Usage::note(home, &self.name, activity, jiff::Timestamp::now());
+            Ok(ToolOutput { learned: Some(learned), ..ToolOutput::ok("Done.", "") })
+        };
+        context.blocking(write).await
+    }
+}
