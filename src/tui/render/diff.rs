@@ -15,11 +15,14 @@ use crate::tui::skin::Role;
 use crate::tui::ui::{Row, Ui};
 
 const MAX_COMPARED_BYTES: usize = 1000;
+const PROSE: [&str; 3] = [".md", ".rst", ".adoc"];
 
 /// The first `limit` lines of a file's diff.
 pub fn unified(ui: &Ui, diff: &FileDiff, width: usize, mut limit: usize) -> Vec<Row> {
     let last = diff.hunks.last().map(|hunk| hunk.old_start.max(hunk.new_start) + hunk.lines.len());
     let digits = last.unwrap_or(0).to_string().len();
+    let is_prose = PROSE.iter().any(|extension| diff.path.ends_with(extension));
+    let mode = if is_prose { Break::Words } else { Break::Anywhere };
     let mut rows = Vec::new();
     for hunk in &diff.hunks {
         let lines = &hunk.lines[..hunk.lines.len().min(limit)];
@@ -38,14 +41,22 @@ pub fn unified(ui: &Ui, diff: &FileDiff, width: usize, mut limit: usize) -> Vec<
             let number = if sign == Sign::Removed { old } else { new };
             old += usize::from(sign != Sign::Added);
             new += usize::from(sign != Sign::Removed);
-            rows.extend(numbered(ui, &format!("{number:>digits$}"), sign, &spans, width));
+            let number = format!("{number:>digits$}");
+            rows.extend(numbered(ui, &number, sign, &spans, width, mode));
         }
     }
     rows
 }
 
 /// One line's rows, each exactly `width` wide.
-pub fn numbered(ui: &Ui, number: &str, sign: Sign, spans: &[Span], width: usize) -> Vec<Row> {
+pub fn numbered(
+    ui: &Ui,
+    number: &str,
+    sign: Sign,
+    spans: &[Span],
+    width: usize,
+    mode: Break,
+) -> Vec<Row> {
     let (mark, role) = match sign {
         Sign::Kept => ("   ", Role::Muted),
         Sign::Removed => (" - ", Role::Error),
@@ -53,7 +64,7 @@ pub fn numbered(ui: &Ui, number: &str, sign: Sign, spans: &[Span], width: usize)
     };
     let (ground, gutter) = (ground(ui, sign), number.len() + mark.len());
     let room = width.saturating_sub(gutter);
-    let mut rows = wrap::spans(spans, room, Break::Anywhere);
+    let mut rows = wrap::spans(spans, room, mode);
     for row in &mut rows {
         let padding = " ".repeat(room.saturating_sub(line::line_width(row)));
         row.push_span(origin::decoration(Span::styled(padding, ground)));
@@ -247,5 +258,14 @@ mod tests {
         let marked = spans().filter(|span| span.style.bg == ui.style(Role::RemovedWord).bg);
         assert_eq!(marked.map(|span| &*span.content).collect::<String>(), ".abs()");
         assert!(spans().any(|span| *span == ui.span(Role::Keyword, "fn")));
+    }
+
+    #[test]
+    fn prose_is_broken_between_words() {
+        let diff = FileDiff::between("a.md".into(), Change::Added, "", "The tide turns twice\n");
+        assert_eq!(
+            plain(&unified(&ui(), &diff, 16, usize::MAX)),
+            "1 + The tide\n    turns twice\n"
+        );
     }
 }
