@@ -3,6 +3,9 @@
 - pattern: '(curl|wget|irm|iwr)\b[^|]*\|\s*(sudo\s+)?((ba|z)?sh|python3?|iex)\b'
   why: runs a script straight from the network
   grave: true
+- pattern: '\b((ba|z)?sh|eval|source|python3?)\b[\s\w"''-]*[$<]\(\s*(curl|wget)\s|\biex\s*\(\s*(irm|iwr)\s'
+  why: runs a script straight from the network
+  grave: true
 - pattern: 'base64\s+(-d|--decode)[^|]*\|\s*(ba)?sh|(eval|exec)\s*\(.*(b64decode|atob)'
   why: runs code that is hidden by an encoding
   grave: true

@@ -4,7 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use crate::commands::{CuratorOrder, Sheet};
 use crate::config::{Config, edit};
-use crate::learning::curator::{Curator, Schedule, Ward};
+use crate::learning::curator::{Curator, Schedule, Ward, disown_missing};
 use crate::session::Library;
 use crate::text;
 
@@ -54,16 +54,22 @@ pub fn order_curator(config: &Config, order: &CuratorOrder) -> anyhow::Result<An
             curator.restore(name).map(|()| format!("Restored {name}."))?
         }
         CuratorOrder::Backup => format!("Saved the backup {}.", curator.back_up()?),
-        CuratorOrder::Rollback => format!(
-            "Went back to the backup {}. What was there is a backup too.",
-            curator.roll_back()?
-        ),
+        CuratorOrder::Rollback { backup } => match curator.roll_back(backup.as_deref())? {
+            (backup, skills) if skills.is_empty() => {
+                format!("Nothing differs from the backup {backup}.")
+            }
+            (backup, skills) => format!(
+                "Went back to the backup {backup} for {}. What was there is a backup too.",
+                text::some_of(skills.into_iter(), 10)
+            ),
+        },
     }))
 }
 
 /// Returns what to tell the user, if it has done anything.
 pub fn curate_if_idle(config: &Config) -> anyhow::Result<Option<String>> {
     let curator = curator(config);
+    disown_missing(&config.home);
     // Most homes have nothing to look after, and then the sessions need not be read.
     if curator.wards()?.is_empty() {
         return Ok(None);
@@ -71,7 +77,7 @@ pub fn curate_if_idle(config: &Config) -> anyhow::Result<Option<String>> {
     let last_work = Library::new(&config.home).all()?.iter().map(|session| session.updated).max();
     Ok(curator
         .run_if_due(last_work)?
-        .map(|done| format!("The curator has {done}. /curator rollback takes that back.")))
+        .map(|done| format!("The curator has {done}. /curator restore NAME brings one back.")))
 }
 
 pub fn switch_skill(config: &Config, name: &str, is_on: bool) -> anyhow::Result<()> {
@@ -83,14 +89,19 @@ pub fn switch_skill(config: &Config, name: &str, is_on: bool) -> anyhow::Result<
         let mut after = before.clone();
         after.retain(|other| !other.replace(' ', "-").eq_ignore_ascii_case(name));
         after.extend((!is_on && key == "skills.disabled").then(|| name.to_owned()));
-        (after != before).then(|| edit::set_list(&config.home, key, &after)).transpose()?;
+        if after != before {
+            edit::set_list(&config.home, key, &after)?;
+        }
     }
     Ok(())
 }
 
 fn status(curator: &Curator) -> anyhow::Result<Sheet> {
     let Schedule { is_paused, last_run, last_summary } = curator.schedule()?;
-    let ago = |idle: SignedDuration| text::age(idle.try_into().unwrap_or_default());
+    let ago = |idle: SignedDuration| match idle.as_mins() {
+        ..1 => "just now".to_owned(),
+        _ => format!("{} ago", text::age(idle.unsigned_abs())),
+    };
     let state = match (curator.settings.enabled, is_paused) {
         (false, _) => "off",
         (_, true) => "paused",
@@ -116,10 +127,11 @@ fn status(curator: &Curator) -> anyhow::Result<Sheet> {
             ),
         )
     };
+    let backups = curator.backups()?;
     let facts = [
         ("state", state.to_owned()),
         ("last run", last),
-        ("backups", curator.backups()?.len().to_string()),
+        ("backups", if backups.is_empty() { "none".to_owned() } else { backups.join(", ") }),
     ];
     Ok(Sheet::of(
         "Curator",

@@ -100,8 +100,7 @@ pub async fn ask(
     let Held { reason, rules, confinement, .. } = held;
     if !context.asker.is_attended() {
         log::warn!("denied unattended: {reason}");
-        let way =
-            if matches!(effect, Effect::Learns { .. }) { "" } else { " (--yolo would allow it)" };
+        let way = if matches!(effect, Effect::Learns(_)) { "" } else { " (--yolo would allow it)" };
         return Ok(Err(denied(format!(
             "Denied: {reason}, and nobody is here to approve that{way}."
         ))));
@@ -116,7 +115,7 @@ pub async fn ask(
         Effect::Types { text, command, .. } => {
             Subject::Input { text: text.clone(), command: command.clone() }
         }
-        Effect::Writes(_) | Effect::Learns { .. } => {
+        Effect::Writes(_) | Effect::Learns(_) => {
             Subject::Write { diffs: tokio::task::block_in_place(|| tool.preview(context))? }
         }
         Effect::Reads(_) | Effect::None => Subject::Read { path: tool.subject() },

@@ -70,7 +70,7 @@ impl Agent {
                     Effect::Reads(path) => vec![path],
                     Effect::Writes(paths) => paths,
                     Effect::Runs { folder, .. } => vec![folder, context.shell.folder()],
-                    Effect::None | Effect::Types { .. } | Effect::Learns { .. } => Vec::new(),
+                    Effect::None | Effect::Types { .. } | Effect::Learns(_) => Vec::new(),
                 });
             }
         }

@@ -136,8 +136,10 @@ pub async fn save_memories_of(
         events: Events::channel().0,
     };
     for (target, operations) in propose(&aside, session.project(), session.entries()).await? {
-        let (notebook, journal) =
-            (Notebook::of(&config, session.project(), target), Journal(&config.home));
+        let (notebook, journal) = (
+            Notebook::of(&config, session.project(), target),
+            Journal::of(&config, session.project()),
+        );
         let save = || {
             let edit = notebook.write(&serde_json::from_value::<Vec<_>>(operations.into())?)?;
             let label = format!("{}, saved after an earlier session", notebook.title());

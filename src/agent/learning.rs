@@ -4,10 +4,10 @@ use anyhow::Context as _;
 use tokio::task::block_in_place;
 
 use super::Agent;
-use crate::config::edit;
+use crate::config::{Secrets, edit};
 use crate::learning::lessons::Journal;
 use crate::learning::memory::{self, Action, Notebook, Operation};
-use crate::learning::skills::Shelf;
+use crate::learning::skills::{Shelf, Skill};
 use crate::protocol::{
     Attachment, Entry, Event, Learned, LearningOrder, Level, Note, Sign, ToolSpec, Topic,
 };
@@ -84,14 +84,15 @@ impl Agent {
         skills.retain(|skill| {
             !is_loaded(skill.name()) && called.is_none_or(|called| called.name() != skill.name())
         });
-        let attach = |skill: &crate::learning::skills::Skill| {
+        let attach = |skill: &Skill| {
             let text = format!(
                 "The user has called on this skill. Follow it.\n\n{}",
                 skill.load(config, self.session.id())?
             );
             Ok(Attachment {
                 label: label(skill.name()),
-                summary: text::clip(&skill.header.description, 80).into_owned(),
+                summary: text::clip(&config.secrets.mask(&skill.header.description), 80)
+                    .into_owned(),
                 text,
                 stamp: None,
             })
@@ -103,10 +104,10 @@ impl Agent {
         let config = self.workspace.config.clone();
         let note = match order {
             LearningOrder::Undo { id } => {
-                by_the_user(block_in_place(|| Journal(&config.home).undo(id))?)
+                by_the_user(block_in_place(|| self.journal().undo(id))?, &config.secrets)
             }
             LearningOrder::EditMemory { handle, text } => {
-                by_the_user(block_in_place(|| self.edit_memory(&handle, text))?)
+                by_the_user(block_in_place(|| self.edit_memory(&handle, text))?, &config.secrets)
             }
             LearningOrder::ReloadSkills => Note {
                 topic: Topic::Skills,
@@ -152,7 +153,7 @@ impl Agent {
 
     pub(super) fn show_unseen_lessons(&self) {
         if self.workspace.asker.is_attended() {
-            match block_in_place(|| Journal(&self.workspace.config.home).take_unseen()) {
+            match block_in_place(|| self.journal().take_unseen()) {
                 Ok(unseen) => unseen
                     .into_iter()
                     .for_each(|learned| self.events.send(Event::Learned { learned })),
@@ -196,11 +197,16 @@ impl Agent {
                     content: Some(text),
                     old_text: Some(entry),
                 }])?;
-                return Journal(&config.home)
+                return self
+                    .journal()
                     .record(notebook.title(), vec![edit.context("it says that already")?]);
             }
         }
         anyhow::bail!("there is no entry {handle}; /memory lists them")
+    }
+
+    fn journal(&self) -> Journal<'_> {
+        Journal::of(&self.workspace.config, &self.workspace.project)
     }
 
     fn checked_shelf(&self) -> Shelf {
@@ -211,7 +217,9 @@ impl Agent {
 }
 
 /// The system prompt still has the old text, so the model is told of the change.
-fn by_the_user(learned: Learned) -> Note {
+fn by_the_user(mut learned: Learned, secrets: &Secrets) -> Note {
+    let hunks = learned.diffs.iter_mut().flat_map(|diff| &mut diff.hunks);
+    hunks.flat_map(|hunk| &mut hunk.lines).for_each(|line| secrets.mask_in_place(&mut line.1));
     let lines = learned
         .diffs
         .iter()

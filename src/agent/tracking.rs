@@ -77,9 +77,7 @@ impl Tracking {
         call: impl AsyncFnOnce(bool) -> T,
     ) -> Option<(T, Touched)> {
         let reach = match effect {
-            Effect::Writes(paths) | Effect::Learns { paths, .. } => {
-                Some(Reach::Paths(paths.clone()))
-            }
+            Effect::Writes(paths) | Effect::Learns(paths) => Some(Reach::Paths(paths.clone())),
             Effect::Runs { .. } | Effect::Types { .. } => Some(Reach::Project),
             Effect::None | Effect::Reads(_) => None,
         };

@@ -73,14 +73,16 @@ pub fn memory(
     Ok(ExitCode::SUCCESS)
 }
 
-pub fn unlearn(config: &Config, id: Option<u64>, is_json: bool) -> anyhow::Result<ExitCode> {
-    let journal = Journal(&config.home);
+pub fn unlearn(start: &Start, id: Option<u64>, is_json: bool) -> anyhow::Result<ExitCode> {
+    let journal = Journal::of(&start.config, &start.project);
     let lessons =
         id.map_or_else(|| journal.list(), |id| journal.undo(id).map(|undoing| vec![undoing]))?;
     if is_json {
         return console::json(&lessons);
     }
-    lessons.is_empty().then(|| remark("Nothing has been learned yet.")).transpose()?;
+    if lessons.is_empty() {
+        remark("Nothing has been learned yet.")?;
+    }
     lessons.iter().try_for_each(|lesson| printer::lesson(lesson).lines().try_for_each(say))?;
     Ok(ExitCode::SUCCESS)
 }

@@ -116,7 +116,7 @@ fn run_configured(args: &Args, config: Config, project: Project) -> anyhow::Resu
         }
         Some(Command::Keys { list }) => settings::keys(&start.config, *list, args.json),
         Some(Command::Memory { command }) => learning::memory(start, command.as_ref(), args.json),
-        Some(Command::Unlearn { number }) => learning::unlearn(&start.config, *number, args.json),
+        Some(Command::Unlearn { number }) => learning::unlearn(&start, *number, args.json),
         Some(Command::Curator { order }) => {
             learning::curator(&start.config, order.as_ref(), args.json)
         }

@@ -238,7 +238,7 @@ impl Plain {
                 _ = learning::memory(start, None, false)?
             }
             Request::Learning(LearningRequest::Lessons) => {
-                _ = learning::unlearn(&start.config, None, false)?
+                _ = learning::unlearn(&start, None, false)?
             }
             Request::Learning(LearningRequest::Skills(query)) => {
                 _ = skills::list(&start, &query, false)?

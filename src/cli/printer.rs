@@ -148,12 +148,16 @@ impl Printer {
 }
 
 pub fn lesson(Learned { id, label, diffs }: &Learned) -> String {
-    let lines = diffs
-        .iter()
-        .flat_map(|diff| &diff.hunks)
-        .flat_map(|hunk| &hunk.lines)
-        .filter(|line| line.0 != Sign::Kept);
-    let lines: String =
-        lines.map(|line| format!("\n  {}{}", line.0.mark(), text::revealed(&line.1))).collect();
+    let mut lines = String::new();
+    for diff in diffs {
+        if diffs.len() > 1 {
+            lines += &format!("\n  {}", text::revealed(&diff.path));
+        }
+        for line in
+            diff.hunks.iter().flat_map(|hunk| &hunk.lines).filter(|line| line.0 != Sign::Kept)
+        {
+            lines += &format!("\n  {}{}", line.0.mark(), text::revealed(&line.1));
+        }
+    }
     format!("◆ {label} (`hermes unlearn {id}` takes it back){lines}")
 }

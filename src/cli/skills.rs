@@ -12,7 +12,6 @@ use super::console::{self, remark, say};
 use crate::agent::Start;
 use crate::learning::hub::{Alarm, Candidate, Hub, Installed, Offer, Source};
 use crate::learning::skills::{self, Skill};
-use crate::learning::skills_folder;
 use crate::{admin, files, text, tools};
 
 const DESCRIPTION_CHARS: usize = 70;
@@ -81,7 +80,7 @@ pub enum Command {
 pub struct Wanted {
     /// A name in the taps, OWNER/REPO[/PATH], a git URL[#PATH], the URL of a SKILL.md or of a /.well-known/skills index, or a folder
     source: String,
-    /// The one to take if there are several, or else the name of its folder
+    /// The one to take if there are several, or the name for one that has none
     #[arg(long)]
     name: Option<String>,
 }
@@ -113,18 +112,16 @@ pub async fn run(
     let fetch = async |Wanted { source, name }: &Wanted| {
         hub.fetch(source, name.as_deref(), &project.folder, warn)
             .await
-            .with_context(|| source.clone())
+            .with_context(|| config.secrets.redacting(true).mask(source).into_owned())
     };
     match command.unwrap_or(&Command::List) {
         Command::List => return list(start, "", is_json),
         Command::Browse => return offer(hub.browse(warn).await?, &[], is_json),
         Command::Search { words } => return offer(hub.browse(warn).await?, words, is_json),
         Command::Inspect(wanted) => {
-            let text = match tools::shelf(config, project)
-                .skills
-                .into_iter()
-                .find(|skill| skill.name() == wanted.source)
-            {
+            let shelf = tools::shelf(config, project);
+            shelf.faults.into_iter().for_each(warn);
+            let text = match shelf.skills.into_iter().find(|skill| skill.name() == wanted.source) {
                 Some(own) => own.body,
                 None => fetch(wanted)
                     .await
@@ -133,22 +130,15 @@ pub async fn run(
             text.lines().try_for_each(|line| say(&text::revealed(line)))?;
         }
         Command::Install { wanted, category, consent } => {
-            ensure!(
-                category.as_deref().is_none_or(skills::is_name),
-                "a category is up to 64 of a-z, 0-9, `.`, `_` and `-`"
-            );
             let candidate = fetch(wanted).await?;
-            let (name, shelf) =
-                (candidate.bundle.header(&candidate.name)?.name, tools::shelf(config, project));
-            let is_taken = shelf.get(&name).is_ok_and(|skill| skill.origin == skills::Origin::Home);
+            let (name, shelf) = (&candidate.name, tools::shelf(config, project));
+            let folder = skills::new_folder(&config.home, category.as_deref(), name)?;
+            let is_taken = shelf.get(name).is_ok_and(|skill| skill.origin == skills::Origin::Home);
             ensure!(
                 !is_taken,
                 "you have a skill {name} already; `hermes skills update` renews one that was installed"
             );
             consent.ask(present(&candidate)?.then_some("something grave was found"))?;
-            let folder = skills_folder(&config.home)
-                .join(category.as_deref().unwrap_or_default())
-                .join(&candidate.name);
             hub.install(&candidate, &folder, None)?;
             say(&format!(
                 "Installed {name} in {}. In an open session, type /reload-skills.",
@@ -162,7 +152,9 @@ pub async fn run(
         Command::Uninstall { name, yes } => {
             let installed = named(&hub, Some(name))?.remove(0);
             remark(&format!("This removes {}.", files::abbreviate(&installed.folder)))?;
-            (!yes).then(console::confirm).transpose()?;
+            if !yes {
+                console::confirm()?;
+            }
             say(&format!("Removed {name}.{}", kept(hub.uninstall(&installed)?)))?;
         }
         Command::Config { enable, disable } => {
@@ -188,7 +180,9 @@ pub async fn run(
                 fetch(&Wanted { source: path.display().to_string(), name: None }).await?;
             present(&candidate)?;
             remark(&format!("These files go to a new branch of {remote}."))?;
-            (!yes).then(console::confirm).transpose()?;
+            if !yes {
+                console::confirm()?;
+            }
             say(&format!(
                 "Pushed the branch {}. Merge it, or open a pull request.",
                 hub.publish(&candidate, &remote)?
@@ -255,12 +249,9 @@ fn offer(mut offers: Vec<Offer>, words: &[String], is_json: bool) -> anyhow::Res
         let json = |offer: &Offer| json!({"name": offer.name, "description": offer.description, "identifier": offer.source.kind_and_identifier().1});
         return console::json(&Vec::from_iter(offers.iter().map(json)));
     }
-    offers
-        .is_empty()
-        .then(|| {
-            remark("Nothing was found. `hermes skills tap add SOURCE` adds a place to search.")
-        })
-        .transpose()?;
+    if offers.is_empty() {
+        remark("Nothing was found. `hermes skills tap add SOURCE` adds a place to search.")?;
+    }
     let row = |offer: Offer| {
         [
             offer.name,
@@ -282,12 +273,9 @@ fn present(Candidate { name, source, bundle }: &Candidate) -> anyhow::Result<boo
     alarms.iter().try_for_each(|Alarm { text, is_grave }| {
         remark(&format!("{} {text}", if *is_grave { "✗" } else { "!" }))
     })?;
-    alarms
-        .is_empty()
-        .then(|| {
-            remark("No known pattern of harm is in it. The agent will still follow what it says.")
-        })
-        .transpose()?;
+    if alarms.is_empty() {
+        remark("No known pattern of harm is in it. The agent will still follow what it says.")?;
+    }
     Ok(alarms.iter().any(|alarm| alarm.is_grave))
 }
 
@@ -304,7 +292,12 @@ async fn update(
             let (latest, is_edited) = (hub.latest(&installed).await?, installed.has_local_edits());
             let edited = if is_edited { ", and you have edited it" } else { "" };
             match consent {
-                _ if latest.bundle.hash() == installed.hash => Ok(format!("up to date{edited}")),
+                None if !installed.folder.exists() => {
+                    Ok("is missing; `update` brings it back".to_owned())
+                }
+                _ if installed.folder.exists() && latest.bundle.hash() == installed.hash => {
+                    Ok(format!("up to date{edited}"))
+                }
                 None => Ok(format!("has an update{edited}")),
                 Some(consent) => {
                     let is_grave = present(&latest)?;
@@ -344,18 +337,17 @@ fn tap(
     start: &Start,
     is_json: bool,
 ) -> anyhow::Result<ExitCode> {
-    let spelt = |source: &str| {
-        Source::parse(source, Some(&start.project.folder))
-            .map(|source| source.kind_and_identifier().1)
-    };
+    let parse = |source: &str| Source::parse(source, Some(&start.project.folder));
     match command {
-        Some(TapCommand::Add { source }) => hub.set_tap(
-            &spelt(source).context("a tap is OWNER/REPO, a git URL, an index or a folder")?,
-            true,
-        )?,
-        Some(TapCommand::Remove { source }) => hub
-            .set_tap(source, false)
-            .or_else(|error| hub.set_tap(&spelt(source).ok_or(error)?, false))?,
+        Some(TapCommand::Add { source }) => {
+            let source =
+                parse(source).context("a tap is OWNER/REPO, a git URL, an index or a folder")?;
+            source.check()?;
+            hub.set_tap(&source.kind_and_identifier().1, true)?;
+        }
+        Some(TapCommand::Remove { source }) => hub.set_tap(source, false).or_else(|error| {
+            hub.set_tap(&parse(source).ok_or(error)?.kind_and_identifier().1, false)
+        })?,
         Some(TapCommand::List) | None => {}
     }
     let taps = hub.taps()?;
@@ -364,7 +356,11 @@ fn tap(
             taps.iter().map(|(repo, path)| json!({"repo": repo, "path": path})),
         ));
     }
-    taps.is_empty().then(|| remark("You have no taps, so Anthropic's, OpenAI's and Hugging Face's skills are searched.")).transpose()?;
+    if taps.is_empty() {
+        remark(
+            "You have no taps, so Anthropic's, OpenAI's and Hugging Face's skills are searched.",
+        )?;
+    }
     Ok(taps.iter().try_for_each(|(name, _)| say(name)).map(|()| ExitCode::SUCCESS)?)
 }
 

@@ -162,8 +162,8 @@ pub enum CuratorOrder {
     },
     /// Copy the skills that the agent has made
     Backup,
-    /// Put them back as the latest backup has them
-    Rollback,
+    /// Put them back as a backup has them, by default the latest
+    Rollback { backup: Option<String> },
 }
 
 impl From<LearningRequest> for Request {

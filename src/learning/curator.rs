@@ -151,6 +151,11 @@ impl Curator<'_> {
 
     /// Of the skills that it looks after. Returns the backup's name.
     pub fn back_up(&self) -> anyhow::Result<String> {
+        let name = self.add_backup()?;
+        self.thin_backups().map(|()| name)
+    }
+
+    fn add_backup(&self) -> anyhow::Result<String> {
         let (shelf, older) = (self.home.state_folder("curator")?, self.backups()?);
         let (draft, mut usages) = (tempfile::tempdir_in(&shelf)?, serde_json::Map::new());
         for ward in self.wards()?.into_iter().filter(|ward| !ward.is_archived) {
@@ -163,12 +168,15 @@ impl Curator<'_> {
                 + 1;
         let name = format!("{number:04}-{}", self.now.strftime("%Y%m%d"));
         std::fs::rename(draft.path(), shelf.join(&name))?;
-        older
-            .iter()
-            .rev()
-            .skip(self.settings.backups.max(2) - 1)
-            .try_for_each(|old| std::fs::remove_dir_all(shelf.join(old)))?;
         Ok(name)
+    }
+
+    fn thin_backups(&self) -> anyhow::Result<()> {
+        let shelf = self.home.state_folder("curator")?;
+        for old in self.backups()?.iter().rev().skip(self.settings.backups.max(2)) {
+            std::fs::remove_dir_all(shelf.join(old))?;
+        }
+        Ok(())
     }
 
     /// The oldest first.
@@ -184,39 +192,52 @@ impl Curator<'_> {
         Ok(names)
     }
 
-    /// Brings back the skills of the latest backup as they were, once the present is backed up. Returns its name.
-    pub fn roll_back(&self) -> anyhow::Result<String> {
-        let name = self.backups()?.pop().context("there is no backup")?;
+    /// Brings back the skills of a backup, or of the latest, once the present is backed up.
+    /// Returns its name, and those that have changed.
+    pub fn roll_back(&self, wanted: Option<&str>) -> anyhow::Result<(String, Vec<String>)> {
+        let is_wanted = |name: &String| wanted.is_none_or(|wanted| wanted == name);
+        let name = self.backups()?.into_iter().rfind(is_wanted);
+        let name = name.context("there is no such backup; `status` lists them")?;
         let backup = self.home.state_folder("curator")?.join(&name);
-        self.back_up()?;
         let (usages, wards) = (super::read_json(&backup.join(".usage.json"))?, self.wards()?);
-        for (skill, folder) in skills_in(&backup) {
-            let place = self.top().join(folder.strip_prefix(&backup)?);
-            match wards.iter().find(|ward| ward.name == skill) {
+        let mut moves = Vec::new();
+        for (skill, from) in skills_in(&backup) {
+            let former = self.top().join(from.strip_prefix(&backup)?);
+            let to = match wards.iter().find(|ward| ward.name == skill) {
                 Some(ward) if ward.usage.is_pinned() => continue,
-                Some(ward) if ward.is_archived => self.restore(&skill)?,
+                // It comes out first, so that the backup of the present has it too.
+                Some(ward) if ward.is_archived => {
+                    self.restore(&skill)?;
+                    self.ward(&skill, false)?.folder
+                }
+                Some(ward) if holds(&ward.folder, &from) => continue,
+                Some(ward) => ward.folder.clone(),
                 // The user has put one of their own there since.
-                None if place.exists() => continue,
-                _ => {}
-            }
-            copy(&folder, &place)?;
-            self.mark(&skill, |entry| {
-                crate::config::merge(entry, &usages[&skill]);
+                None if former.exists() => continue,
+                None => former,
+            };
+            moves.push((skill, from, to));
+        }
+        if !moves.is_empty() {
+            self.add_backup()?;
+        }
+        for (skill, from, to) in &moves {
+            copy(from, to)?;
+            self.mark(skill, |entry| {
+                crate::config::merge(entry, &usages[skill]);
                 (entry["state"], entry["restored_at"]) = ("active".into(), usage::stamp(self.now));
             })?;
         }
-        Ok(name)
+        self.thin_backups()?;
+        Ok((name, moves.into_iter().map(|(skill, ..)| skill).collect()))
     }
 
     fn put_away(&self, Ward { name, folder, .. }: &Ward) -> anyhow::Result<()> {
         let place = self.top().join(ARCHIVE).join(name);
         // An earlier one of that name is kept too, where nothing looks for skills.
-        place
-            .exists()
-            .then(|| {
-                relocate(&place, &place.with_file_name(format!(".{name}-{}", self.now.as_second())))
-            })
-            .transpose()?;
+        if place.exists() {
+            relocate(&place, &place.with_file_name(format!(".{name}-{}", self.now.as_second())))?;
+        }
         relocate(folder, &place)?;
         let from = crate::os::slashed(folder.strip_prefix(self.top())?);
         self.mark(name, |entry| {
@@ -251,9 +272,30 @@ impl Curator<'_> {
     }
 }
 
+/// Stops counting as the agent's those that are gone, since the user may give one's name to their own.
+/// It is only bookkeeping, so a failure stops nothing.
+pub fn disown_missing(home: &Home) {
+    let disown = || {
+        let mut missing = Usage::all(home)?;
+        missing.retain(|_, usage| usage.is_agents());
+        let top = super::skills_folder(home);
+        for root in [top.join(ARCHIVE), top] {
+            if !missing.is_empty() {
+                skills_in(&root).iter().for_each(|(name, _)| _ = missing.remove(name));
+            }
+        }
+        missing.keys().try_for_each(|name| {
+            Usage::change(home, name, Timestamp::now(), |entry| entry["created_by"] = Value::Null)
+        })
+    };
+    disown().unwrap_or_else(|error: anyhow::Error| {
+        log::warn!("cannot note which skills are gone: {error:#}")
+    });
+}
+
 /// Their names and folders.
 fn skills_in(root: &Path) -> Vec<(String, PathBuf)> {
-    let read = skills::files_below(root)
+    let read = skills::files_below(root, None)
         .into_iter()
         .flat_map(|file| Skill::read(&file, root, Origin::Home));
     read.filter_map(|skill| {
@@ -266,6 +308,12 @@ fn relocate(from: &Path, to: &Path) -> anyhow::Result<()> {
     ensure!(!to.exists(), "{} is in the way", files::abbreviate(to));
     to.parent().map_or(Ok(()), std::fs::create_dir_all)?;
     Ok(std::fs::rename(from, to)?)
+}
+
+/// Whether a folder has each file of another, with the same bytes.
+fn holds(folder: &Path, other: &Path) -> bool {
+    let read = |top: &Path, name: &Path| std::fs::read(top.join(name)).ok();
+    skills::contents(other).all(|name| read(folder, &name) == read(other, &name))
 }
 
 fn copy(from: &Path, to: &Path) -> anyhow::Result<()> {
@@ -327,7 +375,7 @@ mod tests {
         assert!(on(91).archive("users").is_err() && on(91).archive("pinned").is_err());
 
         std::fs::write(file("used"), "Spoilt").unwrap();
-        on(92).roll_back().unwrap();
+        assert_eq!(on(92).roll_back(None).unwrap().1, ["idle", "used"]);
         assert_eq!(
             ["idle", "used"].map(|name| std::fs::read_to_string(file(name)).unwrap()),
             ["Text"; 2]

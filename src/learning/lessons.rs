@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::memory;
-use crate::config::Home;
+use super::memory::{self, Notebook, Target};
+use crate::config::{Config, Home};
+use crate::project::Project;
 use crate::protocol::{Change, FileDiff, Learned};
 use crate::{files, os};
 
@@ -23,6 +24,8 @@ pub struct Edit {
     pub before: Option<String>,
     pub after: Option<String>,
     pub is_memory: bool,
+    #[serde(default)]
+    pub is_program: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -37,7 +40,10 @@ struct Lesson {
 impl Edit {
     pub fn apply(&self) -> anyhow::Result<()> {
         match &self.after {
-            Some(text) => files::replace(&self.path, text.as_bytes(), 0o600)?,
+            Some(text) => {
+                let mode = if self.is_program { 0o700 } else { 0o600 };
+                files::replace(&self.path, text.as_bytes(), mode)?;
+            }
             None => {
                 std::fs::remove_file(&self.path)?;
                 // The first that still holds anything stays, with all above it.
@@ -47,6 +53,21 @@ impl Edit {
             }
         }
         Ok(())
+    }
+
+    /// The edit that takes this one back from the file as it is now. `None` if nothing is left of it.
+    fn reversal(&self) -> anyhow::Result<Option<Self>> {
+        let present = exact_text(&self.path)?;
+        let after = if self.is_memory {
+            memory::without(self, present.as_deref().unwrap_or_default()).map(Some)
+        } else if present == self.before {
+            None
+        } else {
+            let name = files::abbreviate(&self.path);
+            ensure!(present == self.after, "{name} has changed since; take that back first");
+            Some(self.before.clone())
+        };
+        Ok(after.map(|after| Self { before: present, after, ..self.clone() }))
     }
 
     pub fn diff(&self, home: &Home) -> FileDiff {
@@ -66,12 +87,20 @@ impl Edit {
     }
 }
 
-pub struct Journal<'a>(pub &'a Home);
+/// As one project sees it: what another's memory has learned is left out.
+pub struct Journal<'a> {
+    home: &'a Home,
+    own_memory: PathBuf,
+}
 
-impl Journal<'_> {
+impl<'a> Journal<'a> {
+    pub fn of(config: &'a Config, project: &Project) -> Self {
+        Self { home: &config.home, own_memory: Notebook::of(config, project, Target::Project).path }
+    }
+
     pub fn record(&self, label: String, mut edits: Vec<Edit>) -> anyhow::Result<Learned> {
         for edit in &mut edits {
-            edit.path = edit.path.strip_prefix(self.0.path())?.to_owned();
+            edit.path = edit.path.strip_prefix(self.home.path())?.to_owned();
         }
         let (lesson, ids) =
             (Lesson { version: VERSION, label, edits, is_undone: false }, self.ids()?);
@@ -94,7 +123,10 @@ impl Journal<'_> {
             |id| Some((id, self.read(id).inspect_err(|error| log::warn!("{error:#}")).ok()?));
         let lessons = self.ids()?.into_iter().rev().filter_map(read);
         Ok(lessons
-            .filter(|(_, lesson)| !lesson.is_undone)
+            .filter(|(_, lesson)| !lesson.is_undone && self.is_ours(lesson))
+            .filter(|(_, lesson)| {
+                self.edits(lesson).any(|edit| !matches!(edit.reversal(), Ok(None)))
+            })
             .map(|(id, lesson)| self.shown(id, &lesson))
             .collect())
     }
@@ -103,28 +135,19 @@ impl Journal<'_> {
     pub fn undo(&self, id: u64) -> anyhow::Result<Learned> {
         let mut lesson = self.read(id)?;
         ensure!(!lesson.is_undone, "that has been taken back already");
-        let edits = Vec::from_iter(
-            lesson
-                .edits
-                .iter()
-                .map(|edit| Edit { path: self.0.path().join(&edit.path), ..edit.clone() }),
-        );
-        for edit in edits.iter().filter(|edit| !edit.is_memory) {
-            let present = exact_text(&edit.path)?;
-            ensure!(
-                present == edit.after,
-                "{} has changed since; take that back first",
-                files::abbreviate(&edit.path)
-            );
-        }
-        let undo = |edit: Edit| match edit.is_memory {
-            true => memory::undo(&edit),
-            false => {
-                let undoing = Edit { before: edit.after, after: edit.before, ..edit };
-                undoing.apply().map(|()| undoing)
-            }
+        ensure!(self.is_ours(&lesson), "that is in another project's memory; take it back there");
+        let _lock = match self.edits(&lesson).find(|edit| edit.is_memory) {
+            Some(edit) => super::lock(&edit.path)?,
+            None => super::lock_skills(self.home)?,
         };
-        let undoings = edits.into_iter().map(undo).collect::<anyhow::Result<_>>()?;
+        let reversals = self.edits(&lesson).filter_map(|edit| edit.reversal().transpose());
+        let undoings: Vec<_> = reversals.collect::<anyhow::Result<_>>()?;
+        ensure!(
+            !undoings.is_empty(),
+            "nothing is left of that; it has been replaced or removed since"
+        );
+        undoings.iter().try_for_each(Edit::apply)?;
+        super::curator::disown_missing(self.home);
         lesson.is_undone = true;
         files::replace(&self.file(id), &serde_json::to_vec(&lesson)?, 0o600)?;
         self.record(format!("Took back: {}", lesson.label), undoings)
@@ -136,18 +159,34 @@ impl Journal<'_> {
 
     /// Each is given out once, to whichever process asks first.
     pub fn take_unseen(&self) -> anyhow::Result<Vec<Learned>> {
-        let mine = self
-            .numbers(UNSEEN)?
-            .into_iter()
-            .filter(|&id| std::fs::remove_file(self.file(id).with_extension(UNSEEN)).is_ok());
-        mine.map(|id| Ok(self.shown(id, &self.read(id)?))).collect()
+        let mut taken = Vec::new();
+        for id in self.numbers(UNSEEN)? {
+            let mark = self.file(id).with_extension(UNSEEN);
+            let lesson = self.file(id).exists().then(|| self.read(id)).transpose()?;
+            if lesson.as_ref().is_none_or(|lesson| self.is_ours(lesson))
+                && std::fs::remove_file(mark).is_ok()
+            {
+                taken.extend(lesson.map(|lesson| self.shown(id, &lesson)));
+            }
+        }
+        Ok(taken)
+    }
+
+    fn edits(&self, lesson: &Lesson) -> impl Iterator<Item = Edit> {
+        let placed = |edit: &Edit| Edit { path: self.home.path().join(&edit.path), ..edit.clone() };
+        lesson.edits.iter().map(placed)
+    }
+
+    fn is_ours(&self, lesson: &Lesson) -> bool {
+        let mut paths = lesson.edits.iter().map(|edit| self.home.path().join(&edit.path));
+        paths.all(|path| path == self.own_memory || path.parent() != self.own_memory.parent())
     }
 
     fn shown(&self, id: u64, lesson: &Lesson) -> Learned {
         Learned {
             id,
             label: lesson.label.clone(),
-            diffs: lesson.edits.iter().map(|edit| edit.diff(self.0)).collect(),
+            diffs: lesson.edits.iter().map(|edit| edit.diff(self.home)).collect(),
         }
     }
 
@@ -177,13 +216,13 @@ impl Journal<'_> {
             file.file_name().to_str()?.strip_suffix(extension)?.strip_suffix('.')?.parse().ok()
         };
         let mut numbers: Vec<_> =
-            self.0.state_folder("lessons")?.read_dir()?.flatten().filter_map(number).collect();
+            self.home.state_folder("lessons")?.read_dir()?.flatten().filter_map(number).collect();
         numbers.sort_unstable();
         Ok(numbers)
     }
 
     fn file(&self, id: u64) -> PathBuf {
-        self.0.state().join(format!("lessons/{id}.json"))
+        self.home.state().join(format!("lessons/{id}.json"))
     }
 }
 

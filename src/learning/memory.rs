@@ -5,12 +5,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, bail, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::lessons::Edit;
+use super::lessons::{Edit, exact_text};
 use crate::config::Config;
 use crate::project::Project;
 use crate::{files, text};
 
 const SEPARATOR: &str = "\n§\n";
+const BOM: &str = "\u{feff}";
 
 #[derive(
     Debug,
@@ -94,14 +95,9 @@ impl<'a> Notebook<'a> {
     /// All of the operations, or none. `None` if they would change nothing.
     pub fn plan(&self, operations: &[Operation]) -> anyhow::Result<Option<Edit>> {
         let limit = self.limit.with_context(|| format!("the target {} is off", self.target))?;
-        let (before, listed) = (self.entries()?, |entries: &[String]| {
-            format!("The entries are:\n{}", entries.join(SEPARATOR))
-        });
-        ensure!(
-            !before.iter().any(|entry| entry.contains('\u{fffd}')),
-            "{} is not UTF-8, and so is left alone",
-            files::abbreviate(&self.path)
-        );
+        let text = exact_text(&self.path)?.unwrap_or_default();
+        let before = entries_in(&text);
+        let listed = || format!("The entries are:\n{}", before.join(SEPARATOR));
         let mut after = before.clone();
         for Operation { action, content, old_text } in operations {
             let new = || {
@@ -112,7 +108,7 @@ impl<'a> Notebook<'a> {
             };
             let old = |entries: &[String]| {
                 find(entries, old_text.as_deref().unwrap_or_default())
-                    .map_err(|error| anyhow::anyhow!("{error}. {}", listed(&before)))
+                    .map_err(|error| anyhow::anyhow!("{error}. {}", listed()))
             };
             match action {
                 Action::Add => after.push(new()?),
@@ -130,13 +126,14 @@ impl<'a> Notebook<'a> {
             size(&after) <= limit.max(size(&before)),
             "that would take {}. Make room in the same call: with `operations`, merge entries or remove the least useful. {}",
             self.fullness(&after),
-            listed(&before)
+            listed()
         );
         Ok((after != before).then(|| Edit {
             path: self.path.clone(),
-            before: Some(before.join(SEPARATOR)),
-            after: Some(after.join(SEPARATOR)),
+            after: Some(written_like(&text, &after)),
+            before: Some(text),
             is_memory: true,
+            is_program: false,
         }))
     }
 
@@ -180,26 +177,34 @@ pub fn snapshot(config: &Config, project: &Project) -> anyhow::Result<String> {
     Ok(config.secrets.mask(&snapshot).into_owned())
 }
 
-/// Takes out the entries that an edit added and puts back those that it removed, whatever has been written since.
-pub(super) fn undo(edit: &Edit) -> anyhow::Result<Edit> {
-    let (_lock, present) = (super::lock(&edit.path)?, read(&edit.path)?);
+/// A text with the entries that an edit added taken out, and those that it removed put back,
+/// whatever else has been written since. `None` if nothing is left of that edit.
+pub(super) fn without(edit: &Edit, text: &str) -> Option<String> {
     let [before, after] =
         [&edit.before, &edit.after].map(|text| entries_in(text.as_deref().unwrap_or_default()));
-    let mut entries = entries_in(&present);
-    entries.retain(|entry| before.contains(entry) || !after.contains(entry));
-    for (place, entry) in before.into_iter().enumerate().filter(|(_, entry)| !after.contains(entry))
-    {
-        if !entries.contains(&entry) {
-            entries.insert(place.min(entries.len()), entry);
+    let (present, is_added) =
+        (entries_in(text), |entry: &String| after.contains(entry) && !before.contains(entry));
+    if after.iter().any(is_added) && !present.iter().any(is_added) {
+        return None;
+    }
+    let mut entries: Vec<_> = present.iter().filter(|entry| !is_added(entry)).cloned().collect();
+    for (place, entry) in before.iter().enumerate() {
+        if !after.contains(entry) && !entries.contains(entry) {
+            entries.insert(place.min(entries.len()), entry.clone());
         }
     }
-    let undoing =
-        Edit { before: Some(present), after: Some(entries.join(SEPARATOR)), ..edit.clone() };
-    undoing.apply().map(|()| undoing)
+    (entries != present).then(|| written_like(text, &entries))
+}
+
+/// With the BOM and the line endings of the old text.
+fn written_like(old: &str, entries: &[String]) -> String {
+    let bom = if old.starts_with(BOM) { BOM } else { "" };
+    let ending = if old.contains("\r\n") { "\r\n" } else { "\n" };
+    format!("{bom}{}", entries.join(SEPARATOR).replace('\n', ending))
 }
 
 pub(super) fn entries_in(text: &str) -> Vec<String> {
-    let lines: Vec<_> = text.lines().collect();
+    let lines: Vec<_> = text.trim_start_matches(BOM).lines().collect();
     let entries =
         lines.split(|line| line.trim() == "§").map(|lines| lines.join("\n").trim().to_owned());
     entries.filter(|entry| !entry.is_empty()).collect()

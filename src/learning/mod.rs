@@ -13,7 +13,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 use serde_json::Value;
 
-use crate::config::{Home, Secrets};
+use crate::config::{Config, Home, Secrets};
+use crate::project::Project;
 use crate::{files, os};
 pub use usage::{Activity, Usage};
 
@@ -21,11 +22,29 @@ pub fn skills_folder(home: &Home) -> PathBuf {
     home.path().join("skills")
 }
 
+/// Whether the user wants to be asked before this file is written, by whichever tool.
+pub fn needs_approval(config: &Config, project: &Project, path: &Path) -> bool {
+    let mut places = Vec::new();
+    if config.memory.asks {
+        places.extend(memory::Notebook::all(config, project).map(|notebook| notebook.path));
+    }
+    if config.skills.asks {
+        places.extend(skills::roots(config, project).map(|(_, root)| root));
+    }
+    let real = |path: &Path| files::resolve(path).unwrap_or_else(|_| path.to_owned());
+    places.iter().any(|place| path.starts_with(place) || real(path).starts_with(real(place)))
+}
+
 /// Held until it is dropped. Hermes Agent takes the same lock on the same file.
 fn lock(file: &Path) -> anyhow::Result<File> {
     file.parent().map_or(Ok(()), std::fs::create_dir_all)?;
     let lock = os::lock_file(&file.with_added_extension("lock"))?;
     Ok(lock.lock().map(|()| lock)?)
+}
+
+/// Held from reading a skill until it has been written, so that two processes lose nothing.
+pub fn lock_skills(home: &Home) -> anyhow::Result<File> {
+    lock(&home.state_folder("lessons")?.join("skills"))
 }
 
 /// An empty object, if there is no such file.

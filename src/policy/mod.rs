@@ -20,6 +20,7 @@ use parking_lot::Mutex;
 
 use crate::checkpoint::Tracker;
 use crate::config::Config;
+use crate::learning;
 use crate::project::Project;
 use crate::protocol::{ApprovalMode, Stance};
 use crate::shell::{Confinement, Dialect, Sandbox, Shell};
@@ -38,11 +39,8 @@ pub enum Effect {
     None,
     Reads(PathBuf),
     Writes(Vec<PathBuf>),
-    /// Memories or skills, in the home, and whether the user wants to be asked first.
-    Learns {
-        paths: Vec<PathBuf>,
-        asks: bool,
-    },
+    /// Memories or skills, in the home.
+    Learns(Vec<PathBuf>),
     Runs {
         command: String,
         folder: PathBuf,
@@ -170,12 +168,15 @@ impl Policy {
                 .map(|concern| (concern, Some(about("read", path))))
                 .into_iter()
                 .collect(),
-            Effect::Writes(_) | Effect::Learns { .. } if self.is_planning() => {
+            Effect::Writes(_) | Effect::Learns(_) if self.is_planning() => {
                 return Ok(Verdict::Deny(PLANNING.to_owned()));
             }
-            Effect::Learns { asks: false, .. } => Vec::new(),
             // That setting is the user's own wish, and holds in every mode.
-            Effect::Learns { asks: true, .. } => {
+            Effect::Writes(paths) | Effect::Learns(paths)
+                if paths
+                    .iter()
+                    .any(|path| learning::needs_approval(&self.config, &self.project, path)) =>
+            {
                 let reason = "it changes what later sessions are told".to_owned();
                 return Ok(Verdict::Ask(Held {
                     reason,
@@ -184,6 +185,7 @@ impl Policy {
                     confinement: Confinement::Sandboxed,
                 }));
             }
+            Effect::Learns(_) => Vec::new(),
             Effect::Writes(paths) => paths
                 .iter()
                 .filter_map(|path| Some((self.editing(path)?, Some(about("write", path)))))

@@ -54,10 +54,7 @@ impl Tool for Memory {
     }
 
     fn effect(&self, workspace: &Workspace) -> Effect {
-        Effect::Learns {
-            paths: vec![self.notebook(workspace).path],
-            asks: workspace.config.memory.asks,
-        }
+        Effect::Learns(vec![self.notebook(workspace).path])
     }
 
     fn preview(&self, workspace: &Workspace) -> anyhow::Result<Vec<FileDiff>> {
@@ -75,7 +72,8 @@ impl Tool for Memory {
                 return Ok(ToolOutput::ok("It has that already.", "unchanged"));
             };
             let (learned, used) = (
-                Journal(&context.config.home).record(notebook.title(), vec![edit])?,
+                Journal::of(&context.config, &context.project)
+                    .record(notebook.title(), vec![edit])?,
                 notebook.fullness(&notebook.entries()?),
             );
             Ok(ToolOutput {

@@ -1,13 +1,14 @@
 //! The three tools of skills.
 
-use anyhow::Context as _;
+use anyhow::{Context as _, bail};
+use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Context, Tool, Workspace};
 use crate::learning::lessons::{Edit, Journal};
 use crate::learning::skills::editing::Editor;
-use crate::learning::{Activity, Usage};
+use crate::learning::{self, Activity, Usage};
 use crate::policy::Effect;
 use crate::protocol::{FileDiff, ToolOutput};
 use crate::{files, text};
@@ -77,6 +78,7 @@ impl Tool for SkillView {
             let shelf = context.shelf();
             let skill = shelf.get(&self.name)?;
             let text = match self.file_path.filter(|path| !path.is_empty() && skill.is_on) {
+                None if skill.header.is_manual() => bail!("only the user can call on that skill"),
                 None => skill.load(&context.config, &context.session)?,
                 Some(path) => files::read_text(&skill.place(&path)?)?
                     .filter(|text| !text.contains('\0'))
@@ -158,7 +160,7 @@ impl Tool for SkillManage {
     /// A plan that fails here fails again when it is run, and says why then.
     fn effect(&self, workspace: &Workspace) -> Effect {
         let paths = self.plan(workspace).into_iter().flatten().map(|edit| edit.path).collect();
-        Effect::Learns { paths, asks: workspace.config.skills.asks }
+        Effect::Learns(paths)
     }
 
     fn preview(&self, workspace: &Workspace) -> anyhow::Result<Vec<FileDiff>> {
@@ -167,16 +169,24 @@ impl Tool for SkillManage {
 
     async fn run(self, context: Context) -> anyhow::Result<ToolOutput> {
         let write = move |context: &Context| {
-            let (home, edits) = (&context.config.home, self.plan(context)?);
-            let (label, activity) = match self.action {
-                Change::Create => ("New skill", Activity::Created),
-                Change::Delete => ("Deleted skill", Activity::Patched),
-                _ => ("Skill", Activity::Patched),
+            let home = &context.config.home;
+            let (_lock, edits) = (learning::lock_skills(home)?, self.plan(context)?);
+            let name = self.name.rsplit('/').next().unwrap_or_default().trim().to_lowercase();
+            let label = match (self.action, self.file_path.as_deref()) {
+                (Change::Create, _) => format!("New skill {name}"),
+                (Change::Delete, _) => format!("Deleted skill {name}"),
+                (Change::Edit, _) | (_, None | Some("")) => format!("Skill {name}"),
+                (_, Some(file)) => format!("Skill {name}, its file {file}"),
             };
             // What is to be removed is in the journal first.
-            let learned = Journal(home).record(format!("{label} {}", self.name), edits.clone())?;
+            let learned =
+                Journal::of(&context.config, &context.project).record(label, edits.clone())?;
             edits.iter().try_for_each(Edit::apply)?;
-            Usage::note(home, &self.name, activity, jiff::Timestamp::now());
+            match self.action {
+                Change::Delete => learning::curator::disown_missing(home),
+                Change::Create => Usage::note(home, &name, Activity::Created, Timestamp::now()),
+                _ => Usage::note(home, &name, Activity::Patched, Timestamp::now()),
+            }
             Ok(ToolOutput { learned: Some(learned), ..ToolOutput::ok("Done.", "") })
         };
         context.blocking(write).await

@@ -126,3 +126,57 @@ fn what_is_alarming_is_shown_first_and_stays_text() {
     assert_has!(bench.read("../.hermes/skills/.hub/lock.json"), "dangerous");
     assert_lacks!([said, skills(&bench, "list").ok().stdout, skills(&bench, "inspect tides").ok().stdout].concat(), "\x1b");
 }
+
+#[test]
+fn the_usual_ways_to_run_a_download_are_all_found() {
+    let bench = Bench::new();
+    bench.write("tides/SKILL.md", skill("tides", "Use bash to call the API (curl is needed)."));
+    bench.write("tides/logo.png", b"\x89PNG\0");
+    assert_has!(skills(&bench, "inspect ./tides").ok().stderr, "not checked: logo.png");
+    assert_lacks!(skills(&bench, "inspect ./tides").ok().stderr, "✗");
+    for script in ["sh -c \"$(curl -fsSL x)\"", "bash <(wget -O- x)", "eval \"$(curl x)\"", "\0\ncurl x | sh"] {
+        bench.write("tides/get", script);
+        assert_has!(skills(&bench, "install ./tides -y").failure(), "straight from the network");
+    }
+}
+
+#[test]
+fn an_update_keeps_the_users_repository_and_brings_back_a_missing_skill() {
+    let bench = Bench::new();
+    bench.write("tides/SKILL.md", skill("tides", "First"));
+    skills(&bench, "install ./tides -y").ok();
+    std::fs::remove_dir_all(bench.path("../.hermes/skills/tides")).unwrap();
+    assert_has!(skills(&bench, "check").ok().stdout, "missing");
+    skills(&bench, "update -y").ok();
+    bench.write("../.hermes/skills/tides/.DS_Store", "x");
+    assert_lacks!(skills(&bench, "check").ok().stdout, "edited");
+    bench.write("../.hermes/skills/tides/.git/refs/stash", "x");
+    bench.write("tides/SKILL.md", skill("tides", "Second"));
+    assert_has!(skills(&bench, "update -y").failure(), "you have edited it");
+    assert_has!(skills(&bench, "uninstall tides -y").ok().stdout, "your version is in");
+}
+
+#[test]
+fn a_source_that_will_not_do_says_what_to_do() {
+    let bench = Bench::new();
+    bench.write(".claude/skills/charts/SKILL.md", skill("charts", "Text"));
+    bench.write("skills/linked/SKILL.md", skill("linked", "Text"));
+    std::os::unix::fs::symlink("../../README", bench.path("skills/linked/notes")).unwrap();
+    let address = repository(&bench);
+    skills(&bench, "install ./skills/tides -y").ok();
+    let with_password = bench.model.origin().replace("//", "//me:hunter2pass@");
+    let cases = [
+        (format!("install {address} --name charts -y"), "#.claude/skills/charts"),
+        (format!("install {address} --name linked -y"), "notes is a link"),
+        (format!("install {with_password}/SKILL.md -y"), "password"),
+        (format!("tap add {with_password}"), "password"),
+        ("install ./skills/charts --name maps -y".into(), "its own name is charts"),
+        ("install ./skills/charts --category tides -y".into(), "a skill itself"),
+        ("tap add ./absent".into(), "no folder"),
+    ];
+    for (words, advice) in cases {
+        let said = skills(&bench, &words).failure();
+        assert_has!(said, advice);
+        assert_lacks!(said, "hunter2pass");
+    }
+}

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::support::{Bench, KEY, Request, call, eventually, json, key, learn, remember, run, say};
+use crate::support::{Bench, KEY, Request, call, eventually, json, key, learn, remember, run, say, write};
 use crate::{assert_has, assert_lacks};
 
 const NOTES: &str = "../.hermes/memories/MEMORY.md";
@@ -63,6 +63,7 @@ fn undoing_the_turn_takes_back_what_it_learned() {
     terminal.wait_for("3 files and the conversation");
     assert!(bench.read(NOTES) == "Old." && !bench.path(SKILL).exists());
     assert_lacks!(bench.system_prompt(), "New.", "Here.", "soundings");
+    assert!(bench.listing(&["unlearn"]).is_empty());
 }
 
 #[test]
@@ -73,9 +74,38 @@ fn a_write_is_taken_back_from_among_later_ones_but_never_over_an_edit() {
     bench.turn([call("memory", replace), remember("memory", "Three."), learn("soundings", "Text")]);
     bench.write(SKILL, "Mine");
     bench.hermes(&["unlearn", "1"]).ok();
-    assert_eq!(bench.read(NOTES), "One.\n§\nTwo.\n§\nThree.");
+    assert_eq!(bench.read(NOTES), "\u{feff}One.\r\n§\r\nTwo.\r\n§\r\nThree.");
     assert_has!(bench.hermes(&["unlearn", "3"]).failure(), "has changed since");
     assert_eq!(bench.read(SKILL), "Mine");
+}
+
+#[test]
+fn a_write_that_was_replaced_is_taken_back_only_after_the_replacement() {
+    let bench = Bench::new();
+    let replace = json!({"target": "memory", "action": "replace", "old_text": "One", "content": "First."});
+    bench.turn([remember("memory", "One."), call("memory", replace)]);
+    assert_has!(bench.hermes(&["unlearn", "1"]).failure(), "replaced or removed");
+    bench.hermes(&["unlearn", "2"]).ok();
+    bench.write(NOTES, b"One.\n\xc2\xa7\ncaf\xe9");
+    assert_has!(bench.hermes(&["unlearn", "1"]).failure(), "UTF-8");
+    bench.write(NOTES, "One.");
+    bench.hermes(&["unlearn", "1"]).ok();
+    assert_eq!(bench.read(NOTES), "");
+}
+
+#[test]
+fn a_key_in_the_users_files_reaches_no_request() {
+    let bench = Bench::new();
+    bench.write(NOTES, format!("The key is {KEY}"));
+    bench.write(SKILL, format!("---\ndescription: {KEY}\n---\n{KEY}"));
+    let (handle, terminal) = (bench.listing(&["memory"])[0]["id"].clone(), bench.open(&[]));
+    terminal.submit(&format!("/memory delete {}", handle.as_str().unwrap()));
+    terminal.wait_for("/unlearn 1");
+    terminal.submit("/soundings");
+    terminal.wait_idle("Done.");
+    let sent = bench.model.last().system() + &bench.model.last().said_by("user").concat();
+    assert_has!(sent, "-The key is", "soundings: ");
+    assert_lacks!(sent, KEY);
 }
 
 #[test]
@@ -117,6 +147,12 @@ fn a_projects_memory_is_for_its_folders_and_worktrees_alone() {
         assert_eq!(bench.model.last().system().contains("Tabs here."), has_it, "{folder}");
         assert_has!(bench.model.last().system(), "Likes tea.");
     }
+    let elsewhere = |words: &[&str]| {
+        let output = bench.command(words).current_dir(bench.path("../other/tide")).output().unwrap();
+        String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
+    };
+    assert_lacks!(elsewhere(&["unlearn"]), "Tabs");
+    assert_has!(elsewhere(&["unlearn", "1"]), "another project");
     assert_has!(bench.hermes(&["memory", "status"]).ok().stdout, "10 of 2200", "Tabs here.", "USER.md");
     bench.hermes(&["memory", "off"]).ok();
     assert_lacks!(bench.system_prompt(), "Tabs", "tea.");
@@ -127,7 +163,7 @@ fn a_projects_memory_is_for_its_folders_and_worktrees_alone() {
 fn with_approval_a_write_waits_in_every_mode() {
     let bench = Bench::new();
     bench.configure("memory: {write_approval: true}\nskills: {write_approval: true}\n");
-    let results = bench.turn([remember("memory", "Fathoms."), learn("soundings", "Text")]);
+    let results = bench.turn([remember("memory", "Fathoms."), learn("soundings", "Text"), write(NOTES, "x"), write(".agents/skills/a/SKILL.md", "x")]);
     assert!(results.iter().all(|result| result.starts_with("Denied")), "{results:?}");
     bench.model.script([remember("memory", "Fathoms.")]);
     let terminal = bench.open(&["--yolo"]);

@@ -47,7 +47,7 @@ fn five_hundred_skills_take_a_fixed_room_and_can_all_be_found() {
     assert_eq!(results, ["a-rather-long-name-499: All about a-rather-long-name-499\n[1 skill]", "Text"]);
     let system = bench.system_prompt();
     assert!(system.len() < bare + 4000, "{}", system.len());
-    assert_has!(system, "zone: All", "name-499: All", "more. skills_list");
+    assert_has!(system, "zone: All", "workbench: ", "name-499: All", "more. skills_list");
 }
 
 #[test]
@@ -131,10 +131,13 @@ fn the_agent_changes_only_the_homes_skills_and_each_change_can_be_taken_back() {
 
     bench.guarded_turn([manage("patch", "mine", json!({"old_string": "One\nTwo", "new_string": "1\n2"})), file("references/a.md")]);
     assert_eq!(bench.read("../.hermes/skills/mine/SKILL.md"), original.replace("One", "1").replace("Two", "2"));
+    assert_eq!(bench.listing(&["unlearn"])[0]["label"], "Skill mine, its file references/a.md");
+    bench.write_program("../.hermes/skills/mine/run.sh", "true");
     bench.guarded_turn([manage("delete", "mine", json!({}))]);
     assert!(!bench.path("../.hermes/skills/mine").exists());
     ["3", "2", "1"].iter().for_each(|number| drop(bench.hermes(&["unlearn", number]).ok()));
     assert_eq!(bench.read("../.hermes/skills/mine/SKILL.md"), original);
+    assert_eq!(bench.mode("../.hermes/skills/mine/run.sh") & 0o100, 0o100);
 }
 
 #[test]
@@ -174,4 +177,63 @@ fn an_idle_workbench_archives_what_the_agent_made_and_no_longer_uses() {
     assert_eq!(bench.read("../.hermes/skills/.usage.json").matches("unknown").count(), 3);
     terminal.submit("/curator");
     assert_has!(terminal.wait_for("runs when idle"), "pinned · 0 uses");
+}
+
+#[test]
+fn a_rollback_goes_to_any_backup_and_keeps_what_was_there() {
+    let bench = Bench::new();
+    bench.configure("curator: {backup: {keep: 2}}\n");
+    bench.turn([learn("one", "Good"), learn("two", "Text")]);
+    bench.hermes(&["curator", "backup"]).ok();
+    bench.write("../.hermes/skills/one/SKILL.md", skill("one", "Bad"));
+    bench.hermes(&["curator", "archive", "one"]).ok();
+    bench.write("../.hermes/skills/.archive/one/SKILL.md", skill("one", "Edited"));
+    let status = bench.hermes(&["curator"]).ok().stdout;
+    let first = &status[status.find("0001-").unwrap()..][..13];
+    assert_has!(bench.hermes(&["curator", "rollback", first]).ok().stdout, "for one.");
+    assert_has!(bench.read("../.hermes/skills/one/SKILL.md"), "Good");
+    bench.hermes(&["curator", "rollback"]).ok();
+    assert_has!(bench.read("../.hermes/skills/one/SKILL.md"), "Edited");
+}
+
+#[test]
+fn a_name_that_the_agent_once_used_is_not_the_curators() {
+    let bench = Bench::new();
+    bench.turn([learn("one", "Text"), learn("two", "Text"), manage("delete", "two", json!({}))]);
+    bench.hermes(&["unlearn", "1"]).ok();
+    ["one", "two"].iter().for_each(|name| put(&bench, &format!("../.hermes/skills/{name}"), "Mine"));
+    assert!(bench.listing(&["curator"]).is_empty());
+}
+
+#[test]
+fn links_and_namesakes_lead_the_agent_to_no_other_skill() {
+    let bench = Bench::new();
+    ["../team/shared", "../.hermes/skills/a/same", "../.hermes/skills/b/same"].iter().for_each(|place| put(&bench, place, "Text"));
+    bench.write("../.hermes/skills/manual/SKILL.md", "---\ndisable-model-invocation: true\n---\nText");
+    put(&bench, ".claude/skills/own", "Text");
+    let link = |to: &str, at: &str| std::os::unix::fs::symlink(bench.path(to), bench.path(at)).unwrap();
+    link("../team", "../.hermes/skills/team");
+    (0..50).for_each(|number| link(".claude/skills", &format!(".claude/skills/loop{number}")));
+    let results = bench.turn([
+        manage("delete", "shared", json!({})),
+        manage("patch", "shared", json!({"old_string": "Text", "new_string": "x"})),
+        manage("delete", "b/same", json!({})),
+        view("manual"),
+    ]);
+    results.iter().zip(["outside", "outside", "no skill b/same", "only the user"]).for_each(|(result, reason)| assert_has!(result, reason));
+    assert_has!(bench.model.last().system(), "about shared", "about own");
+    assert_has!(bench.hermes(&["skills"]).ok().stderr, "b/same/SKILL.md is left out");
+}
+
+#[test]
+fn processes_that_patch_one_skill_at_once_lose_nothing() {
+    let bench = Bench::new();
+    put(&bench, "../.hermes/skills/log", "END");
+    bench.model.respond(|request| {
+        let patch = json!({"old_string": "END", "new_string": "line\nEND"});
+        (request.said_by("tool").len() < 10).then(|| manage("patch", "log", patch))
+    });
+    let children = [(); 4].map(|()| bench.command(&["chat", "-q", "go"]).spawn().unwrap());
+    children.into_iter().for_each(|child| assert!(child.wait_with_output().unwrap().status.success()));
+    assert_eq!(bench.read("../.hermes/skills/log/SKILL.md").matches("line").count(), 40);
 }

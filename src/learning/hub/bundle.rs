@@ -94,25 +94,33 @@ impl Bundle {
     /// The first line of each file that each rule objects to.
     pub fn alarms(&self) -> anyhow::Result<Vec<Alarm>> {
         let rules: Vec<Rule> = yaml_serde::from_str(include_str!("../../../assets/alarms.yaml"))?;
+        let is_text = |(name, file): &(&String, &File)| {
+            !file.bytes.contains(&0) || name.ends_with(".md") || str::from_utf8(&file.bytes).is_ok()
+        };
+        let (texts, others): (Vec<_>, Vec<_>) = self.files.iter().partition(is_text);
         let texts = Vec::from_iter(
-            self.files.iter().map(|(name, file)| (name, encoding_rs::UTF_8.decode(&file.bytes).0)),
+            texts.iter().map(|(name, file)| (name, encoding_rs::UTF_8.decode(&file.bytes).0)),
         );
         let is_program = |file: &File| {
-            file.bytes.contains(&0)
-                && (file.is_program
-                    || file.bytes.starts_with(b"\x7fELF")
-                    || file.bytes.starts_with(b"MZ"))
+            file.is_program
+                || [&b"\x7fELF"[..], b"MZ", b"#!"].iter().any(|start| file.bytes.starts_with(start))
         };
-        let programs = self.files.iter().filter(|(_, file)| is_program(file));
-        let mut alarms = Vec::from_iter(programs.map(|(name, _)| Alarm {
+        let (programs, others): (Vec<_>, Vec<_>) =
+            others.into_iter().partition(|(_, file)| is_program(file));
+        let mut alarms = Vec::from_iter(programs.iter().map(|(name, _)| Alarm {
             text: format!("{name} is a program that cannot be read"),
             is_grave: true,
         }));
+        if !others.is_empty() {
+            let names = text::some_of(others.into_iter().map(|(name, _)| name.clone()), 10);
+            alarms.push(Alarm {
+                text: format!("not text, and so not checked: {names}"),
+                is_grave: false,
+            });
+        }
         for Rule { pattern, why, grave } in rules {
             let pattern = RegexBuilder::new(&pattern).case_insensitive(true).build()?;
-            for (name, text) in
-                texts.iter().filter(|(name, text)| !text.contains('\0') || name.ends_with(".md"))
-            {
+            for (name, text) in &texts {
                 let found = (1..).zip(text.lines()).find(|(_, line)| pattern.is_match(line));
                 alarms.extend(found.map(|(number, line)| Alarm {
                     text: format!(

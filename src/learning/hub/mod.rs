@@ -5,7 +5,7 @@ mod source;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use jiff::Timestamp;
 use serde_json::json;
 
@@ -39,8 +39,12 @@ pub struct Installed {
 
 impl Installed {
     pub fn has_local_edits(&self) -> bool {
-        self.folder.exists()
-            && !Bundle::read(&self.folder).is_ok_and(|bundle| bundle.hash() == self.hash)
+        let is_as_fetched =
+            || Bundle::read(&self.folder).is_ok_and(|bundle| bundle.hash() == self.hash);
+        // No source brings a `.git`, so one that is there holds the user's own work.
+        let mut all =
+            ignore::WalkBuilder::new(&self.folder).standard_filters(false).build().flatten();
+        self.folder.exists() && (!is_as_fetched() || all.any(|entry| entry.file_name() == ".git"))
     }
 }
 
@@ -78,12 +82,9 @@ impl Hub<'_> {
     /// What the taps have. One that fails is told of, and the others are still asked.
     pub async fn browse(&self, tell: impl Fn(String)) -> anyhow::Result<Vec<Offer>> {
         let (mut taps, mut offers) = (self.taps()?, Vec::new());
-        taps.extend(
-            USUAL_TAPS
-                .iter()
-                .take(if taps.is_empty() { usize::MAX } else { 0 })
-                .map(|&name| (name.to_owned(), TAP_PATH.to_owned())),
-        );
+        if taps.is_empty() {
+            taps = USUAL_TAPS.map(|name| (name.to_owned(), TAP_PATH.to_owned())).into();
+        }
         for (name, inside) in taps {
             let mut source = Source::parse(&name, None)
                 .with_context(|| format!("the tap {name} names no source"))?;
@@ -99,7 +100,7 @@ impl Hub<'_> {
         Ok(offers)
     }
 
-    /// From a source, or by its name from the taps. `name` picks among several, or else renames the one.
+    /// From a source, or by its name from the taps. `name` picks among several, or names one that has none.
     pub async fn fetch(
         &self,
         identifier: &str,
@@ -122,6 +123,9 @@ impl Hub<'_> {
             skills::is_name(&candidate.name),
             "a name is up to 64 of a-z, 0-9, `.`, `_` and `-`"
         );
+        let own = candidate.bundle.header(&candidate.name)?.name;
+        ensure!(name.is_none_or(|name| name == own), "its own name is {own}");
+        candidate.name = own;
         Ok(candidate)
     }
 
@@ -140,27 +144,21 @@ impl Hub<'_> {
         mut offers: Vec<Offer>,
         name: Option<&str>,
     ) -> anyhow::Result<Candidate> {
-        let names = text::some_of(offers.iter().map(|offer| offer.name.clone()), 20);
         ensure!(
             !offers.is_empty(),
             "there is no such skill; `hermes skills search` looks in the taps"
         );
-        if offers.len() > 1 {
+        let names = text::some_of(offers.iter().map(|offer| offer.name.clone()), 20);
+        if offers.iter().any(|offer| offer.name != offers[0].name) {
             offers.retain(|offer| Some(&*offer.name) == name);
+            ensure!(!offers.is_empty(), "there are several: {names}; choose one with --name");
         }
-        let Ok([Offer { name, source, bundle, .. }]) = <[Offer; 1]>::try_from(offers) else {
-            bail!("there are several: {names}; choose one with --name")
-        };
-        let bundle = match bundle {
-            Some(bundle) => bundle,
-            None => source
-                .offers(self.0)
-                .await?
-                .pop()
-                .and_then(|offer| offer.bundle)
-                .context("it has gone")?,
-        };
-        Ok(Candidate { name, source, bundle: bundle? })
+        let [offer] = <[Offer; 1]>::try_from(offers).map_err(|namesakes| {
+            let sources = namesakes.iter().map(|offer| offer.source.kind_and_identifier().1);
+            anyhow!("several have that name; give one of these: {}", text::some_of(sources, 20))
+        })?;
+        let (name, source) = (offer.name.clone(), offer.source.clone());
+        Ok(Candidate { name, source, bundle: offer.bundle(self.0).await? })
     }
 
     pub fn installed(&self) -> anyhow::Result<Vec<Installed>> {
@@ -225,7 +223,9 @@ impl Hub<'_> {
                     "installed_at": since.unwrap_or(usage::stamp(now)), "updated_at": usage::stamp(now),
                 }),
             );
-            over.is_none().then(|| Usage::note(&self.0.home, name, Activity::Installed, now));
+            if over.is_none() {
+                Usage::note(&self.0.home, name, Activity::Installed, now);
+            }
             Ok(kept)
         })
     }
@@ -248,12 +248,10 @@ impl Hub<'_> {
                 .join("skill");
             return Ok(std::fs::rename(&installed.folder, &place).map(|()| Some(place))?);
         }
-        Ok(installed
-            .folder
-            .exists()
-            .then(|| std::fs::remove_dir_all(&installed.folder))
-            .transpose()
-            .map(|_| None)?)
+        if installed.folder.exists() {
+            std::fs::remove_dir_all(&installed.folder)?;
+        }
+        Ok(None)
     }
 
     /// Pushes it to a new branch of a repository, as the user's git is set up to. Returns the branch.
@@ -272,7 +270,9 @@ impl Hub<'_> {
             format!("skill/{name}-{}", &bundle.hash()[7..15]),
         );
         let folder = clone.path().join(TAP_PATH).join(name);
-        folder.exists().then(|| std::fs::remove_dir_all(&folder)).transpose()?;
+        if folder.exists() {
+            std::fs::remove_dir_all(&folder)?;
+        }
         bundle.write(&folder)?;
         let (message, target) =
             (format!("Publish the skill {name}"), format!("HEAD:refs/heads/{branch}"));

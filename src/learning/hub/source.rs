@@ -1,15 +1,17 @@
 //! The places that skills come from. Fetching one runs nothing of it.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, anyhow, ensure};
 use serde::Deserialize;
+use tempfile::TempDir;
 use url::Url;
 
 use super::bundle::{self, Bundle};
 use crate::config::{Config, parse_address};
-use crate::learning::skills::{self, Origin, Skill};
+use crate::learning::skills::{self, Header};
 use crate::provider::client;
 use crate::{files, git, os};
 
@@ -36,8 +38,26 @@ pub struct Offer {
     pub name: String,
     pub description: String,
     pub source: Source,
-    /// Why it cannot be installed, or with `None` that it has yet to be fetched.
-    pub bundle: Option<anyhow::Result<Bundle>>,
+    contents: Contents,
+}
+
+/// Only the files of the one that is chosen are read.
+enum Contents {
+    Unfit(anyhow::Error),
+    Fetched(Bundle),
+    Folder { path: PathBuf, _clone: Option<Arc<TempDir>> },
+    Listed { folder: Url, files: Vec<String> },
+}
+
+impl Offer {
+    pub async fn bundle(self, config: &Config) -> anyhow::Result<Bundle> {
+        match self.contents {
+            Contents::Unfit(error) => Err(error),
+            Contents::Fetched(bundle) => Ok(bundle),
+            Contents::Folder { ref path, .. } => Bundle::read(path),
+            Contents::Listed { folder, files } => gather(config, &folder, files).await,
+        }
+    }
 }
 
 #[derive(Deserialize)]
@@ -125,34 +145,39 @@ impl Source {
         }
     }
 
-    pub async fn offers(&self, config: &Config) -> anyhow::Result<Vec<Offer>> {
-        match self {
-            Self::Folder(top) => Ok(offers_in(top, top, "", |inside| {
-                Self::Folder(top.join(inside).components().collect())
-            })),
-            Self::Git { remote, path, branch } => {
+    /// A password would be stored with the source, where the agent can read it.
+    pub fn check(&self) -> anyhow::Result<()> {
+        let address = match self {
+            Self::Folder(_) => None,
+            Self::File(address) | Self::Index(address, _) => Some(address.clone()),
+            Self::Git { remote, .. } => {
                 ensure!(
-                    path.is_empty() || files::is_inside(path.as_ref()),
-                    "{path} is outside the repository"
+                    !Path::new(remote).is_absolute() || Path::new(remote).exists(),
+                    "there is no folder {remote}"
                 );
-                let clone = clone(config, remote, branch.as_deref())?;
-                let source = |inside: &Path| Self::Git {
-                    remote: remote.clone(),
-                    path: os::slashed(inside),
-                    branch: branch.clone(),
+                parse_address(remote)
+            }
+        };
+        ensure!(
+            address.is_none_or(|address| address.password().is_none()),
+            "an address cannot have a password in it; use git's credential helper, or a folder"
+        );
+        Ok(())
+    }
+
+    pub async fn offers(&self, config: &Config) -> anyhow::Result<Vec<Offer>> {
+        self.check()?;
+        match self {
+            Self::Folder(top) => {
+                let offer = |file: PathBuf| {
+                    let folder = file.parent()?;
+                    let name = folder.file_name()?.to_str()?;
+                    Some(offer_of(&file, name, Self::Folder(folder.to_owned()), None))
                 };
-                let name = remote
-                    .trim_end_matches('/')
-                    .trim_end_matches(".git")
-                    .rsplit(['/', ':'])
-                    .next()
-                    .unwrap_or_default();
-                let tops = [path.as_str(), ".claude/skills", ".agents/skills"]
-                    .into_iter()
-                    .take(if path.is_empty() { 3 } else { 1 });
-                Ok(tops
-                    .flat_map(|top| offers_in(clone.path(), &clone.path().join(top), name, source))
-                    .collect())
+                Ok(skills::files_below(top, None).into_iter().filter_map(offer).collect())
+            }
+            Self::Git { remote, path, branch } => {
+                offers_in_git(config, remote, path, branch.as_deref())
             }
             Self::File(address) => {
                 let mut bundle = Bundle::default();
@@ -169,7 +194,7 @@ impl Source {
                     name: header.name,
                     description: header.description,
                     source: self.clone(),
-                    bundle: Some(Ok(bundle)),
+                    contents: Contents::Fetched(bundle),
                 }])
             }
             Self::Index(top, wanted) => {
@@ -181,16 +206,14 @@ impl Source {
                     if skills::is_name(&name)
                         && wanted.as_ref().is_none_or(|wanted| *wanted == name)
                     {
-                        let bundle = if wanted.is_some() {
-                            Some(gather(config, &top.join(&format!("{name}/"))?, files).await)
-                        } else {
-                            None
-                        };
                         offers.push(Offer {
                             source: Self::Index(top.clone(), Some(name.clone())),
+                            contents: Contents::Listed {
+                                folder: top.join(&format!("{name}/"))?,
+                                files,
+                            },
                             name,
                             description,
-                            bundle,
                         });
                     }
                 }
@@ -205,7 +228,7 @@ pub(super) fn clone(
     config: &Config,
     remote: &str,
     branch: Option<&str>,
-) -> anyhow::Result<tempfile::TempDir> {
+) -> anyhow::Result<TempDir> {
     let folder = tempfile::tempdir_in(config.home.state_folder("scratch")?)?;
     let mut clone = git::command(config, folder.path());
     clone.envs([
@@ -230,24 +253,57 @@ pub(super) fn clone(
     Ok(folder)
 }
 
-/// `name` stands in for that of the top folder, which is a scratch one.
-fn offers_in(top: &Path, below: &Path, name: &str, source: impl Fn(&Path) -> Source) -> Vec<Offer> {
+fn offers_in_git(
+    config: &Config,
+    remote: &str,
+    path: &str,
+    branch: Option<&str>,
+) -> anyhow::Result<Vec<Offer>> {
+    ensure!(path.is_empty() || files::is_inside(path.as_ref()), "{path} is outside the repository");
+    let clone = Arc::new(clone(config, remote, branch)?);
+    let top = clone.path();
+    // They were checked out as plain files.
+    let staged = git::run(git::command(config, top).args(["ls-files", "-z", "--stage"]))?;
+    let links: Vec<_> = git::items(&staged)
+        .filter_map(|item| {
+            Some(str::from_utf8(item).ok()?.strip_prefix("120000 ")?.split_once('\t')?.1)
+        })
+        .collect();
+    let repository =
+        remote.trim_end_matches('/').trim_end_matches(".git").rsplit(['/', ':']).next();
     let offer = |file: PathBuf| {
-        let folder = file.parent()?;
-        let (inside, bundle) = (folder.strip_prefix(top).ok()?, Bundle::read(folder));
-        let header = match &bundle {
-            Ok(bundle) if folder == top && !name.is_empty() => bundle.header(name),
-            _ => Skill::read(&file, top, Origin::External).map(|skill| skill.header),
+        let inside = file.parent()?.strip_prefix(top).ok()?;
+        let name = inside.file_name().map_or(repository, |name| name.to_str())?;
+        let source = Source::Git {
+            remote: remote.to_owned(),
+            path: os::slashed(inside),
+            branch: branch.map(str::to_owned),
         };
-        let name = header.as_ref().map_or_else(
-            |_| Some(folder.file_name()?.to_str()?.to_owned()),
-            |header| Some(header.name.clone()),
-        )?;
-        let description =
-            header.as_ref().map(|header| header.description.clone()).unwrap_or_default();
-        Some(Offer { name, description, source: source(inside), bundle: Some(header.and(bundle)) })
+        let mut offer = offer_of(&file, name, source, Some(clone.clone()));
+        if let Some(link) = links.iter().find(|link| Path::new(link).starts_with(inside)) {
+            offer.contents =
+                Contents::Unfit(anyhow!("{link} is a link, which could lead anywhere"));
+        }
+        Some(offer)
     };
-    skills::files_below(below).into_iter().filter_map(offer).collect()
+    let folders =
+        if path.is_empty() { &["", ".claude/skills", ".agents/skills"][..] } else { &[path] };
+    let files = folders.iter().flat_map(|folder| skills::files_below(&top.join(folder), None));
+    Ok(files.filter_map(offer).collect())
+}
+
+/// `name` stands in for one that its header lacks.
+fn offer_of(file: &Path, name: &str, source: Source, clone: Option<Arc<TempDir>>) -> Offer {
+    let read = || anyhow::Ok(Header::parse(&files::read_text(file)?.unwrap_or_default(), name)?.0);
+    let (name, description, contents) = match read() {
+        Ok(header) => (
+            header.name,
+            header.description,
+            Contents::Folder { path: file.with_file_name(""), _clone: clone },
+        ),
+        Err(error) => (name.to_owned(), String::new(), Contents::Unfit(error)),
+    };
+    Offer { name, description, source, contents }
 }
 
 async fn gather(config: &Config, folder: &Url, mut names: Vec<String>) -> anyhow::Result<Bundle> {

@@ -4,10 +4,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
 
-use super::{FILE, Header, Origin, Shelf, Skill, contents, is_name};
+use super::{FILE, Header, Origin, Shelf, Skill, contents};
 use crate::config::Config;
 use crate::learning::lessons::{Edit, exact_text};
 use crate::learning::{Usage, refuse_secrets, skills_folder};
+use crate::{files, os};
 
 const MAX_FILE: usize = 1 << 20;
 
@@ -20,19 +21,11 @@ pub struct Editor<'a> {
 impl Editor<'_> {
     /// It may hide one that is not the home's.
     pub fn create(&self, category: Option<&str>, content: &str) -> anyhow::Result<Edit> {
-        ensure!(
-            is_name(self.name) && category.is_none_or(is_name),
-            "a name or a category is up to 64 of a-z, 0-9, `.`, `_` and `-`"
-        );
-        let above = skills_folder(&self.config.home).join(category.unwrap_or_default());
-        ensure!(
-            category.is_none() || !above.join(FILE).exists(),
-            "that category is a skill itself"
-        );
-        let is_taken = above.join(self.name).exists()
+        let folder = super::new_folder(&self.config.home, category, self.name)?;
+        let is_taken = folder.exists()
             || self.shelf.get(self.name).is_ok_and(|skill| skill.origin == Origin::Home);
         ensure!(!is_taken, "there is a skill {} already; patch it", self.name);
-        self.edit(above.join(self.name).join(FILE), None, content.to_owned())
+        self.edit(folder.join(FILE), None, content.to_owned())
     }
 
     /// With no `file`, its `SKILL.md`.
@@ -73,7 +66,7 @@ impl Editor<'_> {
             Some(&path) != self.own()?.file.as_ref(),
             "that is the skill itself, which `delete` removes"
         );
-        removal(path)
+        self.removal(path)
     }
 
     pub fn delete(&self) -> anyhow::Result<Vec<Edit>> {
@@ -84,7 +77,7 @@ impl Editor<'_> {
             .filter(|folder| *folder != skills_folder(&self.config.home))
             .context("it has no folder of its own")?;
         ensure!(!folder.is_symlink(), "it is a link to a folder of the user's");
-        contents(folder).map(|name| removal(skill.place(&name.to_string_lossy())?)).collect()
+        contents(folder).map(|name| self.removal(skill.place(&name.to_string_lossy())?)).collect()
     }
 
     fn own(&self) -> anyhow::Result<&Skill> {
@@ -107,6 +100,7 @@ impl Editor<'_> {
 
     fn edit(&self, path: PathBuf, before: Option<String>, after: String) -> anyhow::Result<Edit> {
         ensure!(after.len() <= MAX_FILE, "that is over the limit of 1 MiB");
+        self.keep_inside(&path)?;
         let new_lines = after
             .lines()
             .filter(|line| before.as_ref().is_none_or(|before| !before.contains(line)));
@@ -119,20 +113,32 @@ impl Editor<'_> {
                 has_header,
                 "it has to start with a header: `---`, `name:`, `description:`, `---`"
             );
-            let (header, body) = Header::parse(&after, self.name)?;
+            let name = self.shelf.get(self.name).map_or(self.name, Skill::name);
+            let (header, body) = Header::parse(&after, name)?;
             ensure!(
-                header.name == self.name && !body.is_empty(),
-                "its header has to name it {}, and text has to follow",
-                self.name
+                header.name == name && !body.is_empty(),
+                "its header has to name it {name}, and text has to follow"
             );
         }
-        Ok(Edit { path, before, after: Some(after), is_memory: false })
+        Ok(Edit { path, before, after: Some(after), is_memory: false, is_program: false })
     }
-}
 
-/// What could not be put back is not removed.
-fn removal(path: PathBuf) -> anyhow::Result<Edit> {
-    ensure!(!path.is_symlink(), "{} is a link, which only the user can remove", path.display());
-    let before = exact_text(&path)?.context("the skill has no such file")?;
-    Ok(Edit { path, before: Some(before), after: None, is_memory: false })
+    /// What could not be put back is not removed.
+    fn removal(&self, path: PathBuf) -> anyhow::Result<Edit> {
+        self.keep_inside(&path)?;
+        ensure!(!path.is_symlink(), "{} is a link, which only the user can remove", path.display());
+        let before = exact_text(&path)?.context("the skill has no such file")?;
+        let is_program = os::mode(&path.metadata()?) & 0o100 != 0;
+        Ok(Edit { path, before: Some(before), after: None, is_memory: false, is_program })
+    }
+
+    fn keep_inside(&self, path: &Path) -> anyhow::Result<()> {
+        let place = files::resolve(path)?;
+        ensure!(
+            place.starts_with(files::resolve(&skills_folder(&self.config.home))?),
+            "a link leads from there to {}, which is outside the folder of skills",
+            files::abbreviate(&place)
+        );
+        Ok(())
+    }
 }

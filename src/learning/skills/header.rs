@@ -23,7 +23,7 @@ impl Header {
             "it is over the limit of {MAX_CHARS} characters"
         );
         let (fields, body) = split(text.trim_start_matches('\u{feff}').trim_start())?;
-        let fields = lowered(read(fields)?);
+        let fields = read(fields)?;
         let field =
             |key: &str| Some(words(&fields[key]).join(" ")).filter(|text| !text.trim().is_empty());
         let first_line = || {
@@ -120,21 +120,38 @@ fn split(text: &str) -> anyhow::Result<(&str, &str)> {
     Ok((&text[start..end], &text[body..]))
 }
 
-/// Most headers that are not YAML have a colon or a bracket in their description, or tabs.
+/// Most headers that are not YAML have a colon, a bracket or a star in some text, or tabs.
 fn read(yaml: &str) -> anyhow::Result<Value> {
-    let mend = |line: &str| match line.split_once(':') {
-        Some((key, value))
-            if ["name", "description", "argument-hint"].contains(&&*key.to_lowercase())
-                && !value.trim().starts_with(['|', '>']) =>
-        {
-            format!("{key}: |-\n  {}\n", value.trim())
-        }
-        _ => line.replace('\t', "  ").replace('\u{a0}', " ") + "\n",
-    };
-    let parse = |yaml: &str| yaml_serde::from_str::<Option<serde_json::Map<String, Value>>>(yaml);
-    let fields = parse(yaml)
-        .or_else(|error| parse(&String::from_iter(yaml.lines().map(mend))).or(Err(error)));
-    Ok(fields.context("its header is not YAML")?.unwrap_or_default().into())
+    let whole = parse(yaml);
+    if whole.as_ref().is_ok_and(|fields| !fields["description"].is_object()) {
+        return whole;
+    }
+    let yaml = crate::text::inert(yaml).replace('\t', "  ").replace('\u{a0}', " ");
+    let lines: Vec<_> = yaml.lines().collect();
+    let mut fields = Value::Object(Default::default());
+    for field in lines.chunk_by(|_, next| next.is_empty() || next.starts_with([' ', '-'])) {
+        let Some(field) = mend(&field.join("\n")) else { return whole };
+        crate::config::merge(&mut fields, &field);
+    }
+    Ok(fields)
+}
+
+/// One field, as text if it is not YAML. A list or a section that is broken is not guessed at.
+fn mend(field: &str) -> Option<Value> {
+    let parsed = parse(field).ok().filter(|fields| !fields["description"].is_object());
+    parsed.or_else(|| {
+        let (key, value) = field.split_once(':')?;
+        let key = key.trim().to_lowercase();
+        let is_text = ["name", "description", "argument-hint"].contains(&&*key)
+            || !value.trim_start_matches(' ').starts_with(['[', '{', '\n']);
+        is_text.then(|| serde_json::json!({key: value.trim()}))
+    })
+}
+
+fn parse(yaml: &str) -> anyhow::Result<Value> {
+    let fields: Option<serde_json::Map<String, Value>> =
+        yaml_serde::from_str(yaml).context("its header is not YAML")?;
+    Ok(lowered(fields.unwrap_or_default().into()))
 }
 
 fn lowered(value: Value) -> Value {
@@ -184,6 +201,15 @@ mod tests {
                 "its-folder | [WIP] use when: \"x\" and y | Text",
             ),
             ("---\nname: 2048\nversion: 1.0\n---\n\n# Play it\n", "2048 | Play it | # Play it"),
+            (
+                "---\nname: \"real\"\nauthor: @me\nglobs: *.rs\n# A remark\ndescription: Use when: x\n---\nText",
+                "real | Use when: x | Text",
+            ),
+            ("---\ndescription:\n  Use when: x\n---\nText", "its-folder | Use when: x | Text"),
+            (
+                "---\ndescription: \x1b[32mGreen\x1b[0m\n---\nText",
+                "its-folder | ␛[32mGreen␛[0m | Text",
+            ),
             ("# No header\nText", "its-folder | No header | # No header\nText"),
             ("---\nname: ../up\ndescription: x\n---", "its-folder | x | "),
         ];

@@ -3,14 +3,14 @@
 pub mod editing;
 mod header;
 
-use std::collections::HashSet;
+use std::collections::{HashSet, VecDeque};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use jiff::Timestamp;
 
 use super::{Activity, Usage};
-use crate::config::{self, Config};
+use crate::config::{self, Config, Home};
 use crate::project::Project;
 use crate::{files, os, text};
 pub use header::{Header, is_name};
@@ -22,6 +22,8 @@ const MAX_DEPTH: usize = 4;
 const INDEX_BYTES: usize = 4000;
 const INDEXED_CHARS: usize = 100;
 const FILES_NAMED: usize = 50;
+/// What other programs leave in a folder.
+const LITTER: [&str; 4] = [".git", "__pycache__", ".DS_Store", "Thumbs.db"];
 
 macro_rules! embedded {
     ($($name:literal),+) => { [$(include_str!(concat!("../../../skills/", $name, "/SKILL.md"))),+] };
@@ -74,24 +76,11 @@ pub struct Shelf {
 impl Shelf {
     /// `has` says whether there is a tool or a toolset of that name.
     pub fn load(config: &Config, project: &Project, has: &dyn Fn(&str) -> bool) -> Self {
-        let own = IN_PROJECTS
-            .iter()
-            .filter(|_| !project.is_too_wide())
-            .map(|folder| (Origin::Project, project.root.join(folder)));
-        let external =
-            config.skills.external.iter().map(|folder| (Origin::External, folder.clone()));
         let (mut shelf, mut read) = (Self::default(), Vec::new());
-        for (origin, root) in [(Origin::Home, super::skills_folder(&config.home))]
-            .into_iter()
-            .chain(own)
-            .chain(external)
-        {
+        for (origin, root) in roots(config, project) {
             // A link in a repository must not bring a file from elsewhere into the prompt.
-            let is_allowed = |file: &PathBuf| {
-                origin != Origin::Project
-                    || os::real(file).is_ok_and(|real| real.starts_with(&project.root))
-            };
-            for file in files_below(&root).into_iter().filter(is_allowed) {
+            let fence = (origin == Origin::Project).then_some(&*project.root);
+            for file in files_below(&root, fence) {
                 match Skill::read(&file, &root, origin) {
                     Ok(skill) => read.push(skill),
                     Err(error) => shelf
@@ -103,22 +92,42 @@ impl Shelf {
         read.extend(BUNDLED.iter().flat_map(|text| Skill::of(text, "", Origin::Bundled)));
         let (mut seen, off) =
             (HashSet::new(), || config.skills.disabled.iter().chain(&config.skills.disabled_here));
-        for skill in read.into_iter().filter(|skill| seen.insert(skill.name().to_owned())) {
-            let is_on =
-                !off().any(|name| name.replace(' ', "-").eq_ignore_ascii_case(skill.name()));
-            shelf.skills.push(Skill { is_on, lack: skill.header.lack(config, has), ..skill });
+        for skill in read {
+            match (seen.insert(skill.name().to_owned()), &skill.file) {
+                (true, _) => {
+                    let is_on = !off()
+                        .any(|name| name.replace(' ', "-").eq_ignore_ascii_case(skill.name()));
+                    shelf.skills.push(Skill {
+                        is_on,
+                        lack: skill.header.lack(config, has),
+                        ..skill
+                    });
+                }
+                // Elsewhere copies are usual, one for each agent.
+                (false, Some(file)) if skill.origin == Origin::Home => shelf.faults.push(format!(
+                    "The skill {} is left out: another has its name.",
+                    project.name(file)
+                )),
+                (false, _) => {}
+            }
         }
         shelf
     }
 
     /// Also as `category/name`.
     pub fn get(&self, name: &str) -> anyhow::Result<&Skill> {
-        let name = name.rsplit('/').next().unwrap_or(name).trim().to_lowercase();
-        self.skills.iter().find(|skill| skill.name() == name).with_context(|| {
+        let wanted = name.trim().to_lowercase();
+        let name = wanted.rsplit('/').next().unwrap_or_default();
+        let is_it = |skill: &&Skill| {
+            skill.name() == name
+                && (name == wanted
+                    || wanted.eq_ignore_ascii_case(&format!("{}/{name}", skill.category)))
+        };
+        self.skills.iter().find(is_it).with_context(|| {
             let names: Vec<_> = self.skills.iter().map(Skill::name).collect();
-            let close = similar::get_close_matches(&*name, &names, 1, 0.6);
+            let close = similar::get_close_matches(name, &names, 1, 0.6);
             format!(
-                "there is no skill {name}{}",
+                "there is no skill {wanted}{}",
                 close.first().map(|close| format!(" (there is {close})")).unwrap_or_default()
             )
         })
@@ -139,12 +148,14 @@ impl Shelf {
         let mut skills: Vec<_> = self.offered().collect();
         skills.sort_by_cached_key(|skill| {
             std::cmp::Reverse((
-                skill.origin == Origin::Project,
+                skill.origin == Origin::Project || skill.name() == "workbench",
                 usage.get(skill.name()).and_then(Usage::last_active),
+                skill.origin == Origin::Bundled,
             ))
         });
         let line = |skill: &Skill| {
-            format!("{}: {}\n", skill.name(), text::clip(&skill.header.description, INDEXED_CHARS))
+            let description = config.secrets.mask(&skill.header.description);
+            format!("{}: {}\n", skill.name(), text::clip(&description, INDEXED_CHARS))
         };
         let whole: String = skills.iter().map(|skill| line(skill)).collect();
         if whole.len() <= INDEX_BYTES {
@@ -243,25 +254,60 @@ impl Skill {
     }
 }
 
+/// The folders that skills are read from.
+pub(super) fn roots(config: &Config, project: &Project) -> impl Iterator<Item = (Origin, PathBuf)> {
+    let own = IN_PROJECTS
+        .iter()
+        .filter(|_| !project.is_too_wide())
+        .map(|folder| (Origin::Project, project.root.join(folder)));
+    let external = config.skills.external.iter().map(|folder| (Origin::External, folder.clone()));
+    [(Origin::Home, super::skills_folder(&config.home))].into_iter().chain(own).chain(external)
+}
+
+/// The place in the home for a skill that is not there yet.
+pub fn new_folder(home: &Home, category: Option<&str>, name: &str) -> anyhow::Result<PathBuf> {
+    ensure!(
+        is_name(name) && category.is_none_or(is_name),
+        "a name or a category is up to 64 of a-z, 0-9, `.`, `_` and `-`"
+    );
+    let above = super::skills_folder(home).join(category.unwrap_or_default());
+    ensure!(category.is_none() || !above.join(FILE).exists(), "that category is a skill itself");
+    Ok(above.join(name))
+}
+
 /// The `SKILL.md` of each skill at or below a folder. Hidden folders, such as the archive, have none.
-pub(super) fn files_below(root: &Path) -> Vec<PathBuf> {
-    let (mut found, mut open) = (Vec::new(), vec![(root.to_owned(), 0)]);
-    while let Some((folder, depth)) = open.pop() {
-        let paths: Vec<_> =
-            folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).collect();
-        let own = paths
-            .iter()
-            .find(|path| path.file_name().is_some_and(|name| is_skill_file(name.as_ref())))
-            .cloned();
-        let is_searched = |path: &PathBuf| {
-            path.file_name().is_some_and(|name| {
-                name != "node_modules" && !name.as_encoded_bytes().starts_with(b".")
-            }) && path.is_dir()
-        };
-        if depth <= MAX_DEPTH && (own.is_none() || depth == 0) {
-            open.extend(paths.into_iter().filter(is_searched).map(|path| (path, depth + 1)));
+///
+/// Links are followed, but to no place twice and not past the `fence`.
+pub(super) fn files_below(root: &Path, fence: Option<&Path>) -> Vec<PathBuf> {
+    let mut seen = HashSet::new();
+    let mut may_enter = |path: &Path| {
+        os::real(path).is_ok_and(|real| {
+            fence.is_none_or(|fence| real.starts_with(fence)) && seen.insert(real)
+        })
+    };
+    let (mut found, mut open) = (Vec::new(), VecDeque::from([(root.to_owned(), 0)]));
+    while let Some((folder, depth)) = open.pop_front() {
+        if !may_enter(&folder) {
+            continue;
         }
-        found.extend(own);
+        let mut names: Vec<_> = folder
+            .read_dir()
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|entry| entry.file_name())
+            .collect();
+        names.sort();
+        let own =
+            names.iter().find(|name| is_skill_file(name.as_ref())).map(|name| folder.join(name));
+        if depth <= MAX_DEPTH && (own.is_none() || depth == 0) {
+            names.retain(|name| {
+                name != "node_modules" && !name.as_encoded_bytes().starts_with(b".")
+            });
+            let below = names.iter().map(|name| folder.join(name)).filter(|path| path.is_dir());
+            open.extend(below.map(|path| (path, depth + 1)));
+        }
+        found.extend(own.filter(|file| !file.is_symlink() || may_enter(file)));
     }
     found.sort();
     found
@@ -276,7 +322,7 @@ pub(super) fn contents(folder: &Path) -> impl Iterator<Item = PathBuf> {
     let mut walk = ignore::WalkBuilder::new(folder);
     walk.standard_filters(false)
         .sort_by_file_name(Ord::cmp)
-        .filter_entry(|entry| entry.file_name() != ".git" && entry.file_name() != "__pycache__");
+        .filter_entry(|entry| LITTER.iter().all(|name| entry.file_name() != *name));
     let files = walk
         .build()
         .flatten()

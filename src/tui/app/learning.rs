@@ -78,7 +78,9 @@ impl App {
                         .iter()
                         .flat_map(|diff| &diff.hunks)
                         .flat_map(|hunk| &hunk.lines)
-                        .find(|line| line.0 != Sign::Kept && line.1 != "---");
+                        .find(|line| {
+                            line.0 != Sign::Kept && line.1 != "---" && !line.1.starts_with("name:")
+                        });
                     let change = first
                         .map(|line| {
                             format!("  {}{}", line.0.mark(), text::clip(&line.1, HEADLINE_CHARS))

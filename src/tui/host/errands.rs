@@ -94,7 +94,7 @@ pub fn recollect(
     Ok(Report::Learning(match request {
         None | Some(LearningRequest::Personalities) => skills(None)?,
         Some(LearningRequest::Skills(query)) => skills(Some(query))?,
-        Some(LearningRequest::Lessons) => Learning::Lessons(Journal(&config.home).list()?),
+        Some(LearningRequest::Lessons) => Learning::Lessons(Journal::of(config, project).list()?),
         Some(LearningRequest::Memories) => Learning::Memories(memory::everything(config, project)?),
     }))
 }
