@@ -37,13 +37,24 @@ pub fn object(value: &impl Serialize) -> anyhow::Result<ExitCode> {
 
 /// Rows whose cells are padded to columns.
 pub fn table<const N: usize>(rows: &[[String; N]]) -> io::Result<()> {
+    aligned(rows).try_for_each(|line| say(&line))
+}
+
+/// A table whose last column is prose, which is cut at the edge of a terminal.
+pub fn described<const N: usize>(rows: &[[String; N]]) -> io::Result<()> {
+    let size = terminal_size::terminal_size_of(io::stdout());
+    let room = size.map_or(usize::MAX, |(columns, _)| usize::from(columns.0.max(60)) - 1);
+    aligned(rows).try_for_each(|line| say(&text::clip(&line, room)))
+}
+
+fn aligned<const N: usize>(rows: &[[String; N]]) -> impl Iterator<Item = String> {
     let widths: [_; N] =
         std::array::from_fn(|column| rows.iter().map(|row| row[column].width()).max().unwrap_or(0));
-    rows.iter().try_for_each(|row| {
+    rows.iter().map(move |row| {
         let cells = row.iter().zip(widths).filter(|&(_, width)| width > 0);
         let cells =
             cells.map(|(cell, width)| format!("{cell}{}", " ".repeat(width - cell.width() + 2)));
-        say(cells.collect::<String>().trim_end())
+        cells.collect::<String>().trim_end().to_owned()
     })
 }
 

@@ -14,8 +14,6 @@ use crate::learning::hub::{Alarm, Candidate, Hub, Installed, Offer, Source};
 use crate::learning::skills::{self, Skill};
 use crate::{admin, files, text, tools};
 
-const DESCRIPTION_CHARS: usize = 70;
-
 #[derive(Subcommand)]
 pub enum Command {
     /// List the skills that you have (the default)
@@ -227,15 +225,10 @@ pub fn list(
             .lack
             .as_ref()
             .map_or(skill.header.description.clone(), |lack| format!("Not offered: {lack}"));
-        [
-            skill.name(),
-            &skill.origin.to_string(),
-            if skill.is_on { "on" } else { "off" },
-            &text::clip(&about, DESCRIPTION_CHARS),
-        ]
-        .map(str::to_owned)
+        [skill.name(), &skill.origin.to_string(), if skill.is_on { "on" } else { "off" }, &about]
+            .map(str::to_owned)
     };
-    Ok(console::table(&Vec::from_iter(skills.map(row))).map(|()| ExitCode::SUCCESS)?)
+    Ok(console::described(&Vec::from_iter(skills.map(row))).map(|()| ExitCode::SUCCESS)?)
 }
 
 fn offer(mut offers: Vec<Offer>, words: &[String], is_json: bool) -> anyhow::Result<ExitCode> {
@@ -252,14 +245,9 @@ fn offer(mut offers: Vec<Offer>, words: &[String], is_json: bool) -> anyhow::Res
     if offers.is_empty() {
         remark("Nothing was found. `hermes skills tap add SOURCE` adds a place to search.")?;
     }
-    let row = |offer: Offer| {
-        [
-            offer.name,
-            text::clip(&offer.description, DESCRIPTION_CHARS).into_owned(),
-            offer.source.kind_and_identifier().1,
-        ]
-    };
-    Ok(console::table(&Vec::from_iter(offers.into_iter().map(row))).map(|()| ExitCode::SUCCESS)?)
+    let row = |offer: Offer| [offer.name, offer.description];
+    Ok(console::described(&Vec::from_iter(offers.into_iter().map(row)))
+        .map(|()| ExitCode::SUCCESS)?)
 }
 
 /// Says whether anything in it is grave.

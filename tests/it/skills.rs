@@ -1,6 +1,6 @@
 //! Finding, calling on, writing and curating skills.
 
-use crate::support::{Bench, CONFIG, KEY, Reply, call, eventually, json, key, learn, run, skill};
+use crate::support::{Bench, CONFIG, KEY, Reply, Terminal, call, eventually, json, key, learn, run, skill};
 use crate::{assert_has, assert_lacks};
 
 fn put(bench: &Bench, folder: &str, text: &str) {
@@ -236,4 +236,11 @@ fn processes_that_patch_one_skill_at_once_lose_nothing() {
     let children = [(); 4].map(|()| bench.command(&["chat", "-q", "go"]).spawn().unwrap());
     children.into_iter().for_each(|child| assert!(child.wait_with_output().unwrap().status.success()));
     assert_eq!(bench.read("../.hermes/skills/log/SKILL.md").matches("line").count(), 40);
+}
+
+#[test]
+fn the_listing_takes_one_row_of_a_terminal_for_each_skill() {
+    let bench = Bench::new();
+    let text = Terminal::start(&bench.command(&["skills"]), 80, 24).wait_for("release-notes");
+    assert!(text.lines().filter(|line| !line.is_empty()).all(|line| line.contains(" bundled ")), "{text}");
 }
