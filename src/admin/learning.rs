@@ -60,7 +60,7 @@ pub fn order_curator(config: &Config, order: &CuratorOrder) -> anyhow::Result<An
             }
             (backup, skills) => format!(
                 "Went back to the backup {backup} for {}. What was there is a backup too.",
-                text::some_of(skills.into_iter(), 10)
+                text::some_of(skills, 10)
             ),
         },
     }))

@@ -100,7 +100,8 @@ pub async fn ask(
     let Held { reason, rules, confinement, .. } = held;
     if !context.asker.is_attended() {
         log::warn!("denied unattended: {reason}");
-        let way = if matches!(effect, Effect::Learns(_)) { "" } else { " (--yolo would allow it)" };
+        let way =
+            if context.policy.asks_in_every_mode(effect) { "" } else { " (--yolo would allow it)" };
         return Ok(Err(denied(format!(
             "Denied: {reason}, and nobody is here to approve that{way}."
         ))));

@@ -4,7 +4,7 @@ use anyhow::Context as _;
 use tokio::task::block_in_place;
 
 use super::Agent;
-use crate::config::{Secrets, edit};
+use crate::config::edit;
 use crate::learning::lessons::Journal;
 use crate::learning::memory::{self, Action, Notebook, Operation};
 use crate::learning::skills::{Shelf, Skill};
@@ -103,11 +103,9 @@ impl Agent {
     pub(super) async fn obey(&mut self, order: LearningOrder) -> anyhow::Result<()> {
         let config = self.workspace.config.clone();
         let note = match order {
-            LearningOrder::Undo { id } => {
-                by_the_user(block_in_place(|| self.journal().undo(id))?, &config.secrets)
-            }
+            LearningOrder::Undo { id } => by_the_user(block_in_place(|| self.journal().undo(id))?),
             LearningOrder::EditMemory { handle, text } => {
-                by_the_user(block_in_place(|| self.edit_memory(&handle, text))?, &config.secrets)
+                by_the_user(block_in_place(|| self.edit_memory(&handle, text))?)
             }
             LearningOrder::ReloadSkills => Note {
                 topic: Topic::Skills,
@@ -217,9 +215,7 @@ impl Agent {
 }
 
 /// The system prompt still has the old text, so the model is told of the change.
-fn by_the_user(mut learned: Learned, secrets: &Secrets) -> Note {
-    let hunks = learned.diffs.iter_mut().flat_map(|diff| &mut diff.hunks);
-    hunks.flat_map(|hunk| &mut hunk.lines).for_each(|line| secrets.mask_in_place(&mut line.1));
+fn by_the_user(learned: Learned) -> Note {
     let lines = learned
         .diffs
         .iter()

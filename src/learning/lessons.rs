@@ -7,7 +7,7 @@ use anyhow::{Context, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::memory::{self, Notebook, Target};
-use crate::config::{Config, Home};
+use crate::config::{Config, Home, Secrets};
 use crate::project::Project;
 use crate::protocol::{Change, FileDiff, Learned};
 use crate::{files, os};
@@ -90,12 +90,17 @@ impl Edit {
 /// As one project sees it: what another's memory has learned is left out.
 pub struct Journal<'a> {
     home: &'a Home,
+    secrets: &'a Secrets,
     own_memory: PathBuf,
 }
 
 impl<'a> Journal<'a> {
     pub fn of(config: &'a Config, project: &Project) -> Self {
-        Self { home: &config.home, own_memory: Notebook::of(config, project, Target::Project).path }
+        Self {
+            home: &config.home,
+            secrets: &config.secrets,
+            own_memory: Notebook::of(config, project, Target::Project).path,
+        }
     }
 
     pub fn record(&self, label: String, mut edits: Vec<Edit>) -> anyhow::Result<Learned> {
@@ -161,12 +166,10 @@ impl<'a> Journal<'a> {
     pub fn take_unseen(&self) -> anyhow::Result<Vec<Learned>> {
         let mut taken = Vec::new();
         for id in self.numbers(UNSEEN)? {
-            let mark = self.file(id).with_extension(UNSEEN);
-            let lesson = self.file(id).exists().then(|| self.read(id)).transpose()?;
-            if lesson.as_ref().is_none_or(|lesson| self.is_ours(lesson))
-                && std::fs::remove_file(mark).is_ok()
-            {
-                taken.extend(lesson.map(|lesson| self.shown(id, &lesson)));
+            let lesson = self.read(id);
+            let is_anothers = lesson.as_ref().is_ok_and(|lesson| !self.is_ours(lesson));
+            if !is_anothers && std::fs::remove_file(self.file(id).with_extension(UNSEEN)).is_ok() {
+                taken.push(self.shown(id, &lesson?));
             }
         }
         Ok(taken)
@@ -182,12 +185,14 @@ impl<'a> Journal<'a> {
         paths.all(|path| path == self.own_memory || path.parent() != self.own_memory.parent())
     }
 
+    /// The journal has the user's own text, keys and all. What leaves it has none.
     fn shown(&self, id: u64, lesson: &Lesson) -> Learned {
-        Learned {
-            id,
-            label: lesson.label.clone(),
-            diffs: lesson.edits.iter().map(|edit| edit.diff(self.home)).collect(),
-        }
+        let mut diffs: Vec<_> = lesson.edits.iter().map(|edit| edit.diff(self.home)).collect();
+        let hunks = diffs.iter_mut().flat_map(|diff| &mut diff.hunks);
+        hunks
+            .flat_map(|hunk| &mut hunk.lines)
+            .for_each(|line| self.secrets.mask_in_place(&mut line.1));
+        Learned { id, label: lesson.label.clone(), diffs }
     }
 
     fn read(&self, id: u64) -> anyhow::Result<Lesson> {

@@ -171,12 +171,7 @@ impl Policy {
             Effect::Writes(_) | Effect::Learns(_) if self.is_planning() => {
                 return Ok(Verdict::Deny(PLANNING.to_owned()));
             }
-            // That setting is the user's own wish, and holds in every mode.
-            Effect::Writes(paths) | Effect::Learns(paths)
-                if paths
-                    .iter()
-                    .any(|path| learning::needs_approval(&self.config, &self.project, path)) =>
-            {
+            _ if self.asks_in_every_mode(effect) => {
                 let reason = "it changes what later sessions are told".to_owned();
                 return Ok(Verdict::Ask(Held {
                     reason,
@@ -208,6 +203,18 @@ impl Policy {
             .into_iter()
             .filter(|(_, rule)| rule.as_ref().is_none_or(|rule| !granted.contains(rule)));
         Ok(self.verdict(open.collect(), Confinement::Sandboxed))
+    }
+
+    /// `write_approval` is the user's own wish, which `--yolo` does not overrule.
+    pub fn asks_in_every_mode(&self, effect: &Effect) -> bool {
+        match effect {
+            // A change to a skill that cannot be planned now may yet succeed when it is run.
+            Effect::Learns(paths) if paths.is_empty() => self.config.skills.asks,
+            Effect::Writes(paths) | Effect::Learns(paths) => {
+                paths.iter().any(|path| learning::needs_approval(&self.config, &self.project, path))
+            }
+            _ => false,
+        }
     }
 
     fn judge_command(

@@ -171,7 +171,7 @@ impl Tool for SkillManage {
         let write = move |context: &Context| {
             let home = &context.config.home;
             let (_lock, edits) = (learning::lock_skills(home)?, self.plan(context)?);
-            let name = self.name.rsplit('/').next().unwrap_or_default().trim().to_lowercase();
+            let name = learning::skills::bare_name(&self.name);
             let label = match (self.action, self.file_path.as_deref()) {
                 (Change::Create, _) => format!("New skill {name}"),
                 (Change::Delete, _) => format!("Deleted skill {name}"),

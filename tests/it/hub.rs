@@ -138,6 +138,8 @@ fn the_usual_ways_to_run_a_download_are_all_found() {
         bench.write("tides/get", script);
         assert_has!(skills(&bench, "install ./tides -y").failure(), "straight from the network");
     }
+    bench.write_program("tides/get", "\0true");
+    assert_has!(skills(&bench, "install ./tides -y").failure(), "get is a program that cannot be read");
 }
 
 #[test]

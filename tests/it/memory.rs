@@ -94,6 +94,15 @@ fn a_write_that_was_replaced_is_taken_back_only_after_the_replacement() {
 }
 
 #[test]
+fn a_damaged_lesson_is_told_of_once() {
+    let bench = Bench::new();
+    bench.turn([remember("memory", "One.")]);
+    ["json", "unseen"].iter().for_each(|end| bench.write(&format!("../.hermes/workbench/lessons/1.{end}"), ""));
+    bench.open(&[]).wait_for("damaged");
+    assert!(!bench.path("../.hermes/workbench/lessons/1.unseen").exists());
+}
+
+#[test]
 fn a_key_in_the_users_files_reaches_no_request() {
     let bench = Bench::new();
     bench.write(NOTES, format!("The key is {KEY}"));
@@ -106,6 +115,7 @@ fn a_key_in_the_users_files_reaches_no_request() {
     let sent = bench.model.last().system() + &bench.model.last().said_by("user").concat();
     assert_has!(sent, "-The key is", "soundings: ");
     assert_lacks!(sent, KEY);
+    assert_lacks!(bench.hermes(&["unlearn"]).ok().stdout, KEY);
 }
 
 #[test]
@@ -163,7 +173,8 @@ fn a_projects_memory_is_for_its_folders_and_worktrees_alone() {
 fn with_approval_a_write_waits_in_every_mode() {
     let bench = Bench::new();
     bench.configure("memory: {write_approval: true}\nskills: {write_approval: true}\n");
-    let results = bench.turn([remember("memory", "Fathoms."), learn("soundings", "Text"), write(NOTES, "x"), write(".agents/skills/a/SKILL.md", "x")]);
+    let results = bench.turn([remember("memory", "Fathoms."), learn("soundings", "Text"), write(NOTES, "x"), write(".agents/skills/a/SKILL.md", "x"), learn("../unplanned", "x")]);
+    assert_lacks!(results.concat(), "--yolo");
     assert!(results.iter().all(|result| result.starts_with("Denied")), "{results:?}");
     bench.model.script([remember("memory", "Fathoms.")]);
     let terminal = bench.open(&["--yolo"]);

@@ -13,6 +13,7 @@ use crate::{files, os, text};
 
 pub const MAX_BYTES: u64 = 20 << 20;
 const MAX_FILES: usize = 1000;
+const PROGRAM_STARTS: [&[u8]; 3] = [b"\x7fELF", b"MZ", b"#!"];
 
 #[derive(Default)]
 pub struct Bundle {
@@ -94,25 +95,22 @@ impl Bundle {
     /// The first line of each file that each rule objects to.
     pub fn alarms(&self) -> anyhow::Result<Vec<Alarm>> {
         let rules: Vec<Rule> = yaml_serde::from_str(include_str!("../../../assets/alarms.yaml"))?;
-        let is_text = |(name, file): &(&String, &File)| {
-            !file.bytes.contains(&0) || name.ends_with(".md") || str::from_utf8(&file.bytes).is_ok()
-        };
-        let (texts, others): (Vec<_>, Vec<_>) = self.files.iter().partition(is_text);
-        let texts = Vec::from_iter(
-            texts.iter().map(|(name, file)| (name, encoding_rs::UTF_8.decode(&file.bytes).0)),
-        );
-        let is_program = |file: &File| {
-            file.is_program
-                || [&b"\x7fELF"[..], b"MZ", b"#!"].iter().any(|start| file.bytes.starts_with(start))
-        };
-        let (programs, others): (Vec<_>, Vec<_>) =
-            others.into_iter().partition(|(_, file)| is_program(file));
-        let mut alarms = Vec::from_iter(programs.iter().map(|(name, _)| Alarm {
-            text: format!("{name} is a program that cannot be read"),
-            is_grave: true,
-        }));
+        let (mut alarms, mut texts, mut others) = (Vec::new(), Vec::new(), Vec::new());
+        for (name, File { bytes, is_program }) in &self.files {
+            let is_binary = bytes.contains(&0);
+            let runs = *is_program || PROGRAM_STARTS.iter().any(|start| bytes.starts_with(start));
+            if is_binary && runs {
+                let text = format!("{name} is a program that cannot be read");
+                alarms.push(Alarm { text, is_grave: true });
+            }
+            if !is_binary || name.ends_with(".md") || str::from_utf8(bytes).is_ok() {
+                texts.push((name, encoding_rs::UTF_8.decode(bytes).0));
+            } else if !runs {
+                others.push(name.clone());
+            }
+        }
         if !others.is_empty() {
-            let names = text::some_of(others.into_iter().map(|(name, _)| name.clone()), 10);
+            let names = text::some_of(others, 10);
             alarms.push(Alarm {
                 text: format!("not text, and so not checked: {names}"),
                 is_grave: false,

@@ -113,8 +113,8 @@ impl Editor<'_> {
                 has_header,
                 "it has to start with a header: `---`, `name:`, `description:`, `---`"
             );
-            let name = self.shelf.get(self.name).map_or(self.name, Skill::name);
-            let (header, body) = Header::parse(&after, name)?;
+            let name = super::bare_name(self.name);
+            let (header, body) = Header::parse(&after, &name)?;
             ensure!(
                 header.name == name && !body.is_empty(),
                 "its header has to name it {name}, and text has to follow"

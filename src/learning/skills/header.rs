@@ -127,7 +127,7 @@ fn read(yaml: &str) -> anyhow::Result<Value> {
         return whole;
     }
     let yaml = crate::text::inert(yaml).replace('\t', "  ").replace('\u{a0}', " ");
-    let lines: Vec<_> = yaml.lines().collect();
+    let lines: Vec<_> = yaml.lines().filter(|line| !line.starts_with('#')).collect();
     let mut fields = Value::Object(Default::default());
     for field in lines.chunk_by(|_, next| next.is_empty() || next.starts_with([' ', '-'])) {
         let Some(field) = mend(&field.join("\n")) else { return whole };
@@ -216,6 +216,12 @@ mod tests {
         for (text, expected) in cases {
             assert_eq!(read(text).unwrap(), expected);
         }
+    }
+
+    #[test]
+    fn a_remark_does_not_cut_a_section_of_a_mended_header() {
+        let text = "---\nauthor: @me\nmetadata:\n# A remark\n  hermes: {tags: [sea]}\n---\nText";
+        assert_eq!(Header::parse(text, "a").unwrap().0.tags(), ["sea"]);
     }
 
     #[test]

@@ -116,8 +116,7 @@ impl Shelf {
 
     /// Also as `category/name`.
     pub fn get(&self, name: &str) -> anyhow::Result<&Skill> {
-        let wanted = name.trim().to_lowercase();
-        let name = wanted.rsplit('/').next().unwrap_or_default();
+        let (wanted, name) = (name.trim().to_lowercase(), &*bare_name(name));
         let is_it = |skill: &&Skill| {
             skill.name() == name
                 && (name == wanted
@@ -252,6 +251,11 @@ impl Skill {
         ensure!(!config::is_secret_file(&place), "{name} is a file of secrets");
         Ok(place)
     }
+}
+
+/// A name as it was asked for, without its category.
+pub fn bare_name(name: &str) -> String {
+    name.trim().rsplit('/').next().unwrap_or_default().to_lowercase()
 }
 
 /// The folders that skills are read from.
