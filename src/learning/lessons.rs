@@ -14,6 +14,7 @@ use crate::{files, os};
 
 const VERSION: u32 = 1;
 const KEPT: usize = 200;
+const TOOK_BACK: &str = "Took back: ";
 /// Beside a lesson that was made while nobody was looking.
 const UNSEEN: &str = "unseen";
 
@@ -155,7 +156,11 @@ impl<'a> Journal<'a> {
         super::curator::disown_missing(self.home);
         lesson.is_undone = true;
         files::replace(&self.file(id), &serde_json::to_vec(&lesson)?, 0o600)?;
-        self.record(format!("Took back: {}", lesson.label), undoings)
+        let label = match lesson.label.strip_prefix(TOOK_BACK) {
+            Some(original) => original.to_owned(),
+            None => format!("{TOOK_BACK}{}", lesson.label),
+        };
+        self.record(label, undoings)
     }
 
     pub fn mark_unseen(&self, id: u64) -> anyhow::Result<()> {

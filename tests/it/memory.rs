@@ -51,6 +51,7 @@ fn what_one_session_learns_the_next_has_until_it_is_taken_back() {
     assert_has!(bench.hermes(&["unlearn", "1"]).failure(), "already");
     bench.hermes(&["unlearn", "4"]).ok();
     assert_has!(bench.read(SKILL), "LEAD");
+    assert_lacks!(bench.hermes(&["unlearn"]).ok().stdout, "Took back: Took back");
 }
 
 #[test]

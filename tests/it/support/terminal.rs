@@ -7,6 +7,7 @@ use std::process::{Child, Command, ExitStatus};
 use std::sync::Arc;
 
 use bstr::ByteSlice;
+use hermes_workbench::commands;
 use parking_lot::Mutex;
 use pty_process::Size;
 use pty_process::blocking::Pty;
@@ -74,6 +75,8 @@ pub struct Terminal {
     device: OwnedFd,
     child: Child,
     emulator: Arc<Mutex<Emulator>>,
+    /// The slash command that the last keys were, if they were one.
+    submitted: Mutex<String>,
 }
 
 impl Bench {
@@ -118,11 +121,15 @@ impl Terminal {
                 }
             }
         });
-        Self { pty: Some(pty), device, child, emulator }
+        Self { pty: Some(pty), device, child, emulator, submitted: Mutex::default() }
     }
 
     pub fn send(&self, keys: impl AsRef<str>) {
-        self.pty.as_deref().unwrap().write_all(keys.as_ref().as_bytes()).unwrap();
+        let keys = keys.as_ref();
+        let command =
+            keys.strip_suffix('\r').filter(|line| matches!(commands::run(line), Some(Ok(_))));
+        *self.submitted.lock() = command.unwrap_or_default().to_owned();
+        self.pty.as_deref().unwrap().write_all(keys.as_bytes()).unwrap();
     }
 
     pub fn submit(&self, line: &str) {
@@ -174,10 +181,18 @@ impl Terminal {
         let mut text = String::new();
         let held = eventually(|| {
             text = self.text();
-            condition(&text)
+            !self.is_half_typed(&text) && condition(&text)
         });
         assert!(held, "the screen stayed at:\n{text}");
         text
+    }
+
+    /// Until its Enter is read, a command and its help in the menu could pass for its result.
+    fn is_half_typed(&self, screen: &str) -> bool {
+        let drafts = screen.lines().filter_map(|line| line.split_once("│ › /"));
+        let mut drafts =
+            drafts.map(|(_, draft)| format!("/{}", draft.trim_end_matches([' ', '│'])));
+        drafts.any(|draft| self.submitted.lock().starts_with(&draft))
     }
 
     #[track_caller]
