@@ -23,6 +23,7 @@ pub mod review;
 pub mod session;
 pub mod speech;
 pub mod tools;
+pub mod web;
 
 // Base
 pub mod audio;

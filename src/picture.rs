@@ -42,6 +42,11 @@ pub fn is_one(path: &Path, bytes: &[u8]) -> bool {
     })
 }
 
+pub fn extension(bytes: &[u8]) -> anyhow::Result<&'static str> {
+    let format = image::guess_format(bytes).ok();
+    format.and_then(|format| format.extensions_str().first().copied()).context("it is not an image")
+}
+
 impl Picture {
     pub fn open(path: &Path) -> anyhow::Result<Self> {
         Self::of(&files::read(path, MAX_FILE)?.context("there is no such file")?)

@@ -4,7 +4,8 @@ use anyhow::ensure;
 use yaml_serde::Value;
 
 use crate::config::{Concealer, Config, Env, Home, Known, edit};
-use crate::{files, tools};
+use crate::files;
+use crate::tools::toolsets;
 
 const TOOLSET_KEYS: [&str; 2] = ["platform_toolsets.cli", "agent.disabled_toolsets"];
 
@@ -43,12 +44,11 @@ pub fn set(
         && !edit::is_variable(key)
         && TOOLSET_KEYS.contains(&&*edit::proper_key(key, false)?)
     {
-        let known = tools::toolset_names();
         for name in text.split(['[', ']', ',', ' ', '"', '\'']).filter(|name| !name.is_empty()) {
             ensure!(
-                known.contains(&&*name.to_lowercase()),
+                toolsets::is_known(name),
                 "{name} is not a toolset; there are {}, and --force sets it all the same",
-                known.join(", ")
+                toolsets::names().join(", ")
             );
         }
     }

@@ -3,20 +3,33 @@
 use anyhow::ensure;
 
 use crate::config::{Config, Toolsets, edit};
-use crate::tools::{self, TOOLS};
+use crate::tools::TOOLS;
+use crate::tools::toolsets;
 
 #[derive(serde::Serialize)]
 pub struct Toolset {
     pub name: &'static str,
     pub enabled: bool,
     pub tools: Vec<&'static str>,
+    /// Why one of them cannot work here.
+    pub lack: Option<String>,
+}
+
+impl Toolset {
+    pub fn describe(&self) -> String {
+        let lack = self.lack.as_ref().map(|lack| format!(" ({lack})"));
+        self.tools.join(", ") + &lack.unwrap_or_default()
+    }
 }
 
 pub fn list(config: &Config) -> Vec<Toolset> {
     let sets = TOOLS.chunk_by(|a, b| a.toolset == b.toolset).map(|tools| Toolset {
         name: tools[0].toolset,
-        enabled: tools::is_on(&config.toolsets, tools[0].toolset),
+        enabled: tools.iter().any(|tool| toolsets::is_on(&config.toolsets, tool)),
         tools: tools.iter().map(|tool| &*tool.spec.name).collect(),
+        lack: tools
+            .iter()
+            .find_map(|tool| Some(format!("{}: {}", tool.spec.name, (tool.lack)(config)?))),
     });
     sets.collect()
 }
@@ -29,8 +42,9 @@ pub fn switch(config: &Config, names: &[String], is_on: bool) -> anyhow::Result<
     for name in names.iter().map(|name| name.to_lowercase()) {
         ensure!(known.contains(&&*name), "{name} is not a toolset; there are {}", known.join(", "));
         after.disabled.retain(|other| !other.eq_ignore_ascii_case(&name));
+        let mut tools = TOOLS.iter().filter(|tool| tool.toolset == name);
         match is_on {
-            true if tools::is_on(&after, &name) => {}
+            true if tools.all(|tool| toolsets::is_on(&after, tool)) => {}
             true => after.enabled.push(name),
             false => after.disabled.push(name),
         }

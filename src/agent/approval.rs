@@ -3,7 +3,6 @@
 use anyhow::Context as _;
 use serde_json::json;
 
-use crate::aside::Aside;
 use crate::config::HookEvent;
 use crate::policy::{Effect, Held, Verdict, tirith};
 use crate::protocol::{Answer, ApprovalMode, Ask, Status, Subject, ToolCall, ToolOutput};
@@ -20,7 +19,6 @@ pub async fn permit(
     call: &ToolCall,
     tool: &dyn Invocation,
     effect: &Effect,
-    aside: &Aside,
     context: &Context,
 ) -> anyhow::Result<Permit> {
     if context.cancel.is_cancelled() {
@@ -38,6 +36,14 @@ pub async fn permit(
     if let Some(reason) = said.block {
         return Ok(Err(denied(format!("Blocked by a hook: {reason}"))));
     }
+    decide(tool, effect, context).await
+}
+
+pub async fn decide(
+    tool: &dyn Invocation,
+    effect: &Effect,
+    context: &Context,
+) -> anyhow::Result<Permit> {
     let mut verdict = judge(effect, context).await?;
     if let (
         Verdict::Allow(confinement) | Verdict::Ask(Held { confinement, .. }),
@@ -61,7 +67,7 @@ pub async fn permit(
     match verdict {
         Verdict::Allow(confinement) => Ok(Ok(confinement)),
         Verdict::Deny(reason) => Ok(Err(denied(format!("Denied: {reason}.")))),
-        Verdict::Ask(held) if is_passed_by_a_model(&held, effect, aside, context).await => {
+        Verdict::Ask(held) if is_passed_by_a_model(&held, effect, context).await => {
             Ok(Ok(held.confinement))
         }
         Verdict::Ask(held) => ask(held, tool, effect, context).await,
@@ -106,6 +112,14 @@ pub async fn ask(
             "Denied: {reason}, and nobody is here to approve that{way}."
         ))));
     }
+    let _floor = context.asker.floor.lock().await;
+    // The answer to the call before it may cover this one.
+    let granted = tokio::task::block_in_place(|| context.policy.rules.granted())?;
+    if context.cancel.is_cancelled() {
+        return Ok(Err(not_run()));
+    } else if !rules.is_empty() && rules.iter().all(|rule| granted.contains(rule)) {
+        return Ok(Ok(confinement));
+    }
     let subject = match effect {
         Effect::Runs { command, folder, .. } => Subject::Command {
             command: command.clone(),
@@ -119,6 +133,8 @@ pub async fn ask(
         Effect::Writes(_) | Effect::Learns(_) => {
             Subject::Write { diffs: tokio::task::block_in_place(|| tool.preview(context))? }
         }
+        Effect::Fetches => Subject::Fetch { request: tool.subject() },
+        Effect::Enters { url, .. } => Subject::Fetch { request: url.to_string() },
         Effect::Reads(_) | Effect::None => Subject::Read { path: tool.subject() },
     };
     let about = || json!({"command": tool.subject(), "description": reason, "surface": "cli"});
@@ -157,12 +173,7 @@ pub async fn ask(
 }
 
 /// In smart mode, for a low risk. Anything but a clear yes is a no.
-async fn is_passed_by_a_model(
-    held: &Held,
-    effect: &Effect,
-    aside: &Aside,
-    context: &Context,
-) -> bool {
+async fn is_passed_by_a_model(held: &Held, effect: &Effect, context: &Context) -> bool {
     let Effect::Runs { command, folder, .. } = effect else { return false };
     let model = &context.config.approval_model;
     if held.is_grave || context.policy.mode() != ApprovalMode::Smart {
@@ -170,7 +181,11 @@ async fn is_passed_by_a_model(
     }
     let question = json!({"folder": folder.display().to_string(), "held_because": held.reason, "command": command}).to_string();
     let question = context.config.secrets.mask(&question);
-    match context.cancel.run_until_cancelled(aside.ask(model, SECOND_OPINION, &question)).await {
+    match context
+        .cancel
+        .run_until_cancelled(context.aside.ask(model, SECOND_OPINION, &question))
+        .await
+    {
         Some(Ok(answer)) => {
             log::info!("the approval model says {:?} to: {command}", text::clip(&answer, 40));
             answer.trim_end_matches('.').eq_ignore_ascii_case("approve")

@@ -16,8 +16,6 @@ use crate::learning::memory::{self, Notebook, Target};
 use crate::project::Project;
 use crate::protocol::{Entry, Events, Level, Note, ToolCall, Topic};
 use crate::session::{Session, Window};
-use crate::shell::Confinement;
-use crate::tools::Context;
 use crate::{os, text};
 
 const INSTRUCTION: &str = include_str!("../../assets/prompts/memories.md");
@@ -39,25 +37,11 @@ impl Agent {
             .await;
         let proposals =
             asked.transpose().inspect_err(|error| log::warn!("no memories were saved: {error:#}"));
-        let context = Context {
-            workspace: self.workspace.clone(),
-            aside: self.aside.clone().into(),
-            cancel: cancel.clone(),
-            confinement: Confinement::Sandboxed,
-        };
+        let (road, context) = self.road(cancel);
         for (target, operations) in proposals.into_iter().flatten().flatten() {
-            let arguments = json!({"target": target, "operations": operations}).to_string();
-            let output = self
-                .run_call(
-                    &ToolCall {
-                        id: "memories".to_owned(),
-                        name: "memory".to_owned(),
-                        arguments,
-                        opaque: None,
-                    },
-                    &context,
-                )
-                .await;
+            let call =
+                ToolCall::own("memory", &json!({"target": target, "operations": operations}));
+            let output = road.send(&call, &context).await;
             match output.learned {
                 Some(learned) => {
                     _ = self

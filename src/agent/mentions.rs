@@ -1,14 +1,15 @@
-//! `@path` and `@path:10-20` in a prompt attach that file, or those lines of it.
+//! `@path` and `@path:10-20` in a prompt attach that file, or those lines of it. `@url:` attaches a page.
 
 use std::collections::HashSet;
 use std::path::Path;
 
 use anyhow::{anyhow, ensure};
 
-use crate::protocol::{Attachment, Image, Prompt};
+use crate::protocol::{Attachment, Image, Prompt, Status, ToolOutput};
 use crate::tools::{Workspace, read_file};
 use crate::{files, text};
 
+const URL: &str = "url:";
 const FOLDER_ENTRIES: usize = 500;
 
 #[derive(Debug, PartialEq)]
@@ -25,7 +26,9 @@ pub fn attach(prompt: &str, here: &Path, workspace: &Workspace) -> (Prompt, Vec<
     let (mut mentioned, mut faults, mut seen) = (Prompt::default(), Vec::new(), HashSet::new());
     let exists =
         |mention: &Mention| !mention.path.is_empty() && files::locate(here, mention.path).exists();
-    for word in prose(prompt).flat_map(words).filter(|word| seen.insert(*word)) {
+    for word in
+        prose(prompt).flat_map(words).filter(|word| !word.starts_with(URL) && seen.insert(*word))
+    {
         let in_sentence = word.trim_end_matches(['.', ',', ';', ':', '!', '?', ')', '\'']);
         match [parse(word), parse(in_sentence)]
             .into_iter()
@@ -44,6 +47,31 @@ pub fn attach(prompt: &str, here: &Path, workspace: &Workspace) -> (Prompt, Vec<
         }
     }
     (mentioned, faults)
+}
+
+/// Those after `@url:`, without the punctuation of the sentence around them.
+pub fn addresses(prompt: &str) -> Vec<&str> {
+    let mut seen = HashSet::new();
+    let words = prose(prompt).flat_map(words).filter_map(|word| word.strip_prefix(URL));
+    let addresses = words.map(|word| {
+        let word = word.trim_end_matches(['.', ',', ';', ':', '!', '?']);
+        let is_bracketed = word.matches(')').count() > word.matches('(').count();
+        word.strip_suffix(')').filter(|_| is_bracketed).unwrap_or(word)
+    });
+    addresses.filter(|address| !address.is_empty() && seen.insert(*address)).collect()
+}
+
+pub fn attach_page(prompt: &mut Prompt, url: &str, page: ToolOutput) -> anyhow::Result<()> {
+    let ToolOutput { status, text, summary, images, .. } = page;
+    ensure!(status == Status::Ok, "{}", text.trim_start_matches("Error: "));
+    prompt.attachments.push(Attachment {
+        label: format!("{URL}{url}"),
+        summary,
+        text,
+        stamp: None,
+    });
+    prompt.images.extend(images);
+    Ok(())
 }
 
 /// The lines outside code fences. Quoted code was written by someone else, and attaches nothing.
@@ -123,5 +151,9 @@ mod tests {
         );
         assert_eq!(prose("````\n@a\n```\n@b\n````\n@c").flat_map(words).collect::<Vec<_>>(), ["c"]);
         assert_eq!(parse("a.rs:7").lines, Some((7, 7)));
+        assert_eq!(
+            addresses("(@url:a.example/x_(y)), @url:b.example:81. @url:"),
+            ["a.example/x_(y)", "b.example:81"]
+        );
     }
 }

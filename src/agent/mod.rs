@@ -16,6 +16,7 @@ mod prompt;
 mod repeats;
 mod request;
 mod resume;
+mod road;
 mod rollbacks;
 mod route;
 mod title;
@@ -39,7 +40,7 @@ use crate::project::Project;
 use crate::protocol::{Entry, Event, Events, Level, Op, SessionInfo};
 use crate::session::{Claim, Library, Session, Window};
 use crate::store::Store;
-use crate::tools::Workspace;
+use crate::tools::{Caller, Workspace};
 use crate::{files, text, tools};
 pub use farewell::save_memories_of;
 use inbox::{Inbox, Work};
@@ -165,7 +166,7 @@ async fn serve(
     let checkpoints =
         Checkpoints::new(&config, start.store.clone(), project.clone(), session.id().to_owned());
     let expects_commands =
-        tools::offered(&config, false).iter().any(|tool| tool.name == "terminal");
+        tools::offered(&config, Caller::Session).iter().any(|tool| tool.name == "terminal");
     let (alert, alerts) = mpsc::unbounded_channel();
     let tracker = Arc::new(Tracker::new(checkpoints));
     let workspace = Arc::new(Workspace::new(
@@ -179,6 +180,7 @@ async fn serve(
     workspace.remember_only(session.entries());
 
     let tracking = Arc::new(Tracking::start(tracker, events.clone(), expects_commands));
+    tracking.enlist(&workspace);
     if start.is_attended {
         announce_stance(&workspace, &events);
     } else if let Some(gated) = config.gated.as_ref().filter(|gated| !gated.is_trusted) {

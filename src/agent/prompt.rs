@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::Agent;
 use crate::protocol::{Entry, Level, Prefix};
-use crate::tools::{self, Workspace};
+use crate::tools::{self, Caller, Workspace, toolsets};
 use crate::{git, os, text};
 
 const SYSTEM: &str = include_str!("../../assets/prompts/system.md");
@@ -15,6 +15,7 @@ const SMALL_WINDOW: u64 = 16_000;
 /// A slow repository is described without its changes, sooner than keep the user waiting.
 const GIT_PATIENCE: Duration = Duration::from_millis(750);
 const CHANGES_SHOWN: usize = 20;
+const TOOLSETS_NAMED: usize = 8;
 
 impl Agent {
     /// A resumed session keeps its prefix, unless the user asks for other tools.
@@ -24,7 +25,9 @@ impl Agent {
         if self.session.prefix().is_some() && !is_chosen {
             return Ok(());
         }
-        let mut tools = tools::offered(&config, self.workspace.asker.is_attended());
+        let caller =
+            if self.workspace.asker.is_attended() { Caller::Attended } else { Caller::Session };
+        let mut tools = tools::offered(&config, caller);
         if !is_chosen
             && let Some(size @ ..SMALL_WINDOW) = self.context_size().await
             && tools.iter().any(tools::is_essential)
@@ -53,13 +56,21 @@ impl Agent {
                 )
             }
         };
-        if tools.is_empty() && !config.toolsets.enabled.is_empty() && !is_chosen {
-            let (named, known) =
-                (config.toolsets.enabled.join(", "), tools::toolset_names().join(", "));
-            let text = format!(
-                "The agent has no tools: config.yaml names the toolsets {named}, and there are {known}."
+        let unknown = config
+            .toolsets
+            .enabled
+            .iter()
+            .filter(|name| !name.is_empty() && !toolsets::is_known(name));
+        let unknown = text::some_of(unknown.cloned(), TOOLSETS_NAMED);
+        if !unknown.is_empty() {
+            let (level, outcome) = match tools.is_empty() {
+                true => (Level::Warning, ", so the agent has no tools"),
+                false => (Level::Info, ""),
+            };
+            self.events.notice(
+                level,
+                format!("There is no toolset {unknown}{outcome}. `hermes tools` lists them."),
             );
-            self.events.notice(Level::Warning, text);
         }
         let here = || self.workspace.project.folder.display().to_string();
         let folder = self.session.prefix().map_or_else(here, |prefix| prefix.folder.clone());

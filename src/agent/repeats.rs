@@ -29,7 +29,7 @@ impl Repeats {
         let attempt = (call.name.clone(), blake3::hash((arguments + &output.text).as_bytes()));
         // Rerunning a test after an edit is progress, and no repeat.
         let has_acted = match effect {
-            Effect::Reads(_) | Effect::None => false,
+            Effect::Reads(_) | Effect::Fetches | Effect::Enters { .. } | Effect::None => false,
             Effect::Writes(_) | Effect::Learns(_) => output.status == Status::Ok,
             Effect::Runs { .. } | Effect::Types { .. } => output.status != Status::Denied,
         };

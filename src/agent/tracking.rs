@@ -1,6 +1,8 @@
 //! The session's side of checkpoints: they are taken around each call that can write.
 
-use std::sync::Arc;
+use std::io;
+use std::path::PathBuf;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -11,7 +13,7 @@ use crate::checkpoint::{Change, Checkpoints, Origin, Reach, Shortfall, Step, Tra
 use crate::policy::{Effect, GitWatch};
 use crate::protocol::{Event, Events, Level, Touched};
 use crate::session::EntryId;
-use crate::tools::Context;
+use crate::tools::Workspace;
 use crate::{review, text};
 
 const SIGN_OF_LIFE_EVERY: Duration = Duration::from_secs(1);
@@ -27,8 +29,20 @@ pub struct Tracking {
     closing: CancellationToken,
     /// What the user was last told that snapshots leave out.
     told: Arc<Mutex<String>>,
-    /// While commands run in the background, the time between calls is a step too.
-    watch: Mutex<Option<(Step, Origin)>>,
+    workspaces: Mutex<Vec<Weak<Workspace>>>,
+    stretch: tokio::sync::Mutex<Stretch>,
+}
+
+/// The time in which commands run, be it in the background, in subagents or around a script's calls.
+///
+/// It is cut into steps wherever a call begins or ends, so the ledger has them in their true order.
+#[derive(Default)]
+struct Stretch {
+    step: Option<(Step, Origin)>,
+    /// The labels of the calls that are running.
+    commands: Vec<String>,
+    /// What has changed since the last of them ended.
+    touched: Touched,
 }
 
 impl Tracking {
@@ -41,7 +55,8 @@ impl Tracking {
             is_warm: CancellationToken::new(),
             closing: CancellationToken::new(),
             told: Arc::default(),
-            watch: Mutex::default(),
+            workspaces: Mutex::default(),
+            stretch: Default::default(),
         };
         let Self { tracker, events, closing, told, .. } = &tracking;
         let (tracker, events, closing, told) =
@@ -66,6 +81,11 @@ impl Tracking {
         &self.tracker.checkpoints
     }
 
+    /// Makes the processes that an agent's commands leave running count.
+    pub fn enlist(&self, workspace: &Arc<Workspace>) {
+        self.workspaces.lock().push(Arc::downgrade(workspace));
+    }
+
     /// Runs a call between two checkpoints, and tells it whether the first was taken as it should
     /// be. `None` if it was interrupted before it could start.
     pub async fn around<T>(
@@ -73,90 +93,132 @@ impl Tracking {
         turn: Option<EntryId>,
         label: String,
         effect: &Effect,
-        context: &Context,
+        cancel: &CancellationToken,
         call: impl AsyncFnOnce(bool) -> T,
     ) -> Option<(T, Touched)> {
-        let reach = match effect {
-            Effect::Writes(paths) | Effect::Learns(paths) => Some(Reach::Paths(paths.clone())),
-            Effect::Runs { .. } | Effect::Types { .. } => Some(Reach::Project),
-            Effect::None | Effect::Reads(_) => None,
+        let paths = match effect {
+            Effect::Writes(paths) | Effect::Learns(paths) => Some(paths.clone()),
+            Effect::Runs { .. } | Effect::Types { .. } => None,
+            Effect::None | Effect::Reads(_) | Effect::Fetches | Effect::Enters { .. } => {
+                return Some((call(true).await, Touched::default()));
+            }
         };
-        let Some(reach) = reach.filter(|_| self.checkpoints().is_enabled()) else {
-            return Some((call(true).await, Touched::default()));
+        cancel.run_until_cancelled(self.is_warm.cancelled()).await?;
+        let call = async |has_step: bool| match cancel.is_cancelled() {
+            true => None,
+            false => Some(call(has_step || !self.checkpoints().is_enabled()).await),
         };
-        let is_command = matches!(reach, Reach::Project);
-        context.cancel.run_until_cancelled(self.is_warm.cancelled()).await?;
-        self.stop_watching().await;
-        let step = self.begin(turn, label, reach).await;
-        if is_command && let Some(shortfall) = self.tracker.shortfall() {
-            tell_once(&self.told, &self.events, shortfall);
+        let (result, touched) = match paths {
+            Some(paths) => (self.around_edit(turn, label, paths, call).await, Touched::default()),
+            None => self.around_command(turn, label, call).await,
+        };
+        Some((result?, touched))
+    }
+
+    /// Edits run one at a time, so two agents that patch one file lose nothing.
+    async fn around_edit<T>(
+        &self,
+        turn: Option<EntryId>,
+        label: String,
+        paths: Vec<PathBuf>,
+        call: impl AsyncFnOnce(bool) -> T,
+    ) -> T {
+        let mut stretch = self.stretch.lock().await;
+        if stretch.step.is_some() {
+            self.cut(&mut stretch, turn, Origin::Inferred).await;
         }
-        let result = tokio::select! {
-            result = async { if context.cancel.is_cancelled() { None } else { Some(call(step.is_some()).await) } } => result,
-            never = beat(step.as_ref()) => match never {},
-        };
-        let is_busy = context.shell.has_processes();
-        let touched =
-            self.finish(step, if is_command { Origin::Inferred } else { Origin::Known }).await;
-        if is_busy {
-            self.watch(
-                turn,
-                if is_command { Reach::Onwards } else { Reach::Project },
-                Origin::Inferred,
-            )
-            .await;
+        let step = self.begin(turn, label, Reach::Paths(paths)).await;
+        let result = beating(call(step.is_some()), || step.as_ref().map(Step::beat)).await;
+        self.finish(step, Origin::Known).await;
+        self.cut(&mut stretch, turn, Origin::Inferred).await;
+        result
+    }
+
+    async fn around_command<T>(
+        &self,
+        turn: Option<EntryId>,
+        label: String,
+        call: impl AsyncFnOnce(bool) -> T,
+    ) -> (T, Touched) {
+        let mut stretch = self.stretch.lock().await;
+        stretch.commands.push(label.clone());
+        self.cut(&mut stretch, turn, Origin::Inferred).await;
+        if stretch.commands.len() == 1 {
+            stretch.touched = Touched::default();
         }
-        Some((result?, if is_command { touched } else { Touched::default() }))
+        let has_step = stretch.step.is_some();
+        drop(stretch);
+        self.tracker.shortfall().into_iter().for_each(|it| tell_once(&self.told, &self.events, it));
+
+        let beat = || Some(self.stretch.try_lock().ok()?.step.as_ref()?.0.beat());
+        let result = beating(call(has_step), beat).await;
+
+        let mut stretch = self.stretch.lock().await;
+        stretch.commands.extract_if(.., |own| *own == label).next();
+        self.cut(&mut stretch, turn, Origin::Inferred).await;
+        (result, std::mem::take(&mut stretch.touched))
+    }
+
+    pub async fn begin_turn(&self, turn: Option<EntryId>) {
+        self.pass_turn(turn, Origin::Inferred).await;
     }
 
     /// What changes from now until the next turn is more likely the user's own work.
-    pub async fn end_turn(&self, turn: Option<EntryId>, context: &Context) {
-        self.report_git(context);
-        let is_busy = context.shell.has_processes();
-        if self.stop_watching().await && is_busy {
-            self.watch(turn, Reach::Onwards, Origin::Unsure).await;
-        }
+    pub async fn end_turn(&self, turn: Option<EntryId>) {
+        self.pass_turn(turn, Origin::Unsure).await;
         if self.checkpoints().is_enabled() && self.is_warm.is_cancelled() {
             self.attempt("Old checkpoints cannot be pruned", |tracker| tracker.checkpoints.tidy())
                 .await;
         }
     }
 
-    pub fn report_git(&self, context: &Context) {
-        let has_processes = context.shell.has_processes();
-        for news in tokio::task::block_in_place(|| self.git.news(&context.project, has_processes)) {
+    async fn pass_turn(&self, turn: Option<EntryId>, origin: Origin) {
+        self.report_git();
+        let mut stretch = self.stretch.lock().await;
+        if stretch.step.is_some() {
+            self.cut(&mut stretch, turn, origin).await;
+        }
+    }
+
+    pub fn report_git(&self) {
+        let (project, has_processes) = (&self.checkpoints().project, self.has_processes());
+        for news in tokio::task::block_in_place(|| self.git.news(project, has_processes)) {
             log::warn!("{news}");
             self.events.notice(Level::Warning, news);
         }
     }
 
-    pub async fn begin_turn(&self, turn: Option<EntryId>, context: &Context) {
-        self.report_git(context);
-        let is_busy = context.shell.has_processes();
-        if self.stop_watching().await && is_busy {
-            self.watch(turn, Reach::Onwards, Origin::Inferred).await;
-        }
-    }
-
     pub async fn close(&self) {
         self.closing.cancel();
-        self.stop_watching().await;
+        if let Some((step, origin)) = self.stretch.lock().await.step.take() {
+            self.finish(Some(step), origin).await;
+        }
         self.is_warm.cancelled().await;
     }
 
-    async fn watch(&self, turn: Option<EntryId>, reach: Reach, origin: Origin) {
-        let step = self.begin(turn, BACKGROUND.to_owned(), reach).await;
-        *self.watch.lock() = step.map(|step| (step, origin));
+    fn has_processes(&self) -> bool {
+        let mut workspaces = self.workspaces.lock();
+        workspaces.retain(|workspace| workspace.strong_count() > 0);
+        workspaces.iter().filter_map(Weak::upgrade).any(|workspace| workspace.shell.has_processes())
     }
 
-    /// Says whether it was watching.
-    async fn stop_watching(&self) -> bool {
-        let Some((step, origin)) = self.watch.lock().take() else { return false };
-        self.finish(Some(step), origin).await;
-        true
+    /// Ends the open step. While anything runs, the next one starts where that has ended.
+    async fn cut(&self, stretch: &mut Stretch, turn: Option<EntryId>, origin: Origin) {
+        let mut reach = Reach::Project;
+        if let Some((step, origin)) = stretch.step.take() {
+            stretch.touched.absorb(self.finish(Some(step), origin).await);
+            reach = Reach::Onwards;
+        }
+        let background = || self.has_processes().then(|| BACKGROUND.to_owned());
+        if let Some(label) = stretch.commands.last().cloned().or_else(background) {
+            stretch.step = self.begin(turn, label, reach).await.map(|step| (step, origin));
+        }
     }
 
     async fn begin(&self, turn: Option<EntryId>, label: String, reach: Reach) -> Option<Step> {
+        if !self.checkpoints().is_enabled() {
+            return None;
+        }
         let begin = move |tracker: &Tracker| {
             tracker.begin(turn, &label, reach).inspect_err(|_| {
                 tracker.miss(turn, &label).unwrap_or_else(|error| log::error!("{error:#}"));
@@ -233,10 +295,13 @@ fn tell_once(told: &Mutex<String>, events: &Events, Shortfall { files, left_out,
     }
 }
 
-async fn beat(step: Option<&Step>) -> std::convert::Infallible {
+/// Marks a step as alive for as long as the work goes on.
+async fn beating<T>(work: impl Future<Output = T>, beat: impl Fn() -> Option<io::Result<()>>) -> T {
+    let mut work = std::pin::pin!(work);
     loop {
-        tokio::time::sleep(SIGN_OF_LIFE_EVERY).await;
-        if let Some(Err(error)) = step.map(Step::beat) {
+        if let Ok(result) = tokio::time::timeout(SIGN_OF_LIFE_EVERY, &mut work).await {
+            return result;
+        } else if let Some(Err(error)) = beat() {
             log::debug!("cannot mark a step as alive: {error}");
         }
     }

@@ -8,10 +8,10 @@ use tokio_util::sync::CancellationToken;
 
 use super::inbox::Work;
 use super::repeats::Repeats;
-use super::{Agent, calls, mentions, news};
+use super::{Agent, mentions, news, road};
 use crate::config::HookEvent;
 use crate::protocol::{
-    Entry, Event, GoalOrder, Level, Note, Notice, Outcome, Prompt, ShellRun, Stop, Topic,
+    Entry, Event, GoalOrder, Level, Note, Notice, Outcome, Prompt, ShellRun, Stop, ToolCall, Topic,
 };
 use crate::shell::{Confinement, Launch};
 use crate::text;
@@ -29,12 +29,7 @@ pub(super) enum Due {
 impl Agent {
     pub(super) async fn turn(&mut self, work: Work, cancel: CancellationToken) {
         self.events.send(Event::TurnStarted);
-        let context = Context {
-            workspace: self.workspace.clone(),
-            aside: self.aside.clone().into(),
-            cancel,
-            confinement: Confinement::Sandboxed,
-        };
+        let (_, context) = self.road(&cancel);
         let is_for_the_model = matches!(
             work,
             Work::Prompt { .. }
@@ -69,7 +64,7 @@ impl Agent {
             let extra = || json!({"completed": is_done, "interrupted": is_interrupted, "model": self.model.name, "platform": "cli"});
             context.hooks.fire(HookEvent::OnSessionEnd, None, extra, &context.cancel).await;
         }
-        self.tracking.end_turn(self.session.turn(), &context).await;
+        self.tracking.end_turn(self.session.turn()).await;
         self.events.send(Event::TurnEnded { outcome, branch: self.workspace.project.branch() });
     }
 
@@ -80,7 +75,7 @@ impl Agent {
             self.route().await?;
         }
         if due != Due::Nothing {
-            self.tracking.begin_turn(self.session.turn(), context).await;
+            self.tracking.begin_turn(self.session.turn()).await;
         }
         let (mut repeats, mut verifications, mut step) = (Repeats::default(), 0, 0);
         loop {
@@ -135,7 +130,7 @@ impl Agent {
                 Break(Outcome::Failed)
             });
         }
-        self.run_calls(&calls, stop, context, repeats).await?;
+        self.run_calls(&calls, stop, &context.cancel, repeats).await?;
         self.unroute().await?;
         if let Some(tool) = repeats.hopeless() {
             let text = format!("Stopped: the model keeps repeating a `{tool}` call that fails.");
@@ -174,8 +169,7 @@ impl Agent {
                     ..Launch::default()
                 };
                 let output = terminal::foreground(context, launch, Duration::MAX).await;
-                let (millis, output) =
-                    (calls::millis_since(started), calls::settle(output, context));
+                let (millis, output) = (road::millis_since(started), road::settle(output, context));
                 let command = context.config.secrets.mask_known(&command).into_owned();
                 self.record(Entry::Shell(ShellRun { command, millis, output })).await?;
                 Ok(Due::Nothing)
@@ -209,9 +203,15 @@ impl Agent {
         context: &Context,
     ) -> anyhow::Result<()> {
         let (mentioning, here) = (text.to_owned(), self.here.clone());
-        let (mut mentioned, faults) = context
+        let (mut mentioned, mut faults) = context
             .blocking(move |context| Ok(mentions::attach(&mentioning, &here, context)))
             .await?;
+        for url in mentions::addresses(text) {
+            let (road, context) = self.road(&context.cancel);
+            let page =
+                road.send(&ToolCall::own("web_extract", &json!({"urls": [url]})), &context).await;
+            faults.extend(mentions::attach_page(&mut mentioned, url, page).err());
+        }
         mentioned.attachments.extend(tokio::task::block_in_place(|| self.skills_for(text))?);
         self.show_unseen_lessons();
         self.unsaved_messages += 1;

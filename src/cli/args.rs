@@ -10,7 +10,6 @@ use super::printer::Style;
 use super::{auth, profiles, sessions, settings};
 use crate::agent::Place;
 use crate::config::Flags;
-use crate::tools;
 
 /// A terminal workbench around a coding agent. Without -q, it opens full-screen.
 #[derive(Parser)]
@@ -330,11 +329,6 @@ impl Args {
     }
 }
 
-fn toolset(name: &str) -> Result<String, String> {
-    let (name, known) = (name.trim().to_ascii_lowercase(), tools::toolset_names());
-    if known.contains(&&*name) {
-        Ok(name)
-    } else {
-        Err(format!("the toolsets are {}", known.join(", ")))
-    }
+fn toolset(name: &str) -> Result<String, std::convert::Infallible> {
+    Ok(name.trim().to_ascii_lowercase())
 }

@@ -163,11 +163,7 @@ pub fn tools(
         return console::json(&sets);
     }
     let row = |set: &toolsets::Toolset| {
-        [
-            set.name.to_owned(),
-            if set.enabled { "on" } else { "off" }.to_owned(),
-            set.tools.join(", "),
-        ]
+        [set.name.to_owned(), if set.enabled { "on" } else { "off" }.to_owned(), set.describe()]
     };
     console::table(&Vec::from_iter(sets.iter().map(row)))?;
     Ok(ExitCode::SUCCESS)

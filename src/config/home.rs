@@ -68,6 +68,13 @@ impl Home {
         Ok((file.with_context(|| path.display().to_string())?, path))
     }
 
+    /// Saves a file in a folder of our state, under a name of its content.
+    pub fn keep(&self, folder: &str, extension: &str, bytes: &[u8]) -> io::Result<PathBuf> {
+        let name = format!("{}.{extension}", &blake3::hash(bytes).to_hex()[..16]);
+        let path = self.state_folder(folder)?.join(name);
+        files::replace(&path, bytes, 0o644).map(|()| path)
+    }
+
     /// Makes sure of a folder in our state that only the user can enter.
     pub fn state_folder(&self, name: &str) -> io::Result<PathBuf> {
         let folder = self.state().join(name);

@@ -19,11 +19,13 @@ mod reader;
 mod requests;
 mod safety;
 mod secrets;
+mod service;
 mod sessions;
 mod shapes;
 mod target;
 mod trust;
 mod voice;
+mod web;
 mod yaml;
 
 use std::collections::BTreeMap;
@@ -53,9 +55,11 @@ pub use requests::{Auxiliary, Prefilled, RequestConfig, Routing};
 pub use safety::{Hook, HookEvent, QuickCommand, SafetyConfig, SandboxConfig, TirithConfig};
 use secrets::names_a_secret;
 pub use secrets::{Secrets, is_secret_file};
+pub use service::Service;
 pub use sessions::{BusyMode, CompactionConfig, GoalConfig, TitleConfig};
 pub use trust::Gated;
-pub use voice::{Service, SpeechApi, Stt, Tts, VoiceConfig};
+pub use voice::{SpeechApi, Stt, Tts, VoiceConfig};
+pub use web::{Engine, Painter, WebConfig};
 
 /// The layer that the command line sets.
 #[derive(Debug, Clone, Default)]
@@ -110,6 +114,7 @@ pub struct Config {
     pub display: DisplayConfig,
     pub look: LookConfig,
     pub voice: VoiceConfig,
+    pub web: WebConfig,
     pub memory: MemoryConfig,
     pub skills: SkillsConfig,
     pub curator: CuratorConfig,
@@ -198,6 +203,7 @@ impl Config {
             curator: CuratorConfig::read(&file)?,
             persona: PersonaConfig::read(&file, &env)?,
             voice: VoiceConfig::read(&file, &env, &directory)?,
+            web: WebConfig::read(&file, &env, &directory, &home)?,
             model: model.map_err(|error| format!("{error:#}")),
             directory,
             max_turns: file.otherwise::<NonZeroU32>("agent.max_turns", max_turns, "90")?.get(),

@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::fmt;
 use std::num::NonZeroU32;
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::anyhow;
 use yaml_serde::Value;
@@ -289,6 +290,16 @@ impl Setting for NonZeroU32 {
 
     fn from_text(text: &str) -> Option<Self> {
         Self::new(u32::from_text(text)?)
+    }
+}
+
+impl Setting for Duration {
+    fn expected() -> String {
+        "a number of seconds".to_owned()
+    }
+
+    fn from_text(text: &str) -> Option<Self> {
+        Self::try_from_secs_f64(text.parse().ok()?).ok()
     }
 }
 

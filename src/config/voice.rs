@@ -6,8 +6,8 @@ use std::time::Duration;
 use anyhow::{Context, anyhow};
 use url::Url;
 
-use super::reader::{Reader, Setting};
-use super::{Directory, Env};
+use super::reader::Reader;
+use super::{Directory, Env, Service};
 
 const OPENAI_KEY: &str = "VOICE_TOOLS_OPENAI_KEY";
 const ELEVENLABS_KEY: &str = "ELEVENLABS_API_KEY";
@@ -53,13 +53,6 @@ pub enum SpeechApi {
     MiniMax,
 }
 
-#[derive(Clone)]
-pub struct Service {
-    pub base_url: Url,
-    pub key: Option<String>,
-    pub model: String,
-}
-
 impl VoiceConfig {
     pub(super) fn read(file: &Reader, env: &Env, directory: &Directory) -> anyhow::Result<Self> {
         let (sections, explain) = (Sections { file, env, directory }, |error| format!("{error:#}"));
@@ -103,8 +96,10 @@ impl Sections<'_> {
     fn stt(&self) -> Usable<Stt> {
         let file = self.file;
         let local = Stt::Local(file.or("stt.local.model", "base")?);
-        let groq = self.hosted("groq", file.or("stt.groq.model", "whisper-large-v3-turbo")?);
-        let mistral = self.hosted("mistral", file.or("stt.mistral.model", "voxtral-mini-latest")?);
+        let groq =
+            self.directory.service("groq", file.or("stt.groq.model", "whisper-large-v3-turbo")?);
+        let mistral =
+            self.directory.service("mistral", file.or("stt.mistral.model", "voxtral-mini-latest")?);
         let (model, openai) = (file.get("stt.openai.model")?, self.openai("stt", String::new())?);
         let openai = openai.map(|service| {
             let usual = if service.base_url.host_str() == Some(OPENAI_HOST) {
@@ -139,9 +134,11 @@ impl Sections<'_> {
             model: file.or("tts.elevenlabs.model_id", "eleven_multilingual_v2")?,
         };
         let openai = self.openai("tts", file.or("tts.openai.model", "gpt-4o-mini-tts")?)?;
-        let mistral =
-            self.hosted("mistral", file.or("tts.mistral.model", "voxtral-mini-tts-2603")?);
-        let minimax = self.hosted("minimax", file.or("tts.minimax.model", "speech-2.8-turbo")?);
+        let mistral = self
+            .directory
+            .service("mistral", file.or("tts.mistral.model", "voxtral-mini-tts-2603")?);
+        let minimax =
+            self.directory.service("minimax", file.or("tts.minimax.model", "speech-2.8-turbo")?);
         let voice = |key, default| file.or(key, default).map(Ok);
         let all = [
             ("system", Ok(Tts::System(file.get("tts.system.voice")?))),
@@ -195,36 +192,10 @@ impl Sections<'_> {
             (Some(base_url), key) if key.is_some() || base_url.host_str() != Some(OPENAI_HOST) => {
                 Ok(Service { base_url, key, model })
             }
-            (_, None) => self.hosted("openai", model),
+            (_, None) => self.directory.service("openai", model),
             (_, key) => {
                 Ok(Service { base_url: format!("https://{OPENAI_HOST}/v1").parse()?, key, model })
             }
         })
-    }
-
-    fn hosted(&self, provider: &str, model: String) -> anyhow::Result<Service> {
-        let endpoint = self.directory.endpoint(provider)?;
-        let service =
-            Service { base_url: endpoint.base_url, key: endpoint.key.map(|key| key.secret), model };
-        service.keyed(&endpoint.provider.keys.concat())
-    }
-}
-
-impl Service {
-    fn keyed(self, variable: &str) -> anyhow::Result<Self> {
-        self.key
-            .is_some()
-            .then_some(self)
-            .with_context(|| format!("it needs {variable}, in the environment or in .env"))
-    }
-}
-
-impl Setting for Duration {
-    fn expected() -> String {
-        "a number of seconds".to_owned()
-    }
-
-    fn from_text(text: &str) -> Option<Self> {
-        Self::try_from_secs_f64(text.parse().ok()?).ok()
     }
 }

@@ -14,11 +14,19 @@ pub struct Asker {
     is_attended: bool,
     next_id: AtomicU64,
     waiting: Mutex<HashMap<AskId, oneshot::Sender<Answer>>>,
+    /// Held around an approval, so that calls which run together ask one after another.
+    pub floor: tokio::sync::Mutex<()>,
 }
 
 impl Asker {
     pub fn new(events: Events, is_attended: bool) -> Self {
-        Self { events, is_attended, next_id: AtomicU64::new(1), waiting: Mutex::default() }
+        Self {
+            events,
+            is_attended,
+            next_id: AtomicU64::new(1),
+            waiting: Mutex::default(),
+            floor: Default::default(),
+        }
     }
 
     /// Whether anyone is there to answer.

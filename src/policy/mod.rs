@@ -12,11 +12,13 @@ mod script;
 pub mod tirith;
 mod word;
 
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use parking_lot::Mutex;
+use url::Url;
 
 use crate::checkpoint::Tracker;
 use crate::config::Config;
@@ -41,6 +43,13 @@ pub enum Effect {
     Writes(Vec<PathBuf>),
     /// Memories or skills, in the home.
     Learns(Vec<PathBuf>),
+    /// From the internet.
+    Fetches,
+    /// An address that is not on the internet.
+    Enters {
+        url: Url,
+        address: IpAddr,
+    },
     Runs {
         command: String,
         folder: PathBuf,
@@ -168,6 +177,12 @@ impl Policy {
                 .map(|concern| (concern, Some(about("read", path))))
                 .into_iter()
                 .collect(),
+            Effect::Fetches if self.config.sandbox.network => Vec::new(),
+            Effect::Fetches => {
+                let concern = Concern::low("uses the network, which sandbox.network closes");
+                vec![(concern, Some("use the web".to_owned()))]
+            }
+            Effect::Enters { url, address } => return self.judge_entry(url, *address),
             Effect::Writes(_) | Effect::Learns(_) if self.is_planning() => {
                 return Ok(Verdict::Deny(PLANNING.to_owned()));
             }
@@ -205,7 +220,7 @@ impl Policy {
         Ok(self.verdict(open.collect(), Confinement::Sandboxed))
     }
 
-    /// `write_approval` is the user's own wish, which `--yolo` does not overrule.
+    /// What has a setting of its own, such as `write_approval`, `--yolo` does not overrule.
     pub fn asks_in_every_mode(&self, effect: &Effect) -> bool {
         match effect {
             // A change to a skill that cannot be planned now may yet succeed when it is run.
@@ -213,8 +228,21 @@ impl Policy {
             Effect::Writes(paths) | Effect::Learns(paths) => {
                 paths.iter().any(|path| learning::needs_approval(&self.config, &self.project, path))
             }
+            Effect::Enters { .. } => true,
             _ => false,
         }
+    }
+
+    fn judge_entry(&self, url: &Url, address: IpAddr) -> anyhow::Result<Verdict> {
+        let (rule, confinement) =
+            (format!("fetch {}", url.origin().ascii_serialization()), Confinement::Sandboxed);
+        if self.rules.granted()?.contains(&rule) {
+            return Ok(Verdict::Allow(confinement));
+        }
+        let reason = format!(
+            "it leads to the private address {address}, and browser.allow_private_urls is off"
+        );
+        Ok(Verdict::Ask(Held { reason, rules: vec![rule], is_grave: true, confinement }))
     }
 
     fn judge_command(

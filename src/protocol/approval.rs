@@ -40,6 +40,7 @@ impl Ask {
                 }
                 Subject::Write { .. } => "Make this change?".to_owned(),
                 Subject::Read { .. } => "Let the agent read this?".to_owned(),
+                Subject::Fetch { .. } => "Let the agent fetch this?".to_owned(),
             },
             Self::Hook { event, .. } => format!("Run this hook at {event}?"),
             Self::Plan => "Plan".to_owned(),
@@ -83,6 +84,10 @@ pub enum Subject {
     },
     Read {
         path: String,
+    },
+    /// An address, or what a service on the web is asked for.
+    Fetch {
+        request: String,
     },
 }
 

@@ -64,6 +64,22 @@ pub struct Touched {
 }
 
 impl Touched {
+    /// No more files are named.
+    pub const NAMED: usize = 6;
+
+    pub fn absorb(&mut self, more: Self) {
+        self.count += more.count;
+        for stat in more.first {
+            if let Some(known) = self.first.iter_mut().find(|known| known.path == stat.path) {
+                known.added += stat.added;
+                known.removed += stat.removed;
+                self.count -= 1;
+            } else if self.first.len() < Self::NAMED {
+                self.first.push(stat);
+            }
+        }
+    }
+
     pub fn is_empty(&self) -> bool {
         self.count == 0
     }

@@ -194,6 +194,13 @@ pub struct ToolCall {
     pub opaque: Option<Value>,
 }
 
+impl ToolCall {
+    /// One that no reply has made. It has no id.
+    pub fn own(name: &str, arguments: &Value) -> Self {
+        Self { name: name.to_owned(), arguments: arguments.to_string(), ..Self::default() }
+    }
+}
+
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Issuer {
     pub host: String,

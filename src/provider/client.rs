@@ -33,6 +33,8 @@ pub fn http(config: &Config, to: &Url) -> ClientBuilder {
     let mut http = reqwest::Client::builder()
         .user_agent(concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION")))
         .local_address(config.requests.forces_ipv4.then_some(IpAddr::V4(Ipv4Addr::UNSPECIFIED)))
+        // A stream that is compressed comes in lumps.
+        .no_gzip()
         .connect_timeout(CONNECT_TIMEOUT);
     if config::is_loopback(to) {
         http = http.no_proxy();

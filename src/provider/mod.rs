@@ -10,6 +10,7 @@ mod listing;
 pub mod local;
 mod pool;
 mod retry;
+pub mod service;
 mod wire;
 
 use std::sync::Arc;

@@ -27,7 +27,6 @@ pub use patch::{hunk_patch, patch};
 
 /// Beyond this much content, further files are listed without their lines.
 const MAX_BYTES: usize = 256 << 20;
-const TOUCHED_SHOWN: usize = 6;
 const LINES_QUOTED: usize = 200;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
@@ -154,7 +153,7 @@ pub fn touched(checkpoints: &Checkpoints, changes: &[Change]) -> anyhow::Result<
     let stat =
         |change: &Change| Ok(loader.delta(&change.path, change.before, change.after)?.stat());
     Ok(Touched {
-        first: files().take(TOUCHED_SHOWN).map(stat).collect::<anyhow::Result<_>>()?,
+        first: files().take(Touched::NAMED).map(stat).collect::<anyhow::Result<_>>()?,
         count: files().count(),
     })
 }

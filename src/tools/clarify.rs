@@ -2,7 +2,7 @@ use anyhow::ensure;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Context, Tool, Workspace};
+use super::{Caller, Context, Tool, Workspace};
 use crate::policy::Effect;
 use crate::protocol::{Answer, Ask, Status, ToolOutput};
 use crate::text;
@@ -11,7 +11,7 @@ const MAX_CHOICES: usize = 9;
 
 /// Ask the user a question that you cannot settle by looking. They can always answer in their own
 /// words.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Clarify {
     question: String,
@@ -23,7 +23,7 @@ impl Tool for Clarify {
     const NAME: &str = "clarify";
     const TOOLSET: &str = "clarify";
     const VERB: &str = "ask";
-    const NEEDS_A_PERSON: bool = true;
+    const LEAST_CALLER: Caller = Caller::Attended;
 
     fn subject(&self) -> String {
         self.question.clone()

@@ -6,19 +6,22 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context as _, ensure};
+use async_trait::async_trait;
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
+use super::Invocation;
+use super::web_extract::Pages;
 use crate::aside::Aside;
 use crate::checkpoint::{Checkpoints, Tracker};
 use crate::config::Config;
 use crate::files;
 use crate::hooks::Hooks;
 use crate::learning::skills::Shelf;
-use crate::policy::{Asker, Policy};
+use crate::policy::{Asker, Effect, Policy};
 use crate::project::Project;
-use crate::protocol::{Entry, Events, Stamp, Todo};
+use crate::protocol::{Entry, Events, Stamp, Todo, ToolOutput};
 use crate::shell::{Alert, Confinement, Sandbox, Shell};
 use crate::store::Store;
 
@@ -31,6 +34,7 @@ pub struct Workspace {
     pub policy: Policy,
     pub hooks: Hooks,
     pub asker: Arc<Asker>,
+    pub pages: Pages,
     plan: Mutex<Vec<Todo>>,
     stamps: Mutex<HashMap<String, String>>,
 }
@@ -67,6 +71,7 @@ impl Workspace {
             config,
             project,
             session,
+            pages: Pages::default(),
             plan: Mutex::default(),
             stamps: Mutex::default(),
         }
@@ -128,17 +133,37 @@ impl Workspace {
     }
 }
 
+/// What a tool can have the core do, so that it too takes the road of every call.
+#[async_trait]
+pub trait Core: Send + Sync {
+    /// For an effect that shows only while the tool runs. The inner error is the refusal.
+    async fn permit(
+        &self,
+        tool: &dyn Invocation,
+        effect: &Effect,
+        context: &Context,
+    ) -> anyhow::Result<Result<(), ToolOutput>>;
+}
+
 /// One call's view of the workspace.
 #[derive(Clone)]
 pub struct Context {
     pub workspace: Arc<Workspace>,
     pub aside: Arc<Aside>,
+    pub core: Arc<dyn Core>,
     pub cancel: CancellationToken,
     /// How the policy has let this call run its command.
     pub confinement: Confinement,
 }
 
 impl Context {
+    pub async fn unless_interrupted<T>(
+        &self,
+        work: impl Future<Output = anyhow::Result<T>>,
+    ) -> anyhow::Result<T> {
+        self.cancel.run_until_cancelled(work).await.context("it was interrupted")?
+    }
+
     /// Runs file work on a thread that may block.
     pub async fn blocking<T: Send + 'static>(
         &self,

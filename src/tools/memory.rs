@@ -2,7 +2,7 @@ use anyhow::Context as _;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Context, Tool, Workspace};
+use super::{Caller, Context, Tool, Workspace};
 use crate::config::Config;
 use crate::learning::lessons::Journal;
 use crate::learning::memory::{Action, Notebook, Operation, Target};
@@ -12,7 +12,7 @@ use crate::protocol::{FileDiff, ToolOutput};
 /// Keep a short, lasting fact for later sessions: the user's preferences and corrections in `user`,
 /// this repository's conventions and traps in `project`, all else in `memory`. Not task progress, or
 /// what the code shows.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Memory {
     target: Target,
@@ -43,10 +43,12 @@ impl Memory {
 impl Tool for Memory {
     const NAME: &str = "memory";
     const TOOLSET: &str = "memory";
+    const LEAST_CALLER: Caller = Caller::Session;
     const VERB: &str = "note";
 
-    fn is_useful(config: &Config) -> bool {
-        config.memory.notes_limit.or(config.memory.user_limit).is_some()
+    fn lack(config: &Config) -> Option<String> {
+        let is_off = config.memory.notes_limit.or(config.memory.user_limit).is_none();
+        is_off.then(|| "it is turned off under `memory`".to_owned())
     }
 
     fn subject(&self) -> String {

@@ -4,6 +4,7 @@ mod arguments;
 mod clarify;
 mod context;
 mod edit;
+mod image_generate;
 mod memory;
 mod patch;
 pub mod process;
@@ -14,7 +15,10 @@ mod skills;
 pub mod terminal;
 mod text_to_speech;
 mod todo;
+pub mod toolsets;
 mod vision_analyze;
+pub mod web_extract;
+mod web_search;
 mod write_file;
 
 use std::sync::LazyLock;
@@ -24,15 +28,15 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::config::{Config, Toolsets};
+use crate::config::Config;
 use crate::learning::skills::Shelf;
 use crate::policy::Effect;
 use crate::project::Project;
 use crate::protocol::{FileDiff, ToolCall, ToolOutput, ToolSpec};
-pub use context::{Context, Workspace};
+pub use context::{Context, Core, Workspace};
 
-pub static TOOLS: LazyLock<[Definition; 15]> = LazyLock::new(|| {
-    [
+pub static TOOLS: LazyLock<Vec<Definition>> = LazyLock::new(|| {
+    vec![
         Definition::of::<terminal::Terminal>(),
         Definition::of::<process::Process>(),
         Definition::of::<read_file::ReadFile>(),
@@ -46,26 +50,38 @@ pub static TOOLS: LazyLock<[Definition; 15]> = LazyLock::new(|| {
         Definition::of::<skills::SkillsList>(),
         Definition::of::<skills::SkillView>(),
         Definition::of::<skills::SkillManage>(),
+        Definition::of::<web_search::WebSearch>(),
+        Definition::of::<web_extract::WebExtract>(),
+        Definition::of::<image_generate::ImageGenerate>(),
         Definition::of::<vision_analyze::VisionAnalyze>(),
         Definition::of::<text_to_speech::TextToSpeech>(),
     ]
 });
 
-/// Names that select every toolset.
-const ALL_TOOLSETS: [&str; 3] = ["hermes-cli", "all", "*"];
+/// Who is offered a tool. Each is offered all that those before it are.
+#[derive(Debug, Clone, Copy, PartialEq, PartialOrd)]
+pub enum Caller {
+    Script,
+    Subagent,
+    /// The user's own session.
+    Session,
+    /// One at which a person can answer.
+    Attended,
+}
 
 /// A tool is the type of its arguments. Its doc comments are what the model reads about it.
 ///
 /// Every error goes back to the model, so it should say what to do instead.
-trait Tool: DeserializeOwned + JsonSchema + Send + Sync + 'static {
+trait Tool: Clone + DeserializeOwned + JsonSchema + Send + Sync + 'static {
     const NAME: &str;
     const TOOLSET: &str;
     /// The word that stands for it on the screen.
     const VERB: &str;
-    const NEEDS_A_PERSON: bool = false;
+    const LEAST_CALLER: Caller = Caller::Script;
 
-    fn is_useful(_config: &Config) -> bool {
-        true
+    /// Why it cannot work here, as a clause.
+    fn lack(_config: &Config) -> Option<String> {
+        None
     }
 
     /// What this call is about, in one line for the screen.
@@ -86,7 +102,7 @@ pub trait Invocation: Send + Sync {
     fn subject(&self) -> String;
     fn effect(&self, workspace: &Workspace) -> Effect;
     fn preview(&self, workspace: &Workspace) -> anyhow::Result<Vec<FileDiff>>;
-    fn run(self: Box<Self>, context: Context) -> BoxFuture<'static, anyhow::Result<ToolOutput>>;
+    fn run(&self, context: Context) -> BoxFuture<'static, anyhow::Result<ToolOutput>>;
 }
 
 impl<T: Tool> Invocation for T {
@@ -102,8 +118,8 @@ impl<T: Tool> Invocation for T {
         Tool::preview(self, workspace)
     }
 
-    fn run(self: Box<Self>, context: Context) -> BoxFuture<'static, anyhow::Result<ToolOutput>> {
-        Box::pin(Tool::run(*self, context))
+    fn run(&self, context: Context) -> BoxFuture<'static, anyhow::Result<ToolOutput>> {
+        Box::pin(Tool::run(self.clone(), context))
     }
 }
 
@@ -111,8 +127,8 @@ pub struct Definition {
     pub spec: ToolSpec,
     pub toolset: &'static str,
     verb: &'static str,
-    needs_a_person: bool,
-    is_useful: fn(&Config) -> bool,
+    pub least_caller: Caller,
+    pub lack: fn(&Config) -> Option<String>,
     build: fn(Value) -> anyhow::Result<Box<dyn Invocation>>,
 }
 
@@ -122,8 +138,8 @@ impl Definition {
             spec: arguments::spec::<T>(T::NAME),
             toolset: T::TOOLSET,
             verb: T::VERB,
-            needs_a_person: T::NEEDS_A_PERSON,
-            is_useful: T::is_useful,
+            least_caller: T::LEAST_CALLER,
+            lack: T::lack,
             build: |value| Ok(Box::new(serde_path_to_error::deserialize::<_, T>(value)?)),
         }
     }
@@ -132,31 +148,26 @@ impl Definition {
         TOOLS.iter().find(|tool| tool.spec.name == name)
     }
 
+    fn is_usable(&self, config: &Config) -> bool {
+        toolsets::is_on(&config.toolsets, self) && (self.lack)(config).is_none()
+    }
+
     pub fn parse(&self, arguments: &str) -> anyhow::Result<Box<dyn Invocation>> {
         (self.build)(arguments::parse(arguments, &self.spec.parameters)?)
     }
 }
 
-/// The tools of these toolsets that can work here.
-pub fn offered(config: &Config, is_attended: bool) -> Vec<ToolSpec> {
-    TOOLS
-        .iter()
-        .filter(|tool| is_on(&config.toolsets, tool.toolset) && (tool.is_useful)(config))
-        .filter(|tool| is_attended || !tool.needs_a_person)
-        .map(|tool| tool.spec.clone())
-        .collect()
-}
-
-pub fn is_on(Toolsets { enabled, disabled }: &Toolsets, toolset: &str) -> bool {
-    let has = |list: &[String], name: &str| list.iter().any(|own| own.eq_ignore_ascii_case(name));
-    ALL_TOOLSETS.iter().chain([&toolset]).any(|name| has(enabled, name)) && !has(disabled, toolset)
+/// The tools that are on, and can work here.
+pub fn offered(config: &Config, caller: Caller) -> Vec<ToolSpec> {
+    let usable = TOOLS.iter().filter(|tool| tool.is_usable(config) && tool.least_caller <= caller);
+    usable.map(|tool| tool.spec.clone()).collect()
 }
 
 /// The skills, each judged by the tools that there are. Blocks.
 pub fn shelf(config: &Config, project: &Project) -> Shelf {
     let has = |name: &str| {
         let mut named = TOOLS.iter().filter(|tool| tool.toolset == name || tool.spec.name == name);
-        named.any(|tool| is_on(&config.toolsets, tool.toolset) && (tool.is_useful)(config))
+        named.any(|tool| tool.is_usable(config))
     };
     Shelf::load(config, project, &has)
 }
@@ -164,12 +175,6 @@ pub fn shelf(config: &Config, project: &Project) -> Shelf {
 /// Whether a tool is worth its room in a small window.
 pub fn is_essential(tool: &ToolSpec) -> bool {
     ["terminal", "read_file", "write_file", "patch", "search_files"].contains(&&*tool.name)
-}
-
-pub fn toolset_names() -> Vec<&'static str> {
-    let mut names: Vec<_> = TOOLS.iter().map(|tool| tool.toolset).chain(ALL_TOOLSETS).collect();
-    names.dedup();
-    names
 }
 
 /// How a front end names a call: "read", "src/tide.rs".

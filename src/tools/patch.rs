@@ -9,7 +9,7 @@ use crate::protocol::{FileDiff, ToolOutput};
 
 /// Edit files. Mode `replace` (default) swaps `old_string`, which must occur once in `path`, for
 /// `new_string`. Mode `patch` applies a V4A patch to several files, all or none.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Patch {
     mode: Option<Mode>,
@@ -24,7 +24,7 @@ pub(super) struct Patch {
     patch: Option<String>,
 }
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 enum Mode {
     Replace,

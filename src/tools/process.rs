@@ -18,7 +18,7 @@ const REACTION: Duration = Duration::from_millis(300);
 
 /// Manage background commands. poll: status and new output. log: output by line. wait: until it
 /// ends. write: send data. submit: send data and Enter. close: end its input.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Process {
     action: Action,

@@ -18,7 +18,7 @@ const DEFAULT_LINES: usize = 500;
 const MAX_LINE_CHARS: usize = 4000;
 
 /// Read a text file, whose lines come as `number|text`, or look at an image.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct ReadFile {
     path: String,

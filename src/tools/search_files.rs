@@ -26,7 +26,7 @@ const MAX_LINE_BYTES: usize = 64 << 20;
 
 /// Search file contents by regular expression, or with target `files` find files by glob.
 /// Ignored and binary files are skipped.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct SearchFiles {
     pattern: String,
@@ -47,7 +47,7 @@ pub(super) struct SearchFiles {
     context: usize,
 }
 
-#[derive(Default, PartialEq, Deserialize, JsonSchema)]
+#[derive(Clone, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 enum Target {
     #[default]
@@ -55,7 +55,7 @@ enum Target {
     Files,
 }
 
-#[derive(Default, PartialEq, Deserialize, JsonSchema)]
+#[derive(Clone, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 enum OutputMode {
     #[default]

@@ -17,7 +17,7 @@ const CANDIDATES: usize = 200;
 const MESSAGE_BYTES: usize = 1500;
 
 /// Find earlier conversations. With only `session_id`, read one; with neither, list the latest.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct SessionSearch {
     /// Parts of words that one message holds. No operators.

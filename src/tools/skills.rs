@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Context, Tool, Workspace};
+use super::{Caller, Context, Tool, Workspace};
 use crate::learning::lessons::{Edit, Journal};
 use crate::learning::skills::editing::Editor;
 use crate::learning::{self, Activity, Usage};
@@ -17,7 +17,7 @@ const LISTED: usize = 200;
 const LISTED_CHARS: usize = 200;
 
 /// List the skills.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct SkillsList {
     /// A category, or words to search for.
@@ -53,7 +53,7 @@ impl Tool for SkillsList {
 }
 
 /// Load a skill's instructions, or one of its files.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct SkillView {
     name: String,
@@ -95,7 +95,7 @@ impl Tool for SkillView {
 
 /// Save a procedure that will be needed again as a skill, or correct one that proved wrong. The skill
 /// `learn` says how to write one.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Clone, Deserialize, JsonSchema)]
 pub(super) struct SkillManage {
     action: Change,
     name: String,
@@ -150,6 +150,7 @@ impl SkillManage {
 
 impl Tool for SkillManage {
     const NAME: &str = "skill_manage";
+    const LEAST_CALLER: Caller = Caller::Session;
     const TOOLSET: &str = "skills";
     const VERB: &str = "learn";
 

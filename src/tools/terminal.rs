@@ -11,7 +11,7 @@ use crate::shell::{Background, Confinement, Exit, Launch};
 
 /// Run a shell command. The folder and exported variables persist between calls. There is no
 /// input unless `pty` is set. Use the file tools to read, search and edit.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Terminal {
     command: String,

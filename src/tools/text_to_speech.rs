@@ -1,4 +1,4 @@
-use anyhow::{Context as _, ensure};
+use anyhow::ensure;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -11,7 +11,7 @@ use crate::speech::{self, Speech};
 use crate::{files, text};
 
 /// Speak a text into an audio file.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct TextToSpeech {
     text: String,
@@ -24,8 +24,8 @@ impl Tool for TextToSpeech {
     const TOOLSET: &str = "tts";
     const VERB: &str = "speak";
 
-    fn is_useful(config: &Config) -> bool {
-        speech::can_speak(config).is_ok()
+    fn lack(config: &Config) -> Option<String> {
+        speech::can_speak(config).err().map(|why| format!("{why:#}"))
     }
 
     fn subject(&self) -> String {
@@ -44,11 +44,8 @@ impl Tool for TextToSpeech {
             wanted.as_ref().is_none_or(|path| !path.exists()),
             "that file exists; name another"
         );
-        let speech = context
-            .cancel
-            .run_until_cancelled(speech::synthesise(&context.config, &self.text))
-            .await;
-        let Speech { bytes, extension } = speech.context("it was interrupted")??;
+        let speech = speech::synthesise(&context.config, &self.text);
+        let Speech { bytes, extension } = context.unless_interrupted(speech).await?;
         let save = move |context: &Context| {
             let name = format!("{}.{extension}", jiff::Timestamp::now().as_millisecond());
             let path = wanted.map_or_else(

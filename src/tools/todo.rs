@@ -2,7 +2,7 @@ use anyhow::{Context as _, ensure};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Context, Tool, Workspace};
+use super::{Caller, Context, Tool, Workspace};
 use crate::policy::Effect;
 use crate::protocol::{Todo, TodoStatus, ToolOutput};
 
@@ -10,7 +10,7 @@ const MAX_ITEMS: usize = 500;
 
 /// Keep a plan that the user can see, for work of several steps. Keep one item in_progress.
 /// Without `todos`, read the plan.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct UpdatePlan {
     todos: Option<Vec<Item>>,
@@ -19,7 +19,7 @@ pub(super) struct UpdatePlan {
     merge: bool,
 }
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(Clone, Deserialize, JsonSchema)]
 struct Item {
     id: String,
     content: Option<String>,
@@ -29,6 +29,7 @@ struct Item {
 impl Tool for UpdatePlan {
     const NAME: &str = "todo";
     const TOOLSET: &str = "todo";
+    const LEAST_CALLER: Caller = Caller::Subagent;
     const VERB: &str = "plan";
 
     fn subject(&self) -> String {

@@ -9,7 +9,7 @@ use crate::policy::Effect;
 use crate::protocol::ToolOutput;
 
 /// Have a model that can see answer a question about an image.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct VisionAnalyze {
     /// The path of an image file.
@@ -23,10 +23,11 @@ impl Tool for VisionAnalyze {
     const VERB: &str = "look";
 
     /// A model that sees for itself needs only `read_file`.
-    fn is_useful(config: &Config) -> bool {
-        let is_named =
-            config.toolsets.enabled.iter().any(|name| name.eq_ignore_ascii_case(Self::TOOLSET));
-        is_named || config.vision_model.model.is_some()
+    fn lack(config: &Config) -> Option<String> {
+        let names_it = |name: &String| [Self::TOOLSET, "safe"].contains(&&*name.to_lowercase());
+        let is_wanted =
+            config.toolsets.enabled.iter().any(names_it) || config.vision_model.model.is_some();
+        (!is_wanted).then(|| "it needs auxiliary.vision, or to be named".to_owned())
     }
 
     fn subject(&self) -> String {
@@ -43,8 +44,7 @@ impl Tool for VisionAnalyze {
         let picture = context.blocking(move |_| Picture::open(&path)).await;
         let Picture { image, size } = picture.with_context(|| self.image_url.clone())?;
         let look = context.aside.look(&context.config.vision_model, &self.question, vec![image]);
-        let answer =
-            context.cancel.run_until_cancelled(look).await.context("it was interrupted")??;
+        let answer = context.unless_interrupted(look).await?;
         Ok(ToolOutput::ok(answer, size))
     }
 }

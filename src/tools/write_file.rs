@@ -8,7 +8,7 @@ use crate::protocol::{FileDiff, ToolOutput};
 
 /// Create a file, with its folders, or replace all of its content. To change part of a file, use
 /// `patch`.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct WriteFile {
     path: String,

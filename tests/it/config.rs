@@ -86,12 +86,7 @@ fn every_key_in_the_homes_files_is_masked() {
 fn toolsets_that_leave_no_tool_are_named() {
     let bench = Bench::new();
     bench.configure("toolsets: [fiel]\n");
-    assert_has!(
-        bench.hermes(&["chat", "-q", "go"]).ok().stderr,
-        "config.yaml",
-        "fiel",
-        "file, todo"
-    );
+    assert_has!(bench.hermes(&["chat", "-q", "go"]).ok().stderr, "fiel", "no tools", "hermes tools");
 }
 
 #[test]

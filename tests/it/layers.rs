@@ -9,6 +9,7 @@ const LAYERS: [&[&str]; 4] = [
     &[
         "tools",
         "aside",
+        "web",
         "speech",
         "hooks",
         "policy",

@@ -56,6 +56,7 @@ cfg_select! {
         mod upgrade;
         #[cfg(target_os = "linux")]
         mod voice;
+        mod web;
         #[cfg(feature = "whisper")]
         mod word_errors;
         mod worktree;

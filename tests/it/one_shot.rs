@@ -87,7 +87,7 @@ fn what_needs_approval_is_denied_and_said() {
 #[test]
 fn mistakes_of_usage_exit_with_2() {
     let bench = Bench::new();
-    for arguments in [&[][..], &["--json"], &["chat", "-q", " "], &["-t", "nothing", "-q", "go"]] {
+    for arguments in [&[][..], &["--json"], &["chat", "-q", " "]] {
         assert_eq!(bench.hermes(arguments).code, Some(2), "{arguments:?}");
     }
 }

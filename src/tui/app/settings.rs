@@ -65,7 +65,7 @@ impl App {
                     let aside = if set.enabled { "on" } else { "off" }.to_owned();
                     Item {
                         aside,
-                        ..Item::new(set.name, set.tools.join(", "), Verdict::Request(switch.into()))
+                        ..Item::new(set.name, set.describe(), Verdict::Request(switch.into()))
                     }
                 };
                 let items = toolsets::list(&self.start.config).into_iter().map(item).collect();

@@ -52,7 +52,9 @@ pub fn body(ask: &Ask, ui: &Ui, width: usize) -> Vec<Row> {
         Ask::Approval { subject, reason, rules } => {
             let shown = match subject {
                 Subject::Command { command: text, .. } | Subject::Input { text, .. } => code(text),
-                Subject::Read { path } => words(Role::Text, path),
+                Subject::Read { path: text } | Subject::Fetch { request: text } => {
+                    words(Role::Text, text)
+                }
                 Subject::Write { diffs } => {
                     diffs.iter().flat_map(|file| change(ui, file, width)).collect()
                 }

@@ -1,0 +1,186 @@
+//! The one road of every tool call: parse, policy, checkpoint, run, checkpoint, mask.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use anyhow::Context as _;
+use async_trait::async_trait;
+use serde_json::json;
+use tokio::task::block_in_place;
+
+use super::approval;
+use super::tracking::Tracking;
+use crate::config::HookEvent;
+use crate::policy::{Effect, Held};
+use crate::protocol::{ApprovalMode, Event, Status, ToolCall, ToolOutput, ToolResult, ToolSpec};
+use crate::session::EntryId;
+use crate::shell::Confinement;
+use crate::text;
+use crate::tools::{Context, Core, Definition, Invocation, Label};
+
+const SANDBOX_HINT: &str = "\n[If the sandbox caused a refusal above, use `outside_sandbox`.]";
+
+pub type Parsed = anyhow::Result<Box<dyn Invocation>>;
+
+/// What every call of a step passes on its way.
+pub struct Road {
+    pub tracking: Arc<Tracking>,
+    /// The prompt whose rollback takes the calls' changes back.
+    pub turn: Option<EntryId>,
+    pub offered: Vec<ToolSpec>,
+}
+
+impl Road {
+    pub fn parse(&self, call: &ToolCall) -> Parsed {
+        let names: Vec<_> = self.offered.iter().map(|tool| tool.name.as_str()).collect();
+        let tool = Definition::named(&call.name).filter(|_| names.contains(&&*call.name));
+        let unknown =
+            || format!("there is no tool `{}`; the tools are: {}", call.name, names.join(", "));
+        tool.with_context(unknown)?.parse(&call.arguments).context("bad arguments")
+    }
+
+    /// For a call of the workbench's own, whether or not the model has that tool.
+    pub async fn send(&self, call: &ToolCall, context: &Context) -> ToolOutput {
+        let tool = Definition::named(&call.name).context("there is no such tool");
+        let parsed = tool.and_then(|tool| tool.parse(&call.arguments));
+        self.travel(call, parsed, context).await.1.output
+    }
+
+    pub async fn travel(
+        &self,
+        call: &ToolCall,
+        parsed: Parsed,
+        context: &Context,
+    ) -> (Effect, ToolResult) {
+        let effect = parsed.as_ref().map_or(Effect::None, |tool| tool.effect(context));
+        let mut started = Instant::now();
+        let output = async { self.attempt(call, &*parsed?, &effect, &mut started, context).await };
+        let (output, millis) = (settle(output.await, context), millis_since(started));
+        log::info!("{} {:?} in {millis} ms", call.name, output.status);
+        if output.status != Status::Denied {
+            let extra = || json!({"tool_call_id": call.id, "result": output.text, "status": output.status, "duration_ms": millis});
+            context.hooks.fire(HookEvent::PostToolCall, Some(call), extra, &context.cancel).await;
+        }
+        (effect, ToolResult { call_id: call.id.clone(), millis, output })
+    }
+
+    /// Sets `started` anew after each approval: time spent waiting for a person is not the tool's.
+    async fn attempt(
+        &self,
+        call: &ToolCall,
+        tool: &dyn Invocation,
+        effect: &Effect,
+        started: &mut Instant,
+        context: &Context,
+    ) -> anyhow::Result<ToolOutput> {
+        let folder = context.shell.folder();
+        let permit = approval::permit(call, tool, effect, context).await?;
+        *started = Instant::now();
+        let confinement = match permit {
+            Ok(confinement) => confinement,
+            Err(refusal) => return Ok(refusal),
+        };
+        let mut output = self.run(call, tool, effect, confinement, context).await?;
+        let Effect::Runs { command, folder: place, .. } = effect else { return Ok(output) };
+        if confinement == Confinement::Free || !context.shell.sandbox.may_have_stopped(&output.text)
+        {
+            return Ok(output);
+        } else if output.status != Status::Failed {
+            // A pipe such as `2>&1 | tail` hides the failure's status.
+            output.text.extend(command.contains("2>&1").then_some(SANDBOX_HINT));
+            return Ok(output);
+        }
+        let after = context.shell.folder();
+        let outside = Effect::Runs {
+            command: command.clone(),
+            folder: place.clone(),
+            wanted: Confinement::Free,
+        };
+        context.shell.return_to(folder);
+        match approval::permit_outside(tool, &outside, context).await? {
+            Ok(confinement) => {
+                *started = Instant::now();
+                self.run(call, tool, &outside, confinement, context).await
+            }
+            Err(refusal) => {
+                context.shell.return_to(after);
+                output.text += &format!(
+                    "\n[The sandbox may have stopped this. Running it outside: {}]",
+                    refusal.text
+                );
+                Ok(output)
+            }
+        }
+    }
+
+    /// Runs a call that has been permitted, between two checkpoints.
+    async fn run(
+        &self,
+        call: &ToolCall,
+        tool: &dyn Invocation,
+        effect: &Effect,
+        confinement: Confinement,
+        context: &Context,
+    ) -> anyhow::Result<ToolOutput> {
+        let Self { tracking, turn, .. } = self;
+        if !call.id.is_empty() {
+            context.aside.events.send(Event::ToolStarted { call_id: call.id.clone() });
+        }
+        let subject = context.config.secrets.mask(&tool.subject()).into_owned();
+        let label = format!("{} {}", Label::of(call).verb, text::headline(&subject, 200));
+        let run = async |is_covered: bool| {
+            if !is_covered && context.policy.mode() != ApprovalMode::Off {
+                let held = Held {
+                    reason: "it cannot be taken back".to_owned(),
+                    rules: Vec::new(),
+                    is_grave: true,
+                    confinement,
+                };
+                if let Err(refusal) = approval::ask(held, tool, effect, context).await? {
+                    return Ok(refusal);
+                }
+            }
+            if matches!(effect, Effect::Runs { .. }) {
+                block_in_place(|| tracking.git.start(&context.project));
+            }
+            // As a task of its own, a tool that panics fails alone.
+            let output = tokio::spawn(tool.run(Context { confinement, ..context.clone() }));
+            let output = output.await.context("the tool crashed")?;
+            tracking.report_git();
+            output
+        };
+        let Some((output, touched)) =
+            tracking.around(*turn, label, effect, &context.cancel, run).await
+        else {
+            return Ok(approval::not_run());
+        };
+        let mut output = output?;
+        output.touched.absorb(touched);
+        Ok(output)
+    }
+}
+
+#[async_trait]
+impl Core for Road {
+    async fn permit(
+        &self,
+        tool: &dyn Invocation,
+        effect: &Effect,
+        context: &Context,
+    ) -> anyhow::Result<Result<(), ToolOutput>> {
+        Ok(approval::decide(tool, effect, context).await?.map(drop))
+    }
+}
+
+/// Turns an error into a result that the model can act on, and masks our keys.
+pub fn settle(output: anyhow::Result<ToolOutput>, context: &Context) -> ToolOutput {
+    let mut output =
+        output.unwrap_or_else(|error| ToolOutput::new(Status::Failed, format!("Error: {error:#}")));
+    context.config.secrets.mask_in_place(&mut output.text);
+    context.config.secrets.mask_in_place(&mut output.summary);
+    output
+}
+
+pub fn millis_since(start: Instant) -> u64 {
+    start.elapsed().as_millis() as u64
+}

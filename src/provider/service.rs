@@ -1,0 +1,61 @@
+//! HTTP to a service that is no language model.
+
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use reqwest::redirect::Policy;
+use reqwest::{RequestBuilder, Response};
+use serde_json::Value;
+use url::Url;
+
+use super::client;
+use crate::config::{Config, Service};
+
+const PATIENCE: Duration = Duration::from_mins(3);
+
+pub struct Client<'a> {
+    pub http: reqwest::Client,
+    pub config: &'a Config,
+    pub service: &'a Service,
+}
+
+impl<'a> Client<'a> {
+    pub async fn new(config: &'a Config, service: &'a Service) -> anyhow::Result<Self> {
+        // A redirect could take the key and the user's words to another host.
+        let http =
+            client::http(config, &service.base_url).redirect(Policy::none()).timeout(PATIENCE);
+        Ok(Self { http: client::build(http).await?, config, service })
+    }
+
+    pub fn address(&self, path: &[&str]) -> anyhow::Result<Url> {
+        let mut address = self.service.base_url.clone();
+        address
+            .path_segments_mut()
+            .ok()
+            .context("the address has no path")?
+            .pop_if_empty()
+            .extend(path);
+        Ok(address)
+    }
+
+    pub fn post(&self, path: &[&str]) -> anyhow::Result<RequestBuilder> {
+        Ok(self.http.post(self.address(path)?))
+    }
+
+    pub fn with_bearer(&self, request: RequestBuilder) -> RequestBuilder {
+        self.service.key.iter().fold(request, RequestBuilder::bearer_auth)
+    }
+
+    pub async fn send(&self, request: RequestBuilder) -> anyhow::Result<Response> {
+        let host = self.service.base_url.host_str().unwrap_or_default();
+        client::send(request)
+            .await
+            .map_err(|error| anyhow!("{host}: {}", self.config.secrets.mask(&error.message)))
+    }
+}
+
+pub fn field_of<'a>(body: &'a Value, place: &str) -> anyhow::Result<&'a str> {
+    body.pointer(place)
+        .and_then(Value::as_str)
+        .with_context(|| format!("the service's answer has no {place}"))
+}

@@ -1,0 +1,152 @@
+use std::collections::VecDeque;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use anyhow::{Context as _, ensure};
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use url::Url;
+
+use super::{Context, Invocation, Tool, Workspace};
+use crate::picture::Picture;
+use crate::policy::Effect;
+use crate::protocol::{Status, ToolOutput};
+use crate::text;
+use crate::web::{self, Network, Refusal};
+
+const MAX_URLS: usize = 10;
+/// For one call, whatever it asks for.
+const MAX_CHARS: usize = 100_000;
+const PAGES_KEPT: usize = 4;
+
+/// Fetch web pages and keep their readable part, as Markdown.
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct WebExtract {
+    urls: Vec<String>,
+    /// For each page.
+    char_limit: Option<usize>,
+    /// The character to start from, to read on in a long page.
+    #[serde(default)]
+    offset: usize,
+}
+
+/// The latest pages that were read in part, so that their later parts fit on.
+#[derive(Default)]
+pub struct Pages(Mutex<VecDeque<(Url, Arc<str>)>>);
+
+/// The network as one call sees it: a private address is put to the user.
+pub(super) struct Guarded<'a>(pub &'a dyn Invocation, pub &'a Context);
+
+impl Tool for WebExtract {
+    const NAME: &str = "web_extract";
+    const TOOLSET: &str = "web";
+    const VERB: &str = "fetch";
+
+    fn subject(&self) -> String {
+        self.urls.join(", ")
+    }
+
+    fn effect(&self, _: &Workspace) -> Effect {
+        Effect::Fetches
+    }
+
+    async fn run(self, context: Context) -> anyhow::Result<ToolOutput> {
+        ensure!((1..=MAX_URLS).contains(&self.urls.len()), "give 1 to {MAX_URLS} addresses");
+        let reads =
+            self.urls.iter().map(|url| context.unless_interrupted(self.read(url, &context)));
+        let pages = self.urls.iter().zip(join_all(reads).await).map(|(url, page)| {
+            page.unwrap_or_else(|error| match error.downcast() {
+                Ok(Refusal(why)) => ToolOutput::new(Status::Denied, format!("{url}: {why}")),
+                Err(error) => ToolOutput::new(Status::Failed, format!("Error: {url}: {error:#}")),
+            })
+        });
+        let join = |mut all: ToolOutput, page: ToolOutput| {
+            all.text.extend(["\n\n", &page.text]);
+            all.images.extend(page.images);
+            all.summary = text::counted(self.urls.len(), "page");
+            ToolOutput {
+                status: if page.status == Status::Ok { page.status } else { all.status },
+                ..all
+            }
+        };
+        Ok(pages.reduce(join).unwrap_or_default())
+    }
+}
+
+impl WebExtract {
+    async fn read(&self, address: &str, context: &Context) -> anyhow::Result<ToolOutput> {
+        let scheme = if address.contains("://") { "" } else { "https://" };
+        let url: Url = format!("{scheme}{}", address.trim()).parse().context("it is no address")?;
+        if let Some(page) = context.pages.get(&url).filter(|_| self.offset > 0) {
+            return self.part(&url, &page, context);
+        }
+        let fetched = web::fetch(&context.config, url.clone(), &Guarded(self, context)).await?;
+        if fetched
+            .kind
+            .as_ref()
+            .is_some_and(|it| it.type_() == mime::IMAGE && it.subtype() != mime::SVG)
+        {
+            let Picture { image, size } =
+                context.blocking(move |_| Picture::of(&fetched.bytes)).await?;
+            return Ok(ToolOutput {
+                images: vec![image],
+                ..ToolOutput::ok(format!("[{url}: an image]"), size)
+            });
+        }
+        let source = fetched.url.clone();
+        // A key is masked first, since a part could end in the middle of it.
+        let read = move |context: &Context| {
+            Ok(context.config.secrets.mask(&web::readable(&fetched)?).into())
+        };
+        let page: Arc<str> = context.blocking(read).await?;
+        context.pages.keep(url, page.clone());
+        self.part(&source, &page, context)
+    }
+
+    fn part(&self, url: &Url, page: &str, context: &Context) -> anyhow::Result<ToolOutput> {
+        let wanted =
+            self.char_limit.filter(|&chars| chars > 0).unwrap_or(context.config.web.page_chars);
+        let (start, total) = (self.offset, page.chars().count());
+        ensure!(start == 0 || start < total, "it has only {total} characters");
+        let end = total.min(start + wanted.min(MAX_CHARS / self.urls.len()));
+        let mut text = format!("[{url}]\n");
+        text.extend(page.chars().take(end).skip(start));
+        if end < total {
+            text += &format!(
+                "\n[Characters {start}-{end} of {total}. web_extract with offset={end} reads on.]"
+            );
+        }
+        let share = if end - start < total {
+            format!(" of {}", text::short(total as u64))
+        } else {
+            String::new()
+        };
+        Ok(ToolOutput::ok(text, format!("{}{share} characters", text::short((end - start) as u64))))
+    }
+}
+
+impl Pages {
+    fn get(&self, url: &Url) -> Option<Arc<str>> {
+        self.0.lock().iter().find(|(own, _)| own == url).map(|(_, page)| page.clone())
+    }
+
+    fn keep(&self, url: Url, page: Arc<str>) {
+        let mut pages = self.0.lock();
+        pages.push_front((url, page));
+        pages.truncate(PAGES_KEPT);
+    }
+}
+
+impl Network for Guarded<'_> {
+    async fn approve(&self, url: &Url, address: IpAddr) -> anyhow::Result<()> {
+        let (&Self(tool, context), effect) = (self, Effect::Enters { url: url.clone(), address });
+        Ok(context
+            .core
+            .permit(tool, &effect, context)
+            .await?
+            .map_err(|refusal| Refusal(refusal.text))?)
+    }
+}

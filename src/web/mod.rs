@@ -1,0 +1,10 @@
+//! The web: pages, searches and pictures.
+
+mod fetch;
+mod guard;
+pub mod images;
+mod page;
+pub mod search;
+
+pub use fetch::{Fetched, Network, Refusal, fetch};
+pub use page::readable;

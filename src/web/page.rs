@@ -1,0 +1,114 @@
+//! From a fetched page to its readable part, as Markdown.
+
+use anyhow::{Context, bail, ensure};
+use dom_query::{Document, NodeRef};
+use dom_smoothie::Readability;
+use encoding_rs::{Encoding, UTF_8};
+use htmd::HtmlToMarkdown;
+use htmd::options::{BulletListMarker, Options};
+use html5ever::tendril::TendrilSink;
+use mime::Mime;
+
+use super::Fetched;
+
+/// The parser's time grows with the square of the depth, and the later steps recurse.
+const MAX_DEPTH: usize = 400;
+const DEPTH_CHECK_EVERY: usize = 4096;
+const STACK: usize = 64 << 20;
+const NEVER_READ: &str = "script, style, noscript, template, svg, img[src^='data:']";
+
+/// Blocks.
+pub fn readable(Fetched { url, kind, bytes }: &Fetched) -> anyhow::Result<String> {
+    let charset = kind.as_ref().and_then(|kind| kind.get_param(mime::CHARSET));
+    let encoding = charset.and_then(|name| Encoding::for_label(name.as_str().as_bytes()));
+    let name = kind.as_ref().map_or("of an unknown kind", Mime::essence_str);
+    if !matches!(name, "text/html" | "application/xhtml+xml") {
+        let text = encoding.unwrap_or(UTF_8).decode(bytes).0;
+        if name == "application/pdf" || text.contains('\0') {
+            bail!("it is {name}, which is not text; download it with a command");
+        }
+        return Ok(text.into_owned());
+    }
+    let convert = || {
+        let mut document = parse(&encoding.unwrap_or(UTF_8).decode(bytes).0)?;
+        if let Some(declared) = declared(&document).filter(|&it| encoding.is_none() && it != UTF_8)
+        {
+            document = parse(&declared.decode(bytes).0)?;
+        }
+        markdown(document, url.as_str())
+    };
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().stack_size(STACK).spawn_scoped(scope, convert)?;
+        thread.join().ok().context("its HTML cannot be read")?
+    })
+}
+
+fn parse(mut html: &str) -> anyhow::Result<Document> {
+    let mut parser = html5ever::parse_document(Document::default(), Default::default());
+    while !html.is_empty() {
+        let chunk;
+        (chunk, html) = html.split_at(html.floor_char_boundary(DEPTH_CHECK_EVERY));
+        parser.process(chunk.into());
+        let root = parser.tokenizer.sink.sink.root();
+        let is_deep =
+            std::iter::successors(Some(root), NodeRef::last_child).nth(MAX_DEPTH).is_some();
+        ensure!(!is_deep, "its HTML is nested more than {MAX_DEPTH} deep");
+    }
+    Ok(parser.finish())
+}
+
+fn declared(document: &Document) -> Option<&'static Encoding> {
+    let tag = document.select("meta[charset], meta[http-equiv][content*='charset=']");
+    let label = tag.attr("charset").or(tag.attr("content"))?;
+    Some(Encoding::for_label(label.rsplit('=').next()?.as_bytes())?.output_encoding())
+}
+
+fn markdown(document: Document, url: &str) -> anyhow::Result<String> {
+    document.select(NEVER_READ).remove();
+    // The classes name the language of a block of code.
+    let settings = dom_smoothie::Config { keep_classes: true, ..Default::default() };
+    let article = Readability::with_document(document, Some(url), Some(settings))?.parse();
+    let article =
+        article.ok().context("it has no text; it may need a browser to run its scripts")?;
+    let options = Options {
+        bullet_list_marker: BulletListMarker::Dash,
+        ul_bullet_spacing: 1,
+        ol_number_spacing: 1,
+        pad_table_cells: false,
+        bare_pre_as_code_block: true,
+        ..Options::default()
+    };
+    let body = HtmlToMarkdown::builder().options(options).build().convert(&*article.content)?;
+    Ok(match article.title.trim() {
+        "" => body,
+        title => format!("# {title}\n\n{body}"),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(kind: &str, bytes: impl Into<Vec<u8>>) -> anyhow::Result<String> {
+        let url = "https://docs.example/tides/".parse().unwrap();
+        readable(&Fetched { url, kind: kind.parse().ok(), bytes: bytes.into() })
+    }
+
+    #[test]
+    fn a_page_is_read_in_the_encoding_that_its_server_or_it_names() {
+        assert_eq!(read("text/html; charset=ISO-8859-1", b"<p>caf\xe9").unwrap(), "café");
+        assert_eq!(read("text/html", b"<meta charset=shift_jis><p>\x92\xaa").unwrap(), "潮");
+        assert_eq!(
+            read("application/json", "\u{feff}{\"a\": \"<b>\"}").unwrap(),
+            r#"{"a": "<b>"}"#
+        );
+    }
+
+    #[test]
+    fn what_is_no_page_is_refused_with_its_cause() {
+        let error = |kind, body: &str| read(kind, body).unwrap_err().to_string();
+        assert!(error("text/html", &"<div>".repeat(1_000_000)).contains("nested"));
+        assert!(error("text/html", "<script>draw()</script>").contains("browser"));
+        assert!(error("application/zip", "PK\0").contains("application/zip"));
+    }
+}
