@@ -139,8 +139,13 @@ pub async fn ask(
     };
     let about = || json!({"command": tool.subject(), "description": reason, "surface": "cli"});
     context.hooks.fire(HookEvent::PreApprovalRequest, None, about, &context.cancel).await;
+    let who = context.errand.as_ref().map(|goal| format!(" The subagent for “{goal}” asks."));
     let asked = context.asker.ask(
-        Ask::Approval { subject, reason: text::sentence(&reason), rules: rules.clone() },
+        Ask::Approval {
+            subject,
+            reason: text::sentence(&reason) + &who.unwrap_or_default(),
+            rules: rules.clone(),
+        },
         &context.cancel,
     );
     let answer = tokio::time::timeout(

@@ -13,7 +13,7 @@ use super::road::{Parsed, Road};
 use crate::policy::Effect;
 use crate::protocol::{Entry, Stop, ToolCall};
 use crate::shell::Confinement;
-use crate::tools::Context;
+use crate::tools::{Caller, Context};
 
 const MAX_PARALLEL: usize = 16;
 
@@ -22,7 +22,9 @@ impl Agent {
     pub(super) fn road(&self, cancel: &CancellationToken) -> (Arc<Road>, Context) {
         let road = Arc::new(Road {
             tracking: self.tracking.clone(),
-            turn: self.session.turn(),
+            turn: self.lineage.map_or(self.session.turn(), |lineage| lineage.turn),
+            depth: self.lineage.map_or(0, |lineage| lineage.depth),
+            effort: self.models.effort,
             offered: self.session.prefix().map(|prefix| prefix.tools.clone()).unwrap_or_default(),
         });
         let context = Context {
@@ -45,7 +47,7 @@ impl Agent {
     ) -> anyhow::Result<()> {
         let (road, context) = &self.road(cancel);
         let parse = |call| match stop {
-            Stop::Complete => road.parse(call),
+            Stop::Complete => road.parse(call, Caller::Attended),
             _ => Err(anyhow!(
                 "your reply was cut off, so this call did not run; send less at a time"
             )),
@@ -71,6 +73,9 @@ impl Agent {
             }
             while let Some((call, (effect, mut result))) = running.next().await {
                 repeats.observe(call, &effect, &mut result.output);
+                if matches!(effect, Effect::Runs { .. }) || !result.output.touched.is_empty() {
+                    context.baselines.0.lock().clear();
+                }
                 self.record(Entry::ToolResult(result)).await?;
                 visited.extend(match effect {
                     Effect::Reads(path) => vec![path],

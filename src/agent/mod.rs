@@ -5,6 +5,7 @@ mod calls;
 mod compaction;
 mod conclusion;
 mod farewell;
+mod feedback;
 mod goal;
 mod inbox;
 mod instructions;
@@ -19,6 +20,7 @@ mod resume;
 mod road;
 mod rollbacks;
 mod route;
+mod subagent;
 mod title;
 mod tracking;
 mod turn;
@@ -40,8 +42,8 @@ use crate::project::Project;
 use crate::protocol::{Entry, Event, Events, Level, Op, SessionInfo};
 use crate::session::{Claim, Library, Session, Window};
 use crate::store::Store;
-use crate::tools::{Caller, Workspace};
-use crate::{files, text, tools};
+use crate::tools::{Definition, Workspace, toolsets};
+use crate::{files, text};
 pub use farewell::save_memories_of;
 use inbox::{Inbox, Work};
 use models::Models;
@@ -151,6 +153,8 @@ struct Agent {
     unsaved_messages: u32,
     /// Whether the model has yet to hear that the shell it knew is gone.
     has_lost_shell: bool,
+    /// `None` in the user's own session.
+    lineage: Option<subagent::Lineage>,
 }
 
 async fn serve(
@@ -164,9 +168,11 @@ async fn serve(
 
     let project = session.project().clone();
     let checkpoints =
-        Checkpoints::new(&config, start.store.clone(), project.clone(), session.id().to_owned());
-    let expects_commands =
-        tools::offered(&config, Caller::Session).iter().any(|tool| tool.name == "terminal");
+        Checkpoints::new(&config, start.store.clone(), project, session.id().to_owned());
+    let expects_commands = ["terminal", "execute_code"]
+        .into_iter()
+        .filter_map(Definition::named)
+        .any(|tool| toolsets::is_on(&config.toolsets, tool));
     let (alert, alerts) = mpsc::unbounded_channel();
     let tracker = Arc::new(Tracker::new(checkpoints));
     let workspace = Arc::new(Workspace::new(
@@ -180,7 +186,6 @@ async fn serve(
     workspace.remember_only(session.entries());
 
     let tracking = Arc::new(Tracking::start(tracker, events.clone(), expects_commands));
-    tracking.enlist(&workspace);
     if start.is_attended {
         announce_stance(&workspace, &events);
     } else if let Some(gated) = config.gated.as_ref().filter(|gated| !gated.is_trusted) {
@@ -190,29 +195,9 @@ async fn serve(
             format!("Some settings in {file} do nothing until you have run `hermes trust`."),
         );
     }
-    let (inbox, header) = (Arc::new(Inbox::new(events.clone())), session.header.clone());
-    let has_moved = session
-        .prefix()
-        .is_some_and(|prefix| prefix.folder != project.folder.display().to_string());
-    let agent = Agent {
-        instructions: instructions::Instructions::new(
-            &project,
-            &Window::of(session.entries()).visible(),
-        ),
-        has_lost_shell: has_moved || news::has_used_shell(session.entries()),
-        session,
-        workspace: workspace.clone(),
-        tracking: tracking.clone(),
-        here: start.project.folder,
-        models: Models::new(&config, model.clone()),
-        model: model.clone(),
-        aside: Aside { config, model, header: header.clone(), events: events.clone() },
-        events: events.clone(),
-        inbox: inbox.clone(),
-        pressure: compaction::Pressure::default(),
-        titling: JoinSet::new(),
-        unsaved_messages: 0,
-    };
+    let mut agent = Agent::new(session, workspace.clone(), tracking.clone(), model, events.clone());
+    agent.here = start.project.folder;
+    let (inbox, header) = (agent.inbox.clone(), agent.session.header.clone());
     let router = Router { inbox, workspace: workspace.clone(), header, events: events.clone() };
     tokio::join!(router.run(ops, alerts), agent.work(start.open == Open::Reset));
 
@@ -306,6 +291,40 @@ fn remarks(start: &Start, session: &Session, model: &Model) -> impl Iterator<Ite
 }
 
 impl Agent {
+    fn new(
+        session: Session,
+        workspace: Arc<Workspace>,
+        tracking: Arc<Tracking>,
+        model: Model,
+        events: Events,
+    ) -> Self {
+        tracking.enlist(&workspace);
+        let (config, project) = (workspace.config.clone(), &workspace.project);
+        let has_moved = session
+            .prefix()
+            .is_some_and(|prefix| prefix.folder != project.folder.display().to_string());
+        Self {
+            instructions: instructions::Instructions::new(
+                project,
+                &Window::of(session.entries()).visible(),
+            ),
+            has_lost_shell: has_moved || news::has_used_shell(session.entries()),
+            here: project.folder.clone(),
+            models: Models::new(&config, model.clone()),
+            model: model.clone(),
+            aside: Aside { config, model, header: session.header.clone(), events: events.clone() },
+            inbox: Arc::new(Inbox::new(events.clone())),
+            pressure: compaction::Pressure::default(),
+            titling: JoinSet::new(),
+            unsaved_messages: 0,
+            lineage: None,
+            session,
+            workspace,
+            tracking,
+            events,
+        }
+    }
+
     async fn work(mut self, is_reset: bool) {
         self.recover().await;
         self.show_unseen_lessons();

@@ -4,11 +4,12 @@ use std::fmt::Write;
 use std::time::Duration;
 
 use super::Agent;
-use crate::protocol::{Entry, Level, Prefix};
+use crate::protocol::{Entry, Level, Prefix, ToolSpec};
 use crate::tools::{self, Caller, Workspace, toolsets};
 use crate::{git, os, text};
 
 const SYSTEM: &str = include_str!("../../assets/prompts/system.md");
+const SUBAGENT: &str = include_str!("../../assets/prompts/subagent.md");
 const TOOL_USE: &str = include_str!("../../assets/prompts/tool-use.md");
 /// Below this many tokens, only the essential tools are offered.
 const SMALL_WINDOW: u64 = 16_000;
@@ -40,21 +41,7 @@ impl Agent {
         let system = match self.session.prefix() {
             Some(prefix) if prefix.tools == tools => return Ok(()),
             Some(prefix) => prefix.system.clone(),
-            None => {
-                let instructions = self.instructions.at_start(&config, &self.events);
-                let id = config
-                    .flags
-                    .pass_session_id
-                    .then(|| format!("Session ID: {}\n", self.session.id()));
-                let upbringing = tokio::task::block_in_place(|| self.upbringing(&tools));
-                let nudge =
-                    if config.requests.enforces_tool_use(&self.model.name) { TOOL_USE } else { "" };
-                format!(
-                    "{SYSTEM}{nudge}\n{}{}{upbringing}{instructions}",
-                    surroundings(&self.workspace).await?,
-                    id.unwrap_or_default()
-                )
-            }
+            None => self.system_prompt(&tools).await?,
         };
         let unknown = config
             .toolsets
@@ -76,6 +63,18 @@ impl Agent {
         let folder = self.session.prefix().map_or_else(here, |prefix| prefix.folder.clone());
         self.record(Entry::Prefix(Prefix { system, tools, folder })).await.map(drop)
     }
+
+    pub(super) async fn system_prompt(&mut self, tools: &[ToolSpec]) -> anyhow::Result<String> {
+        let config = self.workspace.config.clone();
+        let instructions = self.instructions.at_start(&config, &self.events);
+        let id =
+            config.flags.pass_session_id.then(|| format!("Session ID: {}\n", self.session.id()));
+        let upbringing = tokio::task::block_in_place(|| self.upbringing(tools));
+        let nudge = if config.requests.enforces_tool_use(&self.model.name) { TOOL_USE } else { "" };
+        let role = if self.lineage.is_some() { SUBAGENT } else { "" };
+        let (surroundings, id) = (surroundings(&self.workspace).await?, id.unwrap_or_default());
+        Ok(format!("{SYSTEM}{nudge}{role}\n{surroundings}{id}{upbringing}{instructions}"))
+    }
 }
 
 async fn surroundings(workspace: &Workspace) -> anyhow::Result<String> {
@@ -84,7 +83,7 @@ async fn surroundings(workspace: &Workspace) -> anyhow::Result<String> {
     writeln!(text, "Date: {}", jiff::ZonedDateTime::now().date())?;
     writeln!(text, "OS: {} {}", std::env::consts::OS, std::env::consts::ARCH)?;
     writeln!(text, "Shell: {}", shell.program.describe())?;
-    writeln!(text, "Folder: {}", os::slashed(&project.folder))?;
+    writeln!(text, "Folder: {}", os::slashed(&shell.folder()))?;
     let Some(branch) = project.branch() else { return Ok(text + "Git: not a repository\n") };
     write!(text, "Git: on {branch}, in {}", os::slashed(&project.root))?;
     match git_status(workspace).await.as_deref() {

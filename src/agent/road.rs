@@ -8,15 +8,17 @@ use async_trait::async_trait;
 use serde_json::json;
 use tokio::task::block_in_place;
 
-use super::approval;
 use super::tracking::Tracking;
+use super::{approval, subagent};
 use crate::config::HookEvent;
 use crate::policy::{Effect, Held};
-use crate::protocol::{ApprovalMode, Event, Status, ToolCall, ToolOutput, ToolResult, ToolSpec};
+use crate::protocol::{
+    ApprovalMode, Effort, Event, Status, ToolCall, ToolOutput, ToolResult, ToolSpec,
+};
 use crate::session::EntryId;
 use crate::shell::Confinement;
 use crate::text;
-use crate::tools::{Context, Core, Definition, Invocation, Label};
+use crate::tools::{Caller, Context, Core, Definition, Invocation, Label, Task};
 
 const SANDBOX_HINT: &str = "\n[If the sandbox caused a refusal above, use `outside_sandbox`.]";
 
@@ -28,15 +30,25 @@ pub struct Road {
     /// The prompt whose rollback takes the calls' changes back.
     pub turn: Option<EntryId>,
     pub offered: Vec<ToolSpec>,
+    /// 0 in the user's own session.
+    pub depth: usize,
+    pub effort: Option<Effort>,
 }
 
 impl Road {
-    pub fn parse(&self, call: &ToolCall) -> Parsed {
-        let names: Vec<_> = self.offered.iter().map(|tool| tool.name.as_str()).collect();
+    pub fn parse(&self, call: &ToolCall, caller: Caller) -> Parsed {
+        let names: Vec<_> = self.offered_to(caller).map(|tool| tool.name.as_str()).collect();
         let tool = Definition::named(&call.name).filter(|_| names.contains(&&*call.name));
         let unknown =
             || format!("there is no tool `{}`; the tools are: {}", call.name, names.join(", "));
         tool.with_context(unknown)?.parse(&call.arguments).context("bad arguments")
+    }
+
+    fn offered_to(&self, caller: Caller) -> impl Iterator<Item = &ToolSpec> {
+        let is_for = move |tool: &&ToolSpec| {
+            Definition::named(&tool.name).is_none_or(|tool| tool.least_caller <= caller)
+        };
+        self.offered.iter().filter(is_for)
     }
 
     /// For a call of the workbench's own, whether or not the model has that tool.
@@ -80,6 +92,12 @@ impl Road {
             Ok(confinement) => confinement,
             Err(refusal) => return Ok(refusal),
         };
+        if let Effect::Writes(paths) = effect {
+            let baselines = self.baselines(paths, context).await;
+            let mut output = self.run(call, tool, effect, confinement, context).await?;
+            self.add_findings(baselines, &mut output, context).await;
+            return Ok(output);
+        }
         let mut output = self.run(call, tool, effect, confinement, context).await?;
         let Effect::Runs { command, folder: place, .. } = effect else { return Ok(output) };
         if confinement == Confinement::Free || !context.shell.sandbox.may_have_stopped(&output.text)
@@ -162,6 +180,18 @@ impl Road {
 
 #[async_trait]
 impl Core for Road {
+    fn offered(&self, caller: Caller) -> Vec<ToolSpec> {
+        self.offered_to(caller).cloned().collect()
+    }
+
+    async fn call(&self, call: &ToolCall, context: &Context) -> ToolOutput {
+        self.travel(call, self.parse(call, Caller::Script), context).await.1.output
+    }
+
+    async fn delegate(&self, task: Task, context: &Context) -> anyhow::Result<ToolOutput> {
+        subagent::run(self, task, context).await
+    }
+
     async fn permit(
         &self,
         tool: &dyn Invocation,
@@ -176,8 +206,8 @@ impl Core for Road {
 pub fn settle(output: anyhow::Result<ToolOutput>, context: &Context) -> ToolOutput {
     let mut output =
         output.unwrap_or_else(|error| ToolOutput::new(Status::Failed, format!("Error: {error:#}")));
-    context.config.secrets.mask_in_place(&mut output.text);
-    context.config.secrets.mask_in_place(&mut output.summary);
+    let texts = [&mut output.text, &mut output.summary].into_iter().chain(&mut output.findings);
+    texts.for_each(|text| context.config.secrets.mask_in_place(text));
     output
 }
 

@@ -69,14 +69,24 @@ impl Agent {
     }
 
     async fn steps(&mut self, work: Work, context: &Context) -> anyhow::Result<Outcome> {
-        let max_steps = context.config.max_turns;
-        let mut due = self.admit(work, context).await?;
+        let due = self.admit(work, context).await?;
         if due == Due::Reply {
             self.route().await?;
         }
         if due != Due::Nothing {
             self.tracking.begin_turn(self.session.turn()).await;
         }
+        context.baselines.0.lock().clear();
+        self.pursue(due, context).await
+    }
+
+    /// Goes on until nothing is due.
+    pub(super) async fn pursue(
+        &mut self,
+        mut due: Due,
+        context: &Context,
+    ) -> anyhow::Result<Outcome> {
+        let max_steps = context.config.max_turns;
         let (mut repeats, mut verifications, mut step) = (Repeats::default(), 0, 0);
         loop {
             if context.cancel.is_cancelled() {
@@ -88,9 +98,12 @@ impl Agent {
                 Due::Round => (verifications, step) = (0, 0),
             }
             if step == max_steps {
-                let text = format!(
-                    "Stopped after {step} steps (agent.max_turns). Send a message to go on."
-                );
+                let text = match self.lineage {
+                    Some(_) => format!("Stopped after {step} steps (delegation.max_iterations)."),
+                    None => format!(
+                        "Stopped after {step} steps (agent.max_turns). Send a message to go on."
+                    ),
+                };
                 return self.end(Outcome::Failed, Level::Warning, text).await;
             }
             step += 1;
@@ -101,7 +114,7 @@ impl Agent {
             while let Some(work) = self.inbox.next_for(&context.cancel) {
                 due = due.max(self.admit(work, context).await?);
             }
-            if due == Due::Nothing && !context.cancel.is_cancelled() {
+            if due == Due::Nothing && self.lineage.is_none() && !context.cancel.is_cancelled() {
                 due = self.conclude(&mut verifications, context).await?;
             }
         }

@@ -57,6 +57,17 @@ impl Printer {
                 let wait = text::duration(Duration::from_millis(*wait_ms));
                 self.remark(&format!("{reason}; retry {attempt} of {attempts} in {wait}"))
             }
+            Event::Subagent { subagent } if self.tools != ToolProgress::Off => {
+                match subagent.outcome {
+                    Some(outcome) => {
+                        let mark = if outcome == Outcome::Done { '✓' } else { '✗' };
+                        let (indent, calls) =
+                            ("  ".repeat(subagent.depth), text::counted(subagent.calls, "call"));
+                        self.remark(&format!("{indent}{mark} {} ({calls})", subagent.goal))
+                    }
+                    None => Ok(()),
+                }
+            }
             Event::Preparing { what } => self.remark(what),
             Event::Notice { notice } => self.notice(notice),
             Event::Entry { entry } => self

@@ -9,6 +9,7 @@ mod directory;
 mod display;
 pub mod edit;
 mod env;
+mod helpers;
 mod home;
 mod inventory;
 mod layer;
@@ -43,6 +44,7 @@ pub use display::{
     DisplayConfig, Graphics, Indicator, KeymapName, LookConfig, Resumed, ToolProgress,
 };
 pub use env::Env;
+pub use helpers::{DelegationConfig, Diagnostic, MixtureConfig, ScriptConfig};
 pub use home::Home;
 pub use inventory::{Inventory, Known};
 pub use layer::Layer;
@@ -102,6 +104,10 @@ pub struct Config {
     pub titles: TitleConfig,
     pub compaction: CompactionConfig,
     pub goals: GoalConfig,
+    pub delegation: DelegationConfig,
+    pub mixture: MixtureConfig,
+    pub scripts: ScriptConfig,
+    pub diagnostics: Vec<Diagnostic>,
     pub hooks: Vec<Hook>,
     pub quick_commands: Vec<QuickCommand>,
     /// The root of the project whose settings are layered in, and those of them that need trust.
@@ -198,7 +204,11 @@ impl Config {
             compaction: CompactionConfig::read(&mut sides)?,
             goals: GoalConfig::read(&mut sides)?,
             memory: MemoryConfig::read(&mut sides)?,
+            delegation: DelegationConfig::read(&mut sides)?,
+            mixture: MixtureConfig::read(&mut sides)?,
             warnings: sides.warnings,
+            scripts: ScriptConfig::read(&file)?,
+            diagnostics: Diagnostic::read_all(&file)?,
             skills: SkillsConfig::read(&file, &home)?,
             curator: CuratorConfig::read(&file)?,
             persona: PersonaConfig::read(&file, &env)?,

@@ -91,21 +91,28 @@ pub(super) struct Sides<'a> {
 impl Sides<'_> {
     /// What the keys with these starts set.
     pub fn auxiliary(&mut self, starts: &[&str], seconds: &str) -> anyhow::Result<Auxiliary> {
-        let target = Target::side(self.file, starts)?;
+        let model = self.chosen(starts)?;
         let seconds: NonZeroU32 = self.file.or(&format!("{}timeout", starts[0]), seconds)?;
-        let is_set =
-            target.provider.is_some() || target.model.is_some() || target.base_url.is_some();
-        let model = is_set.then(|| self.model(starts[0].trim_end_matches('.'), target)).flatten();
         Ok(Auxiliary { model, timeout: Duration::from_secs(seconds.get().into()) })
     }
 
+    pub fn chosen(&mut self, starts: &[&str]) -> anyhow::Result<Option<Model>> {
+        let target = Target::side(self.file, starts)?;
+        let is_set =
+            target.provider.is_some() || target.model.is_some() || target.base_url.is_some();
+        Ok(is_set.then(|| self.model(starts[0].trim_end_matches('.'), target)).flatten())
+    }
+
     fn model(&mut self, key: &str, target: Target) -> Option<Model> {
-        let model = self.directory.side(target, self.main);
+        self.or_warn(key, self.directory.side(target, self.main))
+    }
+
+    fn or_warn(&mut self, key: &str, model: anyhow::Result<Model>) -> Option<Model> {
         model.inspect_err(|error| self.warnings.push(format!("{key} is not used: {error:#}"))).ok()
     }
 
-    /// A list of models, or one.
-    fn listed(&mut self, key: &str) -> anyhow::Result<Vec<Model>> {
+    /// A list of models, or one. Each is a section, or `PROVIDER:NAME`.
+    pub fn listed(&mut self, key: &str) -> anyhow::Result<Vec<Model>> {
         let (file, mut models) = (self.file, Vec::new());
         for (_, value) in file.values(key)? {
             let entries = value.as_sequence().map_or(std::slice::from_ref(value), Vec::as_slice);
@@ -113,6 +120,10 @@ impl Sides<'_> {
                 .iter()
                 .filter(|entry| entry.as_mapping().is_none_or(|fields| !fields.is_empty()))
             {
+                if let Some(spec) = entry.as_str().filter(|spec| !spec.is_empty()) {
+                    models.extend(self.or_warn(key, self.directory.spec(spec, self.main)));
+                    continue;
+                }
                 let target =
                     Target::entry(file, entry).map_err(|message| file.fault(key, message))?;
                 let is_set = target.model.is_some() || target.provider.is_some();

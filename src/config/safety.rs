@@ -101,6 +101,8 @@ pub enum HookEvent {
     OnSessionEnd,
     OnSessionFinalize,
     OnSessionReset,
+    SubagentStart,
+    SubagentStop,
 }
 
 #[derive(Clone)]

@@ -342,10 +342,8 @@ impl Policy {
 
     /// Whether the shell would find the program in a place that the agent can write to.
     fn is_shadowed(&self, run: &Run, shell: &Shell) -> bool {
-        let path = shell.variables().into_iter().find(|(name, _)| name == "PATH");
         let folder = run.folder.as_deref().unwrap_or(&self.project.folder);
-        let found = which::which_in(run.program(), path.map(|(_, path)| path), folder);
-        found.is_ok_and(|program| self.sandbox.allows(&program))
+        shell.find(run.program(), folder).is_some_and(|program| self.sandbox.allows(&program))
     }
 
     /// The run exactly as it is, in exactly its folder. `None` if any of that is not known.

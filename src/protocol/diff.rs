@@ -128,6 +128,11 @@ impl FileDiff {
         Self { path, change, hunks: hunks.collect() }
     }
 
+    pub fn stat(&self) -> FileStat {
+        let [added, removed] = [Sign::Added, Sign::Removed].map(|sign| self.count(sign));
+        FileStat { path: self.path.clone(), change: self.change.clone(), added, removed }
+    }
+
     pub fn count(&self, sign: Sign) -> usize {
         self.hunks.iter().flat_map(|hunk| &hunk.lines).filter(|line| line.0 == sign).count()
     }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Compaction, FileDiff, Goal, Touched};
+use super::{Compaction, FileDiff, Goal, Subagent, Touched};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
@@ -279,6 +279,11 @@ pub struct ToolOutput {
     pub images: Vec<Image>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub learned: Option<Learned>,
+    /// What an edit has broken. It is in the text too.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub findings: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub subagents: Vec<Subagent>,
 }
 
 /// A write to a memory or a skill, by its number in the journal of lessons.
@@ -296,6 +301,18 @@ impl ToolOutput {
 
     pub fn ok(text: impl Into<String>, summary: impl Into<String>) -> Self {
         Self { summary: summary.into(), ..Self::new(Status::Ok, text) }
+    }
+
+    /// Counts the files that a call on its behalf has changed.
+    pub fn absorb_changes(&mut self, inner: &Self) {
+        let first = inner.diffs.iter().map(FileDiff::stat).collect();
+        self.touched.absorb(Touched { first, count: inner.diffs.len() });
+        self.touched.absorb(inner.touched.clone());
+    }
+
+    pub fn add_finding(&mut self, finding: String) {
+        self.text.extend(["\n", &finding]);
+        self.findings.push(finding);
     }
 }
 

@@ -3,6 +3,7 @@
 mod approval;
 mod diff;
 mod entry;
+mod helpers;
 mod long;
 
 use std::sync::Arc;
@@ -14,6 +15,7 @@ use tokio::sync::mpsc;
 pub use approval::*;
 pub use diff::{Change, DiffLine, FileDiff, FileStat, Hunk, Sign, Touched};
 pub use entry::*;
+pub use helpers::*;
 pub use long::*;
 
 /// The most that a front end takes in as one paste or pipe, in bytes. No model reads as much.
@@ -198,6 +200,10 @@ pub enum Event {
     },
     ToolStarted {
         call_id: String,
+    },
+    /// Each replaces the one before with its id.
+    Subagent {
+        subagent: Subagent,
     },
     /// A command from [`Op::Shell`] began.
     ShellStarted {

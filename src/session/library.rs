@@ -227,7 +227,9 @@ impl Library {
         entries.truncate(length.unwrap_or(usize::MAX));
         ensure!(!entries.is_empty(), "there is nothing to branch from");
         self.store.transaction(|db| {
-            rows::create(db, &id, &from.source, &from.project, now)?;
+            // The copy is the user's own, and must not go when the subagent's parent is deleted.
+            let source = if from.source == super::SUBAGENT { "cli" } else { &from.source };
+            rows::create(db, &id, source, &from.project, now)?;
             let leaf = entries.iter().try_fold(None, |parent, Stored { at, entry, .. }| {
                 rows::insert(db, &id, parent, *at, None, entry).map(Some)
             })?;
@@ -247,7 +249,7 @@ impl Library {
         self.select("updated < ?1 AND coalesce(source = ?2, true)", params![limit, source])
     }
 
-    /// Deletes those that are not open, with their checkpoints, and returns the others.
+    /// Deletes those that are not open, with their checkpoints and subagents, and returns the others.
     pub fn delete<'a>(&self, sessions: &'a [Listed]) -> anyhow::Result<Vec<&'a Listed>> {
         const STEPS: [&str; 8] = [
             "UPDATE sessions SET parent = (SELECT parent FROM sessions WHERE id = ?1) WHERE parent = ?1",
@@ -261,28 +263,35 @@ impl Library {
             "DELETE FROM entries WHERE session = ?1",
             "DELETE FROM sessions WHERE id = ?1",
         ];
+        const SUBAGENTS: &str = "id != ?1 AND id IN (WITH RECURSIVE family (member) AS (
+            SELECT ?1 UNION SELECT id FROM sessions JOIN family ON parent = member AND source = 'subagent'
+        ) SELECT member FROM family)";
         /// Each holds a file open.
         const CLAIMS_AT_ONCE: usize = 100;
         let mut open = Vec::new();
         for batch in sessions.chunks(CLAIMS_AT_ONCE) {
-            let mut claimed = Vec::new();
+            let (mut doomed, mut claims) = (Vec::new(), Vec::new());
             for session in batch {
                 match Claim::on(&self.home, &session.id)? {
-                    Some(claim) => claimed.push((session, claim)),
+                    Some(claim) => {
+                        let subagents = self.select(SUBAGENTS, [&session.id])?;
+                        doomed.extend(subagents.into_iter().chain([session.clone()]));
+                        claims.push(claim);
+                    }
                     None => open.push(session),
                 }
             }
             self.store.transaction(|db| {
                 // The text is overwritten, and not just unlinked.
                 db.execute_batch("PRAGMA secure_delete = ON; PRAGMA defer_foreign_keys = ON")?;
-                for (session, _) in &claimed {
+                for session in &doomed {
                     STEPS.iter().try_for_each(|step| {
                         db.prepare_cached(step)?.execute([&session.id]).map(drop)
                     })?;
                 }
                 Ok(())
             })?;
-            self.unindex(claimed.iter().map(|(session, _)| *session))?;
+            self.unindex(doomed.iter())?;
         }
         self.store.shrink_file()?;
         Ok(open)

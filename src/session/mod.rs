@@ -36,6 +36,7 @@ pub use search::{Hit, Reach, Search, text_of, text_of_call};
 pub use window::{Share, Window, tokens, tokens_in};
 
 const MAX_TITLE: usize = 100;
+const SUBAGENT: &str = "subagent";
 
 /// Later entries have greater ids.
 pub type EntryId = i64;
@@ -57,12 +58,35 @@ pub struct Header {
     pub project: Project,
     /// A title that the user gave, for a row that does not exist yet.
     name: Mutex<Option<String>>,
+    /// For a subagent, that of the session which has started it.
+    parent: Option<Arc<Header>>,
 }
 
 impl Session {
     /// Nothing is stored until the first entry, so a session that was only opened leaves no trace.
     pub fn new(store: Store, project: Project, source: String) -> Self {
-        Self::empty(Header { store, id: new_id(), source, project, name: Mutex::default() })
+        Self::empty(Header {
+            store,
+            id: new_id(),
+            source,
+            project,
+            name: Mutex::default(),
+            parent: None,
+        })
+    }
+
+    /// A subagent's. What it uses is booked to the user's own session.
+    pub fn below(parent: &Arc<Header>) -> Self {
+        let Header { store, project, .. } = &**parent;
+        let (id, source, parent) = (new_id(), SUBAGENT.to_owned(), Some(parent.clone()));
+        Self::empty(Header {
+            store: store.clone(),
+            id,
+            source,
+            project: project.clone(),
+            name: Mutex::default(),
+            parent,
+        })
     }
 
     fn empty(header: Header) -> Self {
@@ -81,7 +105,8 @@ impl Session {
                     true => (Project { root, folder }, None),
                     false => (here.clone(), Some(root)),
                 };
-                let header = Header { store, id, source, project, name: Mutex::default() };
+                let header =
+                    Header { store, id, source, project, name: Mutex::default(), parent: None };
                 Self { lost_folder, ..Self::empty(header) }
             },
         ))
@@ -133,12 +158,18 @@ impl Session {
                 let Header { id, source, project, name, .. } = &*header;
                 if parent.is_none() {
                     rows::create(db, id, source, project, now)?;
+                    if let Some(parent) = &header.parent {
+                        db.execute(
+                            "UPDATE sessions SET parent = ?2 WHERE id = ?1",
+                            [id, &parent.id],
+                        )?;
+                    }
                     name.lock().iter().try_for_each(|title| rename(db, id, title))?;
                 } else if is_moving {
                     place::relocate(db, id, project)?;
                 }
                 if let Entry::Reply(reply) = &*stored {
-                    rows::spend_on(db, id, now, reply)?;
+                    rows::spend_on(db, header.payer(), now, reply)?;
                 }
                 let leaf = rows::insert(db, id, parent, now, None, &stored)?;
                 rows::set_leaf(db, id, leaf).map(|()| leaf)
@@ -180,7 +211,12 @@ impl Header {
 
     /// For a request whose reply is no entry.
     pub async fn spend(self: &Arc<Self>, model: String, usage: Usage) -> anyhow::Result<()> {
-        self.with(move |db, header| rows::spend(db, &header.id, now(), &model, usage, &[])).await
+        self.with(move |db, header| rows::spend(db, header.payer(), now(), &model, usage, &[]))
+            .await
+    }
+
+    fn payer(&self) -> &str {
+        self.parent.as_ref().map_or(&self.id, |parent| parent.payer())
     }
 
     async fn with<T: Send + 'static>(

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
+use tokio::process::{ChildStdin, ChildStdout};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
@@ -34,6 +35,7 @@ pub struct Job {
     pub(super) group: Group,
     capture: Mutex<Capture>,
     input: Option<mpsc::UnboundedSender<Input>>,
+    pipes: Mutex<Option<(ChildStdin, ChildStdout)>>,
     stop: CancellationToken,
     exit: watch::Receiver<Option<Exit>>,
     exit_is_known: AtomicBool,
@@ -89,6 +91,7 @@ impl Job {
             group: process.group.clone(),
             capture: Mutex::new(capture),
             input,
+            pipes: Mutex::new(process.child.stdin.take().zip(process.child.stdout.take())),
             stop,
             exit,
             exit_is_known: AtomicBool::new(false),
@@ -115,6 +118,10 @@ impl Job {
     /// Says whether the command can still take input.
     pub fn send(&self, input: Input) -> bool {
         self.exit().is_none() && self.input.as_ref().is_some_and(|to| to.send(input).is_ok())
+    }
+
+    pub fn take_pipes(&self) -> Option<(ChildStdin, ChildStdout)> {
+        self.pipes.lock().take()
     }
 
     pub fn output(&self) -> MutexGuard<'_, Capture> {

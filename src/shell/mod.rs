@@ -13,7 +13,7 @@ mod state;
 mod system;
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -41,6 +41,8 @@ pub struct Launch {
     pub pty: bool,
     pub confinement: Confinement,
     pub background: Option<Background>,
+    /// Runs in the place of the shell. Its input and its standard output are [`Job::take_pipes`].
+    pub partner: Option<(PathBuf, Vec<String>)>,
 }
 
 /// When a background command raises an [`Alert`].
@@ -106,6 +108,12 @@ impl Shell {
     /// The exported variables that the next command starts with.
     pub fn variables(&self) -> Vec<(String, String)> {
         self.state.lock().variables()
+    }
+
+    /// Where the next command would find a program.
+    pub fn find(&self, program: &str, folder: &Path) -> Option<PathBuf> {
+        let path = self.variables().into_iter().find(|(name, _)| name == "PATH");
+        which::which_in(program, path.map(|(_, path)| path), folder).ok()
     }
 
     /// Whether a command of this shell started that process.

@@ -34,6 +34,7 @@ pub struct State {
 }
 
 /// Where a command's shell leaves its state.
+#[derive(Default)]
 pub struct Report {
     /// A background command has none: it would end at any time, and undo later changes.
     file: Option<TempPath>,
@@ -64,15 +65,18 @@ impl State {
         launch: &Launch,
         folder: &Path,
     ) -> io::Result<(Command, Report)> {
-        let mut command = sandbox.map_or_else(
-            || Command::new(&shell.path),
-            |sandbox| sandbox.command(&shell.path).into(),
-        );
+        let program = launch.partner.as_ref().map_or(&shell.path, |(program, _)| program);
+        let mut command = sandbox
+            .map_or_else(|| Command::new(program), |sandbox| sandbox.command(program).into());
         command.env_clear().envs(&self.env).env("PWD", folder).current_dir(folder);
         let usual = std::env::temp_dir();
         let temp = sandbox.map_or(&*usual, Sandbox::temp);
         if temp != usual {
             command.env("TMPDIR", temp);
+        }
+        if let Some((_, arguments)) = &launch.partner {
+            command.args(arguments);
+            return Ok((command, Report::default()));
         }
         let file = || tempfile::Builder::new().prefix("hermes-").tempfile_in(temp);
         let file =

@@ -27,6 +27,9 @@ pub fn spawn(mut command: Command, _: Option<&Sandbox>, launch: &Launch) -> io::
         command.stdin(reader);
         Writer(Arc::new(writer))
     });
+    if launch.partner.is_some() {
+        command.stdin(Stdio::piped()).stdout(Stdio::piped());
+    }
     let (child, job) = os::Group::spawn(&mut command)?;
     let (sender, texts) = mpsc::channel(32);
     std::thread::spawn(move || pass_on(reader, os::code_page(), &sender));

@@ -11,8 +11,9 @@ use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use super::Invocation;
+use super::diagnostics::Baselines;
 use super::web_extract::Pages;
+use super::{Caller, Invocation, Task};
 use crate::aside::Aside;
 use crate::checkpoint::{Checkpoints, Tracker};
 use crate::config::Config;
@@ -21,7 +22,7 @@ use crate::hooks::Hooks;
 use crate::learning::skills::Shelf;
 use crate::policy::{Asker, Effect, Policy};
 use crate::project::Project;
-use crate::protocol::{Entry, Events, Stamp, Todo, ToolOutput};
+use crate::protocol::{Entry, Events, Stamp, Todo, ToolCall, ToolOutput, ToolSpec};
 use crate::shell::{Alert, Confinement, Sandbox, Shell};
 use crate::store::Store;
 
@@ -31,10 +32,13 @@ pub struct Workspace {
     pub project: Project,
     pub session: String,
     pub shell: Shell,
-    pub policy: Policy,
-    pub hooks: Hooks,
+    pub policy: Arc<Policy>,
+    pub hooks: Arc<Hooks>,
     pub asker: Arc<Asker>,
-    pub pages: Pages,
+    /// A subagent's goal.
+    pub errand: Option<String>,
+    pub baselines: Baselines,
+    pub(super) pages: Pages,
     plan: Mutex<Vec<Todo>>,
     stamps: Mutex<HashMap<String, String>>,
 }
@@ -59,18 +63,52 @@ impl Workspace {
                 events.clone(),
                 alerts,
             ),
-            policy: Policy::new(config.clone(), sandbox, tracker),
+            policy: Policy::new(config.clone(), sandbox, tracker).into(),
             hooks: Hooks::new(
                 config.clone(),
                 session.clone(),
                 project.folder.clone(),
                 asker.clone(),
                 events,
-            ),
+            )
+            .into(),
             asker,
             config,
             project,
             session,
+            errand: None,
+            baselines: Baselines::default(),
+            pages: Pages::default(),
+            plan: Mutex::default(),
+            stamps: Mutex::default(),
+        }
+    }
+
+    /// A subagent's. It has a shell of its own, under the very same policy and sandbox.
+    pub fn below(
+        &self,
+        config: Arc<Config>,
+        session: String,
+        goal: String,
+        events: Events,
+        alerts: mpsc::UnboundedSender<Alert>,
+    ) -> Self {
+        Self {
+            shell: Shell::new(
+                &config,
+                self.shell.folder(),
+                self.shell.sandbox.clone(),
+                events,
+                alerts,
+            ),
+            project: self.project.clone(),
+            policy: self.policy.clone(),
+            hooks: self.hooks.clone(),
+            asker: self.asker.clone(),
+            config,
+            session,
+            errand: Some(goal),
+            baselines: Baselines::default(),
             pages: Pages::default(),
             plan: Mutex::default(),
             stamps: Mutex::default(),
@@ -79,16 +117,21 @@ impl Workspace {
 
     /// Tools remember only through entries, so a resumed session knows what a live one did.
     pub fn absorb(&self, entry: &Entry) {
-        let stamps: Vec<_> = match entry {
-            Entry::Prompt(prompt) => prompt.attachments.iter().flat_map(|a| &a.stamp).collect(),
+        match entry {
+            Entry::Prompt(prompt) => {
+                self.note_stamps(prompt.attachments.iter().flat_map(|a| &a.stamp))
+            }
             Entry::ToolResult(result) => {
                 if let Some(plan) = &result.output.plan {
                     self.plan.lock().clone_from(plan);
                 }
-                result.output.stamps.iter().collect()
+                self.note_stamps(&result.output.stamps);
             }
-            _ => return,
-        };
+            _ => {}
+        }
+    }
+
+    pub(super) fn note_stamps<'a>(&self, stamps: impl IntoIterator<Item = &'a Stamp>) {
         let pairs = stamps.into_iter().map(|stamp| (stamp.path.clone(), stamp.hash.clone()));
         self.stamps.lock().extend(pairs);
     }
@@ -136,6 +179,15 @@ impl Workspace {
 /// What a tool can have the core do, so that it too takes the road of every call.
 #[async_trait]
 pub trait Core: Send + Sync {
+    /// Those of the session's tools that it can pass on to such a caller.
+    fn offered(&self, caller: Caller) -> Vec<ToolSpec>;
+
+    /// For a script.
+    async fn call(&self, call: &ToolCall, context: &Context) -> ToolOutput;
+
+    /// Runs a subagent to its end.
+    async fn delegate(&self, task: Task, context: &Context) -> anyhow::Result<ToolOutput>;
+
     /// For an effect that shows only while the tool runs. The inner error is the refusal.
     async fn permit(
         &self,

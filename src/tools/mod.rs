@@ -3,9 +3,13 @@
 mod arguments;
 mod clarify;
 mod context;
+mod delegate_task;
+pub mod diagnostics;
 mod edit;
+mod execute_code;
 mod image_generate;
 mod memory;
+mod mixture_of_agents;
 mod patch;
 pub mod process;
 pub mod read_file;
@@ -34,6 +38,7 @@ use crate::policy::Effect;
 use crate::project::Project;
 use crate::protocol::{FileDiff, ToolCall, ToolOutput, ToolSpec};
 pub use context::{Context, Core, Workspace};
+pub use delegate_task::{Role, Task};
 
 pub static TOOLS: LazyLock<Vec<Definition>> = LazyLock::new(|| {
     vec![
@@ -52,6 +57,9 @@ pub static TOOLS: LazyLock<Vec<Definition>> = LazyLock::new(|| {
         Definition::of::<skills::SkillManage>(),
         Definition::of::<web_search::WebSearch>(),
         Definition::of::<web_extract::WebExtract>(),
+        Definition::of::<execute_code::ExecuteCode>(),
+        Definition::of::<delegate_task::DelegateTask>(),
+        Definition::of::<mixture_of_agents::MixtureOfAgents>(),
         Definition::of::<image_generate::ImageGenerate>(),
         Definition::of::<vision_analyze::VisionAnalyze>(),
         Definition::of::<text_to_speech::TextToSpeech>(),
@@ -63,6 +71,8 @@ pub static TOOLS: LazyLock<Vec<Definition>> = LazyLock::new(|| {
 pub enum Caller {
     Script,
     Subagent,
+    /// A subagent that can have subagents.
+    Orchestrator,
     /// The user's own session.
     Session,
     /// One at which a person can answer.

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use super::{Context, Tool, Workspace};
 use crate::policy::Effect;
 use crate::protocol::{Status, ToolOutput};
-use crate::shell::{Background, Confinement, Exit, Launch};
+use crate::shell::{Background, Confinement, Exit, Job, Launch};
 
 /// Run a shell command. The folder and exported variables persist between calls. There is no
 /// input unless `pty` is set. Use the file tools to read, search and edit.
@@ -65,6 +65,7 @@ impl Tool for Terminal {
             pty: self.pty,
             confinement: context.confinement,
             background: self.background.then_some(alerts),
+            partner: None,
         };
         if !self.background {
             return foreground(&context, launch, time_limit(self.timeout, &context)).await;
@@ -88,19 +89,32 @@ pub async fn foreground(
 ) -> anyhow::Result<ToolOutput> {
     let folder = context.shell.folder();
     let job = context.shell.launch(launch).context("cannot start the command")?;
+    let advice = format!(" after {} s; raise `timeout`, or use `background`", limit.as_secs());
+    let mut output = conclude(&job, limit, &advice, context).await;
+    if context.shell.folder() != folder {
+        output.text += &format!("\n[the folder is now {}]", context.shell.folder().display());
+    }
+    Ok(output)
+}
+
+/// Waits for a job's end, and stops it at an interrupt or at the limit.
+pub(super) async fn conclude(
+    job: &Job,
+    limit: Duration,
+    advice: &str,
+    context: &Context,
+) -> ToolOutput {
     let ending = context.cancel.run_until_cancelled(tokio::time::timeout(limit, job.wait())).await;
     let (status, summary, advice) = match ending {
-        Some(Ok(Exit::Code(0))) => (Status::Ok, String::new(), String::new()),
-        Some(Ok(exit)) => (Status::Failed, exit.to_string(), String::new()),
+        Some(Ok(Exit::Code(0))) => (Status::Ok, String::new(), ""),
+        Some(Ok(exit)) => (Status::Failed, exit.to_string(), ""),
         Some(Err(_)) => {
             job.stop().await;
-            let advice =
-                format!(" after {} s; raise `timeout`, or use `background`", limit.as_secs());
             (Status::Failed, "timed out".to_owned(), advice)
         }
         None => {
             job.stop().await;
-            (Status::Interrupted, "interrupted".to_owned(), " by the user".to_owned())
+            (Status::Interrupted, "interrupted".to_owned(), " by the user")
         }
     };
     let mut text = job.output().text().trim_end().to_owned();
@@ -109,8 +123,5 @@ pub async fn foreground(
     } else if text.is_empty() {
         text += "[no output]";
     }
-    if context.shell.folder() != folder {
-        text += &format!("\n[the folder is now {}]", context.shell.folder().display());
-    }
-    Ok(ToolOutput { summary, ..ToolOutput::new(status, text.trim_start_matches('\n')) })
+    ToolOutput { summary, ..ToolOutput::new(status, text.trim_start_matches('\n')) }
 }

@@ -40,3 +40,8 @@ pub fn names() -> Vec<&'static str> {
 pub fn is_known(name: &str) -> bool {
     TOOLS.iter().any(|tool| selects(name, tool))
 }
+
+/// Whether any of these names selects the tool with that name.
+pub fn include(names: &[String], tool: &str) -> bool {
+    Definition::named(tool).is_some_and(|tool| names.iter().any(|name| selects(name, tool)))
+}

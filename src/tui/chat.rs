@@ -11,8 +11,8 @@ use super::skin::Role;
 use super::transcript::Transcript;
 use super::ui::Ui;
 use crate::protocol::{
-    Entry, Event, FileStat, Goal, JobInfo, Level, Note, Notice, Reply, SessionInfo, Stance, Todo,
-    Topic, Usage, Waiting,
+    Entry, Event, FileStat, Goal, JobInfo, Level, Note, Notice, Reply, SessionInfo, Stance,
+    Subagent, Todo, Topic, Usage, Waiting,
 };
 use crate::session::Window;
 
@@ -29,6 +29,8 @@ pub struct Chat {
     pub goal: Option<Goal>,
     pub prompts: VecDeque<Prompt>,
     pub jobs: Vec<Job>,
+    /// Each below its parent.
+    pub subagents: Vec<Subagent>,
     pub plan: Vec<Todo>,
     pub changes: Vec<FileStat>,
     /// The size of the conversation at the last reply.
@@ -111,7 +113,8 @@ impl Chat {
                 (self.spent, self.info) = (session.spent, Some(session));
             }
             Event::Rewound { history } => {
-                (self.entries, self.plan, self.goal, self.tokens) = Default::default();
+                (self.entries, self.plan, self.goal, self.tokens, self.subagents) =
+                    Default::default();
                 self.transcript.clear_session();
                 history.iter().for_each(|entry| self.entry(entry));
                 self.transcript.abandon();
@@ -162,6 +165,10 @@ impl Chat {
             Event::ToolStarted { call_id } => {
                 self.transcript.start_call(&call_id, now);
                 self.enter(Phase::Working);
+            }
+            Event::Subagent { subagent } => {
+                self.transcript.show_subagent(&subagent);
+                subagent.enter(&mut self.subagents);
             }
             Event::ShellStarted { command } => self.transcript.start_shell(&command, now),
             Event::JobStarted { job } => {
@@ -251,6 +258,9 @@ impl Chat {
             }
             Entry::ToolResult(result) if let Some(plan) = &result.output.plan => {
                 self.plan.clone_from(plan)
+            }
+            Entry::ToolResult(result) => {
+                result.output.subagents.iter().for_each(|it| it.clone().enter(&mut self.subagents))
             }
             Entry::Note(Note { topic: Topic::Goal(goal), .. }) => self.goal = Some(goal.clone()),
             _ => {}

@@ -25,6 +25,7 @@ mod review;
 mod selection;
 mod side;
 mod skin;
+mod subagents;
 mod talk_key;
 mod transcript;
 mod ui;

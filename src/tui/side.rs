@@ -1,4 +1,4 @@
-//! The side pane: what the tools are doing, the plan, and the changed files.
+//! The side pane: what the subagents and the tools are doing, the plan, and the changed files.
 
 use std::time::{Duration, Instant};
 
@@ -9,18 +9,39 @@ use super::canvas::Canvas;
 use super::chat::Chat;
 use super::render::{diff, line, wrap};
 use super::skin::Role;
+use super::subagents;
 use super::ui::{Row, Ui};
 use crate::protocol::TodoStatus;
 use crate::text;
 
-pub fn draw(canvas: &mut Canvas, area: Rect, ui: &Ui, chat: &Chat, now: Instant) {
+/// Returns the rows that stand for subagents, each with its id.
+pub fn draw(
+    canvas: &mut Canvas,
+    area: Rect,
+    ui: &Ui,
+    chat: &Chat,
+    now: Instant,
+) -> Vec<(Rect, String)> {
     let (width, height) = (usize::from(area.width), usize::from(area.height));
     canvas.pane(area);
+    let (ids, tree): (Vec<_>, _) = tree(ui, chat, width, height / 3).into_iter().unzip();
+    let tree = section(ui.line(Role::Title, "Subagents"), tree);
     let plan = plan(ui, chat, width, height / 3);
     let changes = changes(ui, chat, width, height / 4);
-    let room = height.saturating_sub(plan.len() + changes.len() + 2);
+    let room = height.saturating_sub(tree.len() + plan.len() + changes.len() + 2);
     let activity = section(ui.line(Role::Title, "Activity"), activity(ui, chat, width, room, now));
-    canvas.lines(area, activity.iter().chain(&plan).chain(&changes));
+    canvas.lines(area, tree.iter().chain(&activity).chain(&plan).chain(&changes));
+    area.rows().skip(tree.len() - ids.len()).zip(ids).collect()
+}
+
+/// The latest subagents that fit, from the first that still works.
+fn tree(ui: &Ui, chat: &Chat, width: usize, room: usize) -> Vec<(String, Row)> {
+    let working = chat.subagents.iter().position(|subagent| subagent.outcome.is_none());
+    let first = chat.subagents.len().saturating_sub(room / 2).min(working.unwrap_or(usize::MAX));
+    let rows = chat.subagents[first..].iter().flat_map(|subagent| {
+        subagents::rows(ui, subagent, width).into_iter().map(|row| (subagent.id.clone(), row))
+    });
+    rows.take(room).collect()
 }
 
 fn section(title: Row, rows: Vec<Row>) -> Vec<Row> {

@@ -77,7 +77,7 @@ fn the_first_request_is_small_and_later_ones_only_grow() {
 
     let requests = bench.model.requests();
     assert_eq!(requests.len(), 3);
-    assert!(requests[0].body.to_string().len() < 11_000, "{}", requests[0].body.to_string().len());
+    assert!(requests[0].body.to_string().len() < 14_000, "{}", requests[0].body.to_string().len());
     for pair in requests.windows(2) {
         assert!(pair[1].messages().starts_with(pair[0].messages()));
         assert_eq!(pair[1].body["tools"], pair[0].body["tools"]);

@@ -134,7 +134,7 @@ fn compress_shows_its_summary_and_can_be_undone() {
     bench.next_turn("second", []);
     let terminal = bench.open(&["-c"]);
     terminal.submit("/compress the harbour");
-    assert_has!(terminal.wait_idle("NOTES on the tides."), "Summarised: 6.", "/compress undo");
+    assert_has!(terminal.wait_idle("NOTES on the tides."), "Summarised: 7.", "/compress undo");
     assert_has!(summaries(&bench)[0].said_by("user")[0], "barnacles", "keep: the harbour");
     bench.model.script([say("Three."), say("Four.")]);
     terminal.submit("third");

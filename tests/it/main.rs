@@ -20,6 +20,7 @@ cfg_select! {
         mod copying;
         mod durability;
         mod editing;
+        mod feedback;
         mod first_run;
         mod hooks;
         mod hub;
@@ -44,6 +45,7 @@ cfg_select! {
         mod scale;
         mod screen;
         mod screenshots;
+        mod scripts;
         mod secrets;
         mod sessions;
         mod settings;
@@ -52,6 +54,7 @@ cfg_select! {
         mod skins;
         mod speech;
         mod staying_up;
+        mod subagents;
         mod trust;
         mod upgrade;
         #[cfg(target_os = "linux")]

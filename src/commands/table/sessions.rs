@@ -106,7 +106,7 @@ pub const COMMANDS: &[Command] = &[
     Command {
         name: "agents",
         aliases: &["tasks"],
-        help: "See the open sessions, and switch",
+        help: "See the open sessions and subagents, and switch",
         completions: &[],
         handler: Handler::Plain(Request::Sessions(SessionRequest::Agents)),
     },

@@ -46,6 +46,9 @@ pub fn spawn(
         (reader.into(), input)
     };
     let (output, input) = (Channel::new(output)?, input.map(Channel::new).transpose()?);
+    if launch.partner.is_some() {
+        command.stdin(Stdio::piped()).stdout(Stdio::piped());
+    }
     detach(&mut command, launch.pty);
     let runtime = tokio::runtime::Handle::current();
     let mut start = || {

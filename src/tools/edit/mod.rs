@@ -4,6 +4,7 @@ mod document;
 mod matching;
 mod rewrite;
 mod stage;
+mod syntax;
 pub mod v4a;
 
 use anyhow::ensure;

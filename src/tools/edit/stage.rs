@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, anyhow, bail, ensure};
 use bstr::ByteSlice;
 
-use super::Document;
+use super::{Document, syntax};
 use crate::files;
 use crate::protocol::{Change, FileDiff, Sign, Stamp, ToolOutput};
 use crate::tools::Workspace;
@@ -186,7 +186,20 @@ impl<'a> Edits<'a> {
             }
             false => (report.join("\n"), ""),
         };
-        Ok(ToolOutput { stamps: stamps.collect(), diffs, ..ToolOutput::ok(text, summary) })
+        let mut output =
+            ToolOutput { stamps: stamps.collect(), diffs, ..ToolOutput::ok(text, summary) };
+        self.changed().filter_map(|file| self.breakage(file)).for_each(|it| output.add_finding(it));
+        Ok(output)
+    }
+
+    fn breakage(&self, file: &Staged) -> Option<String> {
+        let before = file.before.as_deref().map(|bytes| text_of(Some(bytes)));
+        let fault = syntax::breakage(
+            file.place(),
+            before.as_deref(),
+            &text_of(Some(file.after.as_ref()?)),
+        )?;
+        Some(format!("{} {fault}", self.workspace.project.name(file.place())))
     }
 }
 

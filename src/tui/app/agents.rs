@@ -2,14 +2,14 @@
 
 use super::{App, Tab};
 use crate::agent::{Open, Start};
-use crate::protocol::{Event, Level, Notice, Op, Outcome, Timing};
+use crate::protocol::{Event, Level, Notice, Op, Outcome, Subagent, Timing};
 use crate::text;
 use crate::tui::chat::{Activity, Chat};
 use crate::tui::effect::{Effect, SessionKey};
 use crate::tui::lookup::Lookup;
 use crate::tui::menu::Item;
 use crate::tui::overlay::{Choice, Verdict};
-use crate::tui::review;
+use crate::tui::{review, subagents};
 
 pub struct Parked {
     pub key: SessionKey,
@@ -110,6 +110,29 @@ impl App {
         self.set_draft(&draft);
         self.take_unsent();
         self.refresh();
+        let left = self.visit.take_if(|&mut (visited, _)| visited != key);
+        if let Some((visited, _)) = left
+            && self
+                .parked
+                .iter()
+                .any(|it| it.key == visited && matches!(it.start.open, Open::Watch(_)))
+        {
+            self.close_parked(visited);
+        }
+    }
+
+    pub(super) fn visit(&mut self, subagent: String) {
+        let from = self.way_back().unwrap_or(self.key);
+        let key = self.launch(Start { open: Open::Watch(subagent), ..self.start.clone() });
+        self.switch_to(key);
+        self.visit = Some((key, from));
+    }
+
+    /// From a subagent's conversation.
+    pub(super) fn way_back(&self) -> Option<SessionKey> {
+        let is_visiting =
+            |&(visited, _): &_| visited == self.key && matches!(self.start.open, Open::Watch(_));
+        self.visit.filter(is_visiting).map(|(_, from)| from)
     }
 
     /// The session that it leaves is closed, unless something still runs there.
@@ -183,11 +206,20 @@ impl App {
         chats.sort_by_key(|&(key, chat)| {
             (key == self.key, chat.activity() != Activity::Waiting, key)
         });
-        let list = Choice::list(
-            "Open sessions",
-            ["switch", "stop and close"],
-            chats.into_iter().map(item),
-        );
+        let visit = |subagent: &Subagent| {
+            let label = format!(
+                "  {}{}{}",
+                subagents::indent(subagent),
+                subagents::mark(subagent).1,
+                subagent.goal
+            );
+            let verdicts = (Verdict::Visit(subagent.id.clone()), None);
+            Item { aside: subagents::facts(subagent), ..Item::new(label, "", verdicts) }
+        };
+        let items = chats
+            .into_iter()
+            .flat_map(|it| std::iter::once(item(it)).chain(it.1.subagents.iter().map(visit)));
+        let list = Choice::list("Open sessions", ["switch", "stop and close"], items);
         self.overlay = Some(Box::new(list));
     }
 }

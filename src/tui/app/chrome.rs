@@ -161,9 +161,13 @@ impl App {
         let step = step.map(|todo| {
             format!(" · {} {}", side::progress(&self.chat), text::clip(&todo.content, width))
         });
+        let working = self.chat.subagents.iter().filter(|it| it.outcome.is_none()).count();
+        let helpers = (working > 0).then(|| {
+            format!(" · /agents opens {}", if working == 1 { "the subagent" } else { "a subagent" })
+        });
         vec![row(
             Role::Muted,
-            format!("{doing} {}{}", side::clock(elapsed), step.unwrap_or_default()),
+            format!("{doing} {}{}", side::clock(elapsed), helpers.or(step).unwrap_or_default()),
         )]
     }
 
@@ -271,6 +275,7 @@ impl App {
         let stop = if is_inserting { Action::Interrupt } else { Action::Cancel };
         let situational = [
             (chat.interactive_job().is_some(), Hint(Context::Chat, Action::Attach, "type into it")),
+            (self.way_back().is_some(), Hint(Context::Global, Action::Cancel, "back")),
             (chat.turn.is_some(), Hint(Context::Global, stop, "stop")),
             (
                 chat.turn.is_none() && self.voice.is_speaking(),

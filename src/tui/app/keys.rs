@@ -103,6 +103,7 @@ impl App {
                 Verdict::Branch(length) => self.branch(length),
                 Verdict::Resume(resume, arrival) => self.resume(resume, arrival),
                 Verdict::Switch(key) => self.switch_to(key),
+                Verdict::Visit(id) => self.visit(id),
                 Verdict::Close(key) => self.close_parked(key),
                 Verdict::Quit => self.effects.push(Effect::Quit),
                 Verdict::Skin(skin) => self.choose_skin(skin),
@@ -146,7 +147,12 @@ impl App {
             Some(input) if let Some(rows) = input.scroll(transcript.height()) => {
                 transcript.scroll(rows)
             }
-            Some(Input::Click(at)) => transcript.click(at),
+            Some(Input::Click(at)) => {
+                match self.subagent_rows.iter().find(|(row, _)| row.contains(at)) {
+                    Some((_, id)) => self.visit(id.clone()),
+                    None => transcript.click(at),
+                }
+            }
             Some(Input::Action(action)) => self.act(action),
             _ => {}
         }
@@ -215,6 +221,7 @@ impl App {
                 Some(job) => self.attached = Some(Attachment::new(job)),
                 None => self.flash(Level::Info, "No command that takes input is running."),
             },
+            Action::Cancel if let Some(key) = self.way_back() => self.switch_to(key),
             Action::Cancel if self.chat.turn.is_some() => self.stop(),
             Action::Cancel | Action::Bottom => {
                 self.chat.transcript.end_search();

@@ -70,6 +70,10 @@ pub struct App {
     pub start: Start,
     parked: Vec<agents::Parked>,
     last_key: SessionKey,
+    /// A subagent's session that is being looked at, and the one that the user came from.
+    visit: Option<(SessionKey, SessionKey)>,
+    /// In the last frame's side pane, each with its subagent's id.
+    subagent_rows: Vec<(Rect, String)>,
     /// What waits for the session in view to open.
     arrival: Option<Arrival>,
     display: DisplayConfig,
@@ -115,6 +119,8 @@ impl App {
             start,
             parked: Vec::new(),
             last_key: SessionKey::default(),
+            visit: None,
+            subagent_rows: Vec::new(),
             arrival: None,
             browser: Browser::default(),
             finder: None,

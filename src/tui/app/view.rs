@@ -108,6 +108,7 @@ impl App {
         }
         let placeholder = match (&self.chat.turn, has_focus) {
             (_, false) => "",
+            _ if self.way_back().is_some() => "A subagent's conversation, which is read-only",
             _ if self.chat.is_read_only() => "Read-only; /branch goes on in a copy",
             (Some(_), _) => match self.display.busy {
                 BusyMode::Steer => "Steer the agent while it works",
@@ -132,13 +133,9 @@ impl App {
         let (mut conversation, mut beside) = (area, None);
         match (is_wide, self.is_side_toggled) {
             (false, true) => {
-                return side::draw(
-                    canvas,
-                    area.inner(Margin::new(2, 0)),
-                    &self.ui,
-                    &self.chat,
-                    self.now,
-                );
+                let area = area.inner(Margin::new(2, 0));
+                return self.subagent_rows =
+                    side::draw(canvas, area, &self.ui, &self.chat, self.now);
             }
             (true, false) if !is_welcome => {
                 let widths = [
@@ -166,9 +163,8 @@ impl App {
             self.chat.transcript.draw(canvas, conversation, &self.ui, &self.display, self.now);
         }
         // After the conversation, which is where a selection starts.
-        beside
-            .into_iter()
-            .for_each(|area| side::draw(canvas, area, &self.ui, &self.chat, self.now));
+        let rows = beside.map(|area| side::draw(canvas, area, &self.ui, &self.chat, self.now));
+        self.subagent_rows = rows.unwrap_or_default();
     }
 
     fn welcome(&self, area: Rect) -> Vec<Row> {

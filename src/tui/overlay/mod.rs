@@ -69,6 +69,8 @@ pub enum Verdict {
     Branch(Option<usize>),
     Resume(Box<Resume>, Arrival),
     Switch(SessionKey),
+    /// Shows the conversation of the subagent with this id.
+    Visit(String),
     Close(SessionKey),
     Quit,
     Skin(Arc<Skin>),

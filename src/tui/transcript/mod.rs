@@ -13,7 +13,7 @@ use super::render::blocks;
 use super::render::preview::Preview;
 use super::skin::Role;
 use super::ui::{Row, Ui};
-use crate::protocol::{Block, Entry, Level, Note, Notice, Reply, Topic};
+use crate::protocol::{Block, Entry, Level, Note, Notice, Reply, Subagent, Topic};
 use crate::text;
 use cell::{Cell, Shape};
 pub use find::Direction;
@@ -214,15 +214,24 @@ impl Transcript {
         self.push(Cell::Tool(Box::new(Tool::users(command, state))));
     }
 
-    /// Commands run one at a time, so the output is that of the one call that is running.
     pub fn show_output(&mut self, output: &str) {
-        for slot in &mut self.slots[self.settled..] {
-            if let Cell::Tool(tool) = &mut slot.cell
-                && let State::Running { tail, .. } = &mut tool.state
-            {
+        for tool in self.running() {
+            if let State::Running { tail, .. } = &mut tool.state {
                 output.clone_into(tail);
             }
         }
+    }
+
+    pub fn show_subagent(&mut self, subagent: &Subagent) {
+        self.running().for_each(|tool| subagent.clone().enter(&mut tool.subagents));
+    }
+
+    /// Only reads run side by side, so any news is that of the one call that is running.
+    fn running(&mut self) -> impl Iterator<Item = &mut Tool> {
+        self.slots[self.settled..].iter_mut().filter_map(|slot| match &mut slot.cell {
+            Cell::Tool(tool) if tool.is_running() => Some(&mut **tool),
+            _ => None,
+        })
     }
 
     /// This session's calls, newest first.

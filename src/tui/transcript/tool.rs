@@ -6,10 +6,13 @@ use std::time::{Duration, Instant};
 use super::cell::Shape;
 use super::{folded, last};
 use crate::config::ToolProgress;
-use crate::protocol::{Change, Entry, FileDiff, Sign, Status, ToolCall, ToolOutput, Touched};
+use crate::protocol::{
+    Change, Entry, FileDiff, Sign, Status, Subagent, ToolCall, ToolOutput, Touched,
+};
 use crate::tools::Label;
 use crate::tui::render::{diff, line, origin, wrap};
 use crate::tui::skin::Role;
+use crate::tui::subagents;
 use crate::tui::ui::{Row, Ui};
 use crate::{session, text};
 
@@ -26,6 +29,8 @@ pub struct Tool {
     pub state: State,
     /// Whether the cell before it is a call of the same tool.
     pub is_repeat: bool,
+    /// Those that it has started, while it runs.
+    pub subagents: Vec<Subagent>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -44,12 +49,18 @@ pub enum State {
 impl Tool {
     pub fn called(call: &ToolCall) -> Self {
         let label = Label::of(call);
-        Self { call: Some(call.clone()), label, state: State::Waiting, is_repeat: false }
+        Self {
+            call: Some(call.clone()),
+            label,
+            state: State::Waiting,
+            is_repeat: false,
+            subagents: Vec::new(),
+        }
     }
 
     pub fn users(command: &str, state: State) -> Self {
         let label = Label { verb: "!".to_owned(), subject: command.to_owned() };
-        Self { call: None, label, state, is_repeat: false }
+        Self { call: None, label, state, is_repeat: false, subagents: Vec::new() }
     }
 
     pub fn is_users(&self) -> bool {
@@ -82,7 +93,7 @@ impl Tool {
     }
 
     fn prints(&self) -> bool {
-        self.call.as_ref().is_none_or(|call| call.name == "terminal")
+        self.call.as_ref().is_none_or(|call| ["terminal", "execute_code"].contains(&&*call.name))
     }
 
     /// The last line that a command has printed.
@@ -132,8 +143,12 @@ impl Tool {
 
     fn bare_rows(&self, ui: &Ui, shape: Shape, now: Instant) -> Vec<Row> {
         let output = self.result().map(|(output, _)| output);
-        let is_routine = output
-            .is_none_or(|o| o.status == Status::Ok && o.diffs.is_empty() && o.touched.is_empty());
+        let is_routine = output.is_none_or(|o| {
+            o.status == Status::Ok
+                && o.diffs.is_empty()
+                && o.touched.is_empty()
+                && o.subagents.is_empty()
+        });
         match shape.tools {
             ToolProgress::Off if !self.is_users() => return Vec::new(),
             ToolProgress::New if self.is_repeat && is_routine => return Vec::new(),
@@ -152,7 +167,14 @@ impl Tool {
             }
             _ => Vec::new(),
         };
-        body.extend(self.body(ui, Shape { width, ..shape }));
+        let helpers = output.map_or(&self.subagents, |output| &output.subagents);
+        body.extend(helpers.iter().flat_map(|subagent| subagents::rows(ui, subagent, width)));
+        if helpers.is_empty() || shape.is_open {
+            body.extend(self.body(ui, Shape { width, ..shape }));
+        }
+        if let Some(output) = output.filter(|output| !output.diffs.is_empty()) {
+            body.extend(findings(ui, &output.findings, Shape { width, ..shape }));
+        }
         if let Some(Touched { first, count }) = output.map(|output| &output.touched) {
             body.extend(first.iter().map(|stat| diff::stat(ui, stat, width)));
             body.extend(diff::more_files(ui, count.saturating_sub(first.len())));
@@ -205,6 +227,15 @@ impl Tool {
             }
         }
     }
+}
+
+fn findings(ui: &Ui, findings: &[String], shape: Shape) -> Vec<Row> {
+    let lines = Vec::from_iter(findings.iter().flat_map(|finding| finding.lines()));
+    let shown = if shape.is_open { lines.len() } else { lines.len().min(FOLDED_OUTPUT) };
+    let rows = lines[..shown]
+        .iter()
+        .flat_map(|&line| wrap::words(ui.span(Role::Warning, line), shape.width));
+    rows.chain(folded(ui, lines.len() - shown)).collect()
 }
 
 /// The last few lines that say anything.

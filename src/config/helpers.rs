@@ -1,0 +1,106 @@
+//! The settings of what works for the agent: subagents, other models, scripts and checks.
+
+use std::num::NonZeroU32;
+use std::time::Duration;
+
+use globset::{Glob, GlobMatcher};
+use yaml_serde::Value;
+
+use super::reader::Reader;
+use super::requests::Sides;
+use super::{Auxiliary, Model};
+use crate::protocol::Effort;
+
+#[derive(Clone)]
+pub struct DelegationConfig {
+    /// With `None`, these two are the parent's.
+    pub model: Option<Model>,
+    pub effort: Option<Effort>,
+    pub max_steps: u32,
+    pub at_once: usize,
+    /// At 1, no subagent has subagents.
+    pub max_depth: usize,
+    pub timeout: Option<Duration>,
+    pub report_bytes: usize,
+}
+
+#[derive(Clone)]
+pub struct MixtureConfig {
+    pub advisers: Vec<Model>,
+    pub merger: Auxiliary,
+}
+
+#[derive(Clone, Copy)]
+pub struct ScriptConfig {
+    pub timeout: Duration,
+    pub max_calls: u32,
+}
+
+/// A command of the project's that checks the files with such names.
+#[derive(Clone)]
+pub struct Diagnostic {
+    pub pattern: GlobMatcher,
+    pub command: String,
+}
+
+fn positive(file: &Reader, key: &str, default: &str) -> anyhow::Result<u32> {
+    file.or(key, default).map(NonZeroU32::get)
+}
+
+impl DelegationConfig {
+    pub(super) fn read(sides: &mut Sides) -> anyhow::Result<Self> {
+        let file = sides.file;
+        let depth = positive(file, "delegation.max_spawn_depth", "1")? as usize;
+        let timeout: Duration = file.or("delegation.child_timeout_seconds", "0")?;
+        Ok(Self {
+            model: sides.chosen(&["delegation."])?,
+            effort: file.get("delegation.reasoning_effort")?,
+            max_steps: positive(file, "delegation.max_iterations", "50")?,
+            at_once: positive(file, "delegation.max_concurrent_children", "3")? as usize,
+            max_depth: if file.or("delegation.orchestrator_enabled", "true")? { depth } else { 1 },
+            timeout: Some(timeout).filter(|timeout| !timeout.is_zero()),
+            report_bytes: positive(file, "delegation.max_summary_chars", "24000")? as usize,
+        })
+    }
+}
+
+impl MixtureConfig {
+    pub(super) fn read(sides: &mut Sides) -> anyhow::Result<Self> {
+        Ok(Self {
+            advisers: sides.listed("moa.reference_models")?,
+            merger: Auxiliary {
+                model: sides.listed("moa.aggregator")?.pop(),
+                timeout: sides.file.or("moa.timeout", "300")?,
+            },
+        })
+    }
+}
+
+impl ScriptConfig {
+    pub(super) fn read(file: &Reader) -> anyhow::Result<Self> {
+        Ok(Self {
+            timeout: Duration::from_secs(positive(file, "code_execution.timeout", "300")?.into()),
+            max_calls: file.or("code_execution.max_tool_calls", "50")?,
+        })
+    }
+}
+
+impl Diagnostic {
+    pub(super) fn read_all(file: &Reader) -> anyhow::Result<Vec<Self>> {
+        const SHAPE: &str =
+            r#"expected patterns with their commands, as in "*.py": ruff check {file}"#;
+        let mut all = Vec::new();
+        for (_, name, value) in file.entries("diagnostics")? {
+            let fault = |message: &dyn std::fmt::Display| file.fault("diagnostics", message);
+            let name = name.ok_or_else(|| fault(&SHAPE))?;
+            let pattern = Glob::new(&name).map_err(|error| fault(&error))?.compile_matcher();
+            let commands = value.as_sequence().map_or(std::slice::from_ref(value), Vec::as_slice);
+            for command in commands.iter().filter(|command| !command.is_null()) {
+                // The shell has its own `${NAME}`, and one of ours would put a key on a command line.
+                let command = Value::as_str(command).ok_or_else(|| fault(&SHAPE))?.to_owned();
+                all.push(Self { pattern: pattern.clone(), command });
+            }
+        }
+        Ok(all)
+    }
+}

@@ -1,0 +1,127 @@
+use std::sync::Arc;
+
+use anyhow::ensure;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use tokio::sync::Semaphore;
+
+use super::{Caller, Context, Tool, Workspace};
+use crate::policy::Effect;
+use crate::protocol::{Status, ToolOutput};
+use crate::text;
+
+const MAX_TASKS: usize = 32;
+
+/// Hand a separable task to a subagent, or `tasks` to several in parallel, and get their reports.
+/// Each has its own context and shell, and knows only what you write here. Keep them to different
+/// files.
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct DelegateTask {
+    goal: Option<String>,
+    context: Option<String>,
+    /// Fewer than yours, such as ["file", "web"].
+    toolsets: Option<Vec<String>>,
+    /// An orchestrator can delegate too, if the settings allow.
+    role: Option<Role>,
+    #[serde(default)]
+    tasks: Vec<Task>,
+}
+
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Task {
+    pub goal: String,
+    pub context: Option<String>,
+    pub toolsets: Option<Vec<String>>,
+    pub role: Option<Role>,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Role {
+    Leaf,
+    Orchestrator,
+}
+
+impl DelegateTask {
+    /// What stands beside a batch holds for each of its tasks.
+    fn tasks(&self) -> Vec<Task> {
+        let alone = self.goal.clone().filter(|_| self.tasks.is_empty());
+        let alone = alone.map(|goal| Task { goal, context: None, toolsets: None, role: None });
+        let aim = self
+            .goal
+            .as_ref()
+            .filter(|_| !self.tasks.is_empty())
+            .map(|goal| format!("This is a part of: {goal}"));
+        let fill = |task: Task| Task {
+            context: Some(
+                Vec::from_iter([&aim, &self.context, &task.context].into_iter().flatten().cloned())
+                    .join("\n\n"),
+            ),
+            toolsets: task.toolsets.or(self.toolsets.clone()).filter(|names| !names.is_empty()),
+            role: task.role.or(self.role),
+            ..task
+        };
+        alone.into_iter().chain(self.tasks.clone()).map(fill).collect()
+    }
+}
+
+impl Tool for DelegateTask {
+    const NAME: &str = "delegate_task";
+    const TOOLSET: &str = "delegation";
+    const VERB: &str = "agent";
+    const LEAST_CALLER: Caller = Caller::Orchestrator;
+
+    fn subject(&self) -> String {
+        match &self.tasks()[..] {
+            [task] => task.goal.clone(),
+            tasks => text::counted(tasks.len(), "task"),
+        }
+    }
+
+    /// Each call of a subagent's is judged by itself.
+    fn effect(&self, _: &Workspace) -> Effect {
+        Effect::None
+    }
+
+    async fn run(self, context: Context) -> anyhow::Result<ToolOutput> {
+        let tasks = self.tasks();
+        ensure!(
+            (1..=MAX_TASKS).contains(&tasks.len()),
+            "give a `goal`, or 1 to {MAX_TASKS} `tasks`"
+        );
+        ensure!(tasks.iter().all(|task| !task.goal.trim().is_empty()), "a goal is empty");
+        let (places, mut running) =
+            (Arc::new(Semaphore::new(context.config.delegation.at_once)), Vec::new());
+        for task in &tasks {
+            let (place, task, context) =
+                (places.clone().acquire_owned().await?, task.clone(), context.clone());
+            running.push(tokio::spawn(async move {
+                let _place = place;
+                context.core.delegate(task, &context).await
+            }));
+        }
+        let (mut all, mut done) = (ToolOutput::default(), 0);
+        for (number, (task, report)) in (1..).zip(tasks.iter().zip(running)) {
+            let report = report.await.map_err(anyhow::Error::from).flatten();
+            let report = report.unwrap_or_else(|error| {
+                ToolOutput::new(Status::Failed, format!("Error: {error:#}"))
+            });
+            if tasks.len() > 1 {
+                all.text += &format!("\n\n## Task {number}: {}\n", text::headline(&task.goal, 100));
+            }
+            done += usize::from(report.status == Status::Ok);
+            all.text += &report.text;
+            all.absorb_changes(&report);
+            all.subagents.extend(report.subagents);
+        }
+        all.text = all.text.trim_start().to_owned();
+        if done < tasks.len() {
+            all.status =
+                if context.cancel.is_cancelled() { Status::Interrupted } else { Status::Failed };
+            all.summary = format!("{done} of {} done", tasks.len());
+        }
+        Ok(all)
+    }
+}

@@ -1,0 +1,146 @@
+//! The project's own check commands, and what they find after an edit that they did not before.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::Context as _;
+use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
+
+use super::{Context, Invocation, Workspace, terminal};
+use crate::config::Diagnostic;
+use crate::policy::Effect;
+use crate::protocol::{FileDiff, Status, ToolOutput};
+use crate::shell::{Confinement, Exit, Launch};
+use crate::{files, os};
+
+const FILE: &str = "{file}";
+/// No quoting makes these safe in every place of a command.
+const UNSAFE_IN_A_NAME: &str = "'\"`$\\;&|<>\n‘’";
+/// A shell's ways of saying that it found nothing to run.
+const NOT_RUN: [Exit; 2] = [Exit::Code(126), Exit::Code(127)];
+
+/// What each check printed last. It holds until a command runs, or the user has had a turn.
+#[derive(Default)]
+pub struct Baselines(pub Mutex<HashMap<String, String>>);
+
+#[derive(Clone, PartialEq)]
+pub struct Check {
+    pub command: String,
+    /// The one that it names.
+    pub file: Option<PathBuf>,
+}
+
+impl Check {
+    /// Those that an edit of these files calls for. Blocks.
+    pub fn all_for(paths: &[PathBuf], workspace: &Workspace) -> Vec<Self> {
+        let mut checks = Vec::new();
+        for diagnostic in &workspace.config.diagnostics {
+            for place in paths.iter().flat_map(|path| files::resolve(path)) {
+                let check = Self::of(diagnostic, &place, &workspace.project.root);
+                checks.extend(check.filter(|check| !checks.contains(check)));
+            }
+        }
+        checks
+    }
+
+    fn of(Diagnostic { pattern, command }: &Diagnostic, place: &Path, root: &Path) -> Option<Self> {
+        let inside = place.strip_prefix(root).ok()?;
+        if !pattern.is_match(inside) && !pattern.is_match(inside.file_name()?) {
+            return None;
+        } else if !command.contains(FILE) {
+            return Some(Self { command: command.clone(), file: None });
+        }
+        let name = os::slashed(inside);
+        if name.contains(|c| UNSAFE_IN_A_NAME.contains(c)) {
+            log::warn!("{name} is not checked, since its name cannot stand in a command");
+            return None;
+        }
+        let command =
+            command.replace(&format!("'{FILE}'"), FILE).replace(&format!("\"{FILE}\""), FILE);
+        let word = shell_words::quote(&format!("./{name}")).into_owned();
+        Some(Self { command: command.replace(FILE, &word), file: Some(place.to_owned()) })
+    }
+
+    /// Its status is `Ok` whatever it has found.
+    async fn run(self, context: Context) -> anyhow::Result<ToolOutput> {
+        let launch = Launch {
+            command: self.command,
+            workdir: Some(context.project.root.clone()),
+            confinement: context.confinement,
+            ..Launch::default()
+        };
+        let job = context.shell.launch(launch).context("cannot start it")?;
+        let output = terminal::conclude(
+            &job,
+            context.config.terminal.timeout,
+            " (terminal.timeout)",
+            &context,
+        )
+        .await;
+        let Some(exit @ Exit::Code(_)) = job.exit().filter(|exit| !NOT_RUN.contains(exit)) else {
+            return Ok(output);
+        };
+        let printed = job.output().whole()?;
+        // One that has passed may have warned, but the rest is a report of its progress.
+        let counts = |line: &&str| exit != Exit::Code(0) || names_a_place(line);
+        Ok(ToolOutput::new(Status::Ok, Vec::from_iter(printed.lines().filter(counts)).join("\n")))
+    }
+}
+
+impl Invocation for Check {
+    fn subject(&self) -> String {
+        self.command.clone()
+    }
+
+    fn effect(&self, workspace: &Workspace) -> Effect {
+        Effect::Runs {
+            command: self.command.clone(),
+            folder: workspace.project.root.clone(),
+            wanted: Confinement::Sandboxed,
+        }
+    }
+
+    fn preview(&self, _: &Workspace) -> anyhow::Result<Vec<FileDiff>> {
+        Ok(Vec::new())
+    }
+
+    fn run(&self, context: Context) -> BoxFuture<'static, anyhow::Result<ToolOutput>> {
+        Box::pin(Self::run(self.clone(), context))
+    }
+}
+
+/// Such as `tide.rs:41` or `tide.ts(41,2)`.
+fn names_a_place(line: &str) -> bool {
+    let is_before_a_number = |three: &[u8]| {
+        three[0].is_ascii_alphabetic() && b":(".contains(&three[1]) && three[2].is_ascii_digit()
+    };
+    line.as_bytes().windows(3).any(is_before_a_number)
+}
+
+/// The lines that only the second run has. One that differs only in its numbers has just moved.
+pub fn new_lines<'a>(before: &str, after: &'a str) -> Vec<&'a str> {
+    let mut old = Vec::from_iter(before.lines());
+    let mut new = Vec::from_iter(after.lines().filter(|line| !line.trim().is_empty()));
+    let without_numbers = |line: &str| line.replace(|c: char| c.is_ascii_digit() || c == ' ', "");
+    for key in [str::to_owned, without_numbers] as [fn(&str) -> String; 2] {
+        let mut unmatched = HashMap::<_, Vec<_>>::new();
+        old.into_iter().for_each(|line| unmatched.entry(key(line)).or_default().push(line));
+        new.retain(|line| unmatched.get_mut(&key(line)).and_then(Vec::pop).is_none());
+        old = unmatched.into_values().flatten().collect();
+    }
+    new
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_finding_that_has_moved_is_not_new_and_a_second_like_it_is() {
+        let before = "a.py:9: unused x\na.py:20: long line\n2 errors";
+        let after =
+            "a.py:3: unused x\na.py:9: unused x\na.py:120: long line\na.py:130: unused y\n4 errors";
+        assert_eq!(new_lines(before, after), ["a.py:3: unused x", "a.py:130: unused y"]);
+    }
+}

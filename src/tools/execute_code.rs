@@ -1,0 +1,148 @@
+use std::time::Instant;
+
+use anyhow::{Context as _, ensure};
+use futures_util::StreamExt;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+use tokio::io::AsyncWriteExt;
+use tokio::process::{ChildStdin, ChildStdout};
+use tokio_util::codec::{FramedRead, LinesCodec};
+
+use super::{Caller, Context, Tool, Workspace, terminal};
+use crate::config::{Config, ScriptConfig};
+use crate::policy::Effect;
+use crate::protocol::{MAX_PROMPT, Status, ToolCall, ToolOutput, ToolSpec};
+use crate::shell::{Confinement, Launch};
+use crate::text;
+
+const RUNNER: &str = include_str!("../../assets/script.py");
+/// On Windows, `python3` is often only a link to the store.
+const PYTHONS: [&str; 2] = if cfg!(windows) { ["python", "py"] } else { ["python3", "python"] };
+
+/// Run a Python script in which your tools are functions, to loop over or filter many calls in one
+/// step. Each returns {"ok": bool, "output": str}, as in `terminal("ls")["output"]`. You see only
+/// what it prints.
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct ExecuteCode {
+    code: String,
+}
+
+impl Tool for ExecuteCode {
+    const NAME: &str = "execute_code";
+    const TOOLSET: &str = "code_execution";
+    const VERB: &str = "script";
+    const LEAST_CALLER: Caller = Caller::Subagent;
+
+    fn lack(config: &Config) -> Option<String> {
+        let is_there = |name| which::which_in(name, config.env.get("PATH"), "").is_ok();
+        (!PYTHONS.into_iter().any(is_there)).then(|| "it needs Python".to_owned())
+    }
+
+    fn subject(&self) -> String {
+        self.code.clone()
+    }
+
+    /// That of the command which would do the same.
+    fn effect(&self, workspace: &Workspace) -> Effect {
+        let mut end = "SCRIPT".to_owned();
+        while self.code.contains(&end) {
+            end += &fastrand::uppercase().to_string();
+        }
+        Effect::Runs {
+            command: format!("{} - <<'{end}'\n{}\n{end}", PYTHONS[0], self.code.trim_end()),
+            folder: workspace.shell.folder(),
+            wanted: Confinement::Sandboxed,
+        }
+    }
+
+    async fn run(self, context: Context) -> anyhow::Result<ToolOutput> {
+        ensure!(!self.code.trim().is_empty(), "the script is empty");
+        let python =
+            PYTHONS.iter().find_map(|name| context.shell.find(name, &context.shell.folder()));
+        let arguments = ["-X", "utf8", "-c", RUNNER].map(str::to_owned).into();
+        let launch = Launch {
+            command: self.code.clone(),
+            confinement: context.confinement,
+            partner: Some((python.context("Python is not on the PATH")?, arguments)),
+            ..Launch::default()
+        };
+        let job = context.shell.launch(launch).context("cannot start Python")?;
+        let mut run =
+            Run { context: &context, left: context.config.scripts, done: ToolOutput::default() };
+        let pipes = job.take_pipes().context("Python cannot be talked to")?;
+        if let Err(error) = run.serve(&self.code, pipes, job.wait()).await {
+            log::info!("a script stopped talking: {error:#}");
+        }
+        let limits = context.config.scripts;
+        let advice = format!(" after {} s (code_execution.timeout)", limits.timeout.as_secs());
+        let mut output = terminal::conclude(&job, run.left.timeout, &advice, &context).await;
+        let calls = (limits.max_calls - run.left.max_calls) as usize;
+        if output.summary.is_empty() && calls > 0 {
+            output.summary = text::counted(calls, "call");
+        }
+        run.done.findings.into_iter().for_each(|finding| output.add_finding(finding));
+        Ok(ToolOutput { touched: run.done.touched, stamps: run.done.stamps, ..output })
+    }
+}
+
+struct Run<'a> {
+    context: &'a Context,
+    /// Its calls have limits of their own, and may wait for a person, so their time does not count.
+    left: ScriptConfig,
+    /// What its calls have changed.
+    done: ToolOutput,
+}
+
+impl Run<'_> {
+    /// Until the script ends, is interrupted, or has no time left.
+    async fn serve(
+        &mut self,
+        code: &str,
+        (mut results, calls): (ChildStdin, ChildStdout),
+        exit: impl Future,
+    ) -> anyhow::Result<()> {
+        let mut calls = FramedRead::new(calls, LinesCodec::new_with_max_length(MAX_PROMPT));
+        let tools = Map::from_iter(self.context.core.offered(Caller::Script).iter().map(signature));
+        let (mut message, mut exit) = (json!({"code": code, "tools": tools}), std::pin::pin!(exit));
+        loop {
+            let exchange = async {
+                results.write_all(format!("{message}\n").as_bytes()).await?;
+                anyhow::Ok(calls.next().await.transpose()?)
+            };
+            let started = Instant::now();
+            let line = tokio::select! {
+                biased;
+                () = self.context.cancel.cancelled() => Ok(None),
+                () = tokio::time::sleep(self.left.timeout) => Ok(None),
+                _ = &mut exit => Ok(None),
+                line = exchange => line,
+            };
+            self.left.timeout = self.left.timeout.saturating_sub(started.elapsed());
+            let Some(line) = line? else { return Ok(()) };
+            let (name, arguments): (String, Value) = serde_json::from_str(&line)?;
+            message = self.answer(&ToolCall::own(&name, &arguments)).await;
+        }
+    }
+
+    async fn answer(&mut self, call: &ToolCall) -> Value {
+        let Some(left) = self.left.max_calls.checked_sub(1) else {
+            let most = self.context.config.scripts.max_calls;
+            return json!({"limit": format!("Stopped after {most} calls (code_execution.max_tool_calls).")});
+        };
+        self.left.max_calls = left;
+        let mut output = self.context.core.call(call, self.context).await;
+        self.context.note_stamps(&output.stamps);
+        self.done.absorb_changes(&output);
+        self.done.stamps.append(&mut output.stamps);
+        self.done.findings.append(&mut output.findings);
+        json!({"ok": output.status == Status::Ok, "output": output.text})
+    }
+}
+
+/// A tool's name, and those of its arguments in order.
+fn signature(tool: &ToolSpec) -> (String, Value) {
+    let properties = tool.parameters["properties"].as_object().into_iter().flatten();
+    (tool.name.clone(), properties.map(|(name, _)| &**name).collect())
+}

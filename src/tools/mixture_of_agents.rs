@@ -1,0 +1,70 @@
+use anyhow::ensure;
+use futures_util::future::join_all;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{Context, Tool, Workspace};
+use crate::config::{Auxiliary, Config, MixtureConfig};
+use crate::policy::Effect;
+use crate::protocol::ToolOutput;
+
+const ADVISE: &str = "Answer as well as you can, and give your reasons.";
+const MERGE: &str = include_str!("../../assets/prompts/mixture.md");
+
+/// Put a hard question to several models, and get their merged answer. Slow and costly.
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct MixtureOfAgents {
+    /// With all that is needed: they see nothing else, and have no tools.
+    user_prompt: String,
+}
+
+impl Tool for MixtureOfAgents {
+    const NAME: &str = "mixture_of_agents";
+    const TOOLSET: &str = "moa";
+    const VERB: &str = "poll";
+
+    fn lack(config: &Config) -> Option<String> {
+        config.mixture.advisers.is_empty().then(|| "it needs moa.reference_models".to_owned())
+    }
+
+    fn subject(&self) -> String {
+        self.user_prompt.clone()
+    }
+
+    fn effect(&self, _: &Workspace) -> Effect {
+        Effect::None
+    }
+
+    async fn run(self, context: Context) -> anyhow::Result<ToolOutput> {
+        context.unless_interrupted(self.ask(&context)).await
+    }
+}
+
+impl MixtureOfAgents {
+    async fn ask(&self, context: &Context) -> anyhow::Result<ToolOutput> {
+        let MixtureConfig { advisers, merger } = &context.config.mixture;
+        let asides = Vec::from_iter(
+            advisers.iter().map(|model| Auxiliary { model: Some(model.clone()), ..*merger }),
+        );
+        let answers =
+            join_all(asides.iter().map(|of| context.aside.ask(of, ADVISE, &self.user_prompt)))
+                .await;
+        let (mut given, mut failures) = (Vec::new(), String::new());
+        for (model, answer) in advisers.iter().zip(answers) {
+            match answer {
+                Ok(answer) => given.push(format!("<answer>\n{answer}\n</answer>")),
+                Err(error) => failures += &format!("\n[{} failed: {error:#}]", model.spec()),
+            }
+        }
+        ensure!(!given.is_empty(), "no model has answered{failures}");
+        let (summary, given) =
+            (format!("{} of {} models", given.len(), advisers.len()), given.join("\n"));
+        let question = format!("<question>\n{}\n</question>\n{given}", self.user_prompt);
+        // The answers are paid for, and of use unmerged too.
+        let merged = context.aside.ask(merger, MERGE, &question).await;
+        let merged = merged
+            .unwrap_or_else(|error| format!("{given}\n[They could not be merged: {error:#}]"));
+        Ok(ToolOutput::ok(merged + &failures, summary))
+    }
+}
