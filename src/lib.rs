@@ -17,6 +17,7 @@ pub mod aside;
 pub mod checkpoint;
 pub mod hooks;
 pub mod learning;
+pub mod mcp;
 pub mod policy;
 pub mod provider;
 pub mod review;

@@ -46,7 +46,7 @@ pub fn set(
     {
         for name in text.split(['[', ']', ',', ' ', '"', '\'']).filter(|name| !name.is_empty()) {
             ensure!(
-                toolsets::is_known(name),
+                toolsets::is_known(name, &[]) || name.starts_with("mcp-"),
                 "{name} is not a toolset; there are {}, and --force sets it all the same",
                 toolsets::names().join(", ")
             );

@@ -133,6 +133,11 @@ pub async fn ask(
         Effect::Writes(_) | Effect::Learns(_) => {
             Subject::Write { diffs: tokio::task::block_in_place(|| tool.preview(context))? }
         }
+        Effect::Calls { server, tool, arguments } => Subject::Tool {
+            server: server.clone(),
+            tool: tool.clone(),
+            arguments: arguments.clone(),
+        },
         Effect::Fetches => Subject::Fetch { request: tool.subject() },
         Effect::Enters { url, .. } => Subject::Fetch { request: url.to_string() },
         Effect::Reads(_) | Effect::None => Subject::Read { path: tool.subject() },

@@ -13,7 +13,7 @@ use super::road::{Parsed, Road};
 use crate::policy::Effect;
 use crate::protocol::{Entry, Stop, ToolCall};
 use crate::shell::Confinement;
-use crate::tools::{Caller, Context};
+use crate::tools::{Caller, Context, mcp};
 
 const MAX_PARALLEL: usize = 16;
 
@@ -46,13 +46,16 @@ impl Agent {
         repeats: &mut Repeats,
     ) -> anyhow::Result<()> {
         let (road, context) = &self.road(cancel);
-        let parse = |call| match stop {
-            Stop::Complete => road.parse(call, Caller::Attended),
-            _ => Err(anyhow!(
-                "your reply was cut off, so this call did not run; send less at a time"
-            )),
-        };
-        let parsed: Vec<_> = calls.iter().map(|call| (call, parse(call))).collect();
+        let (calls, mut parsed) = (Vec::from_iter(calls.iter().map(mcp::unwrapped)), Vec::new());
+        for call in &calls {
+            let tool = match stop {
+                Stop::Complete => road.parse(call, Caller::Attended, context).await,
+                _ => Err(anyhow!(
+                    "your reply was cut off, so this call did not run; send less at a time"
+                )),
+            };
+            parsed.push((&**call, tool));
+        }
         let only_reads = |(_, parsed): &(_, Parsed)| {
             parsed.as_ref().is_ok_and(|tool| {
                 matches!(tool.effect(context), Effect::Reads(_) | Effect::Fetches)

@@ -7,7 +7,9 @@ use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 use super::models::Adjustment;
-use crate::protocol::{Event, Events, GoalOrder, LearningOrder, Note, Timing, Waiting, WaitingId};
+use crate::protocol::{
+    Event, Events, GoalOrder, LearningOrder, McpOrder, Note, Timing, Waiting, WaitingId,
+};
 use crate::shell::Alert;
 use crate::text;
 
@@ -25,6 +27,7 @@ pub enum Work {
     Goal(GoalOrder),
     Adjust(Adjustment),
     Learn(LearningOrder),
+    Mcp(McpOrder),
     /// News for the model that needs no reply.
     Note(Note),
     Alert(Alert),
@@ -42,6 +45,7 @@ impl Work {
             Self::Restore
             | Self::Adjust(_)
             | Self::Learn(_)
+            | Self::Mcp(_)
             | Self::Goal(_)
             | Self::Note(_)
             | Self::Alert(_)

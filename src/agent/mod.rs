@@ -20,6 +20,7 @@ mod resume;
 mod road;
 mod rollbacks;
 mod route;
+mod servers;
 mod subagent;
 mod title;
 mod tracking;
@@ -153,6 +154,8 @@ struct Agent {
     unsaved_messages: u32,
     /// Whether the model has yet to hear that the shell it knew is gone.
     has_lost_shell: bool,
+    /// Whether the next message takes the MCP tools that there are then.
+    renews_server_tools: bool,
     /// `None` in the user's own session.
     lineage: Option<subagent::Lineage>,
 }
@@ -189,7 +192,7 @@ async fn serve(
     if start.is_attended {
         announce_stance(&workspace, &events);
     } else if let Some(gated) = config.gated.as_ref().filter(|gated| !gated.is_trusted) {
-        let file = files::abbreviate(&gated.file);
+        let file = &gated.files;
         events.notice(
             Level::Warning,
             format!("Some settings in {file} do nothing until you have run `hermes trust`."),
@@ -197,6 +200,7 @@ async fn serve(
     }
     let mut agent = Agent::new(session, workspace.clone(), tracking.clone(), model, events.clone());
     agent.here = start.project.folder;
+    agent.start_servers(&config);
     let (inbox, header) = (agent.inbox.clone(), agent.session.header.clone());
     let router = Router { inbox, workspace: workspace.clone(), header, events: events.clone() };
     tokio::join!(router.run(ops, alerts), agent.work(start.open == Open::Reset));
@@ -209,7 +213,7 @@ async fn serve(
             format!("Stopped {}.", text::counted(running, "background command")),
         );
     }
-    workspace.shell.close().await;
+    tokio::join!(workspace.shell.close(), workspace.mcp.close());
     tracking.close().await;
     Ok(())
 }
@@ -312,6 +316,7 @@ impl Agent {
             here: project.folder.clone(),
             models: Models::new(&config, model.clone()),
             model: model.clone(),
+            renews_server_tools: config.flags.toolsets.is_some() || config.flags.renews_tools,
             aside: Aside { config, model, header: session.header.clone(), events: events.clone() },
             inbox: Arc::new(Inbox::new(events.clone())),
             pressure: compaction::Pressure::default(),

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 use std::time::Duration;
 
-use super::Agent;
+use super::{Agent, servers};
 use crate::protocol::{Entry, Level, Prefix, ToolSpec};
 use crate::tools::{self, Caller, Workspace, toolsets};
 use crate::{git, os, text};
@@ -23,12 +23,18 @@ impl Agent {
     pub(super) async fn freeze_prefix(&mut self) -> anyhow::Result<()> {
         let config = self.workspace.config.clone();
         let is_chosen = config.flags.toolsets.is_some() || config.flags.renews_tools;
-        if self.session.prefix().is_some() && !is_chosen {
+        if self.session.prefix().is_some() && !is_chosen && !self.renews_server_tools {
             return Ok(());
         }
         let caller =
             if self.workspace.asker.is_attended() { Caller::Attended } else { Caller::Session };
-        let mut tools = tools::offered(&config, caller);
+        let mut tools = match self.session.prefix().filter(|_| !is_chosen) {
+            Some(prefix) => {
+                prefix.tools.iter().filter(|tool| !servers::is_servers(tool)).cloned().collect()
+            }
+            None => tools::offered(&config, caller),
+        };
+        tools.extend(self.server_tools().await);
         if !is_chosen
             && let Some(size @ ..SMALL_WINDOW) = self.context_size().await
             && tools.iter().any(tools::is_essential)
@@ -47,7 +53,7 @@ impl Agent {
             .toolsets
             .enabled
             .iter()
-            .filter(|name| !name.is_empty() && !toolsets::is_known(name));
+            .filter(|name| !name.is_empty() && !toolsets::is_known(name, &config.mcp.servers));
         let unknown = text::some_of(unknown.cloned(), TOOLSETS_NAMED);
         if !unknown.is_empty() {
             let (level, outcome) = match tools.is_empty() {

@@ -18,7 +18,7 @@ use crate::protocol::{
 use crate::session::EntryId;
 use crate::shell::Confinement;
 use crate::text;
-use crate::tools::{Caller, Context, Core, Definition, Invocation, Label, Task};
+use crate::tools::{Caller, Context, Core, Definition, Invocation, Label, Task, mcp};
 
 const SANDBOX_HINT: &str = "\n[If the sandbox caused a refusal above, use `outside_sandbox`.]";
 
@@ -36,8 +36,13 @@ pub struct Road {
 }
 
 impl Road {
-    pub fn parse(&self, call: &ToolCall, caller: Caller) -> Parsed {
+    pub async fn parse(&self, call: &ToolCall, caller: Caller, context: &Context) -> Parsed {
         let names: Vec<_> = self.offered_to(caller).map(|tool| tool.name.as_str()).collect();
+        if mcp::is_direct(&call.name)
+            && names.iter().any(|name| *name == call.name || mcp::is_of_pair(name))
+        {
+            return mcp::resolve(call, context).await;
+        }
         let tool = Definition::named(&call.name).filter(|_| names.contains(&&*call.name));
         let unknown =
             || format!("there is no tool `{}`; the tools are: {}", call.name, names.join(", "));
@@ -158,7 +163,7 @@ impl Road {
                     return Ok(refusal);
                 }
             }
-            if matches!(effect, Effect::Runs { .. }) {
+            if matches!(effect, Effect::Runs { .. } | Effect::Calls { .. }) {
                 block_in_place(|| tracking.git.start(&context.project));
             }
             // As a task of its own, a tool that panics fails alone.
@@ -185,7 +190,8 @@ impl Core for Road {
     }
 
     async fn call(&self, call: &ToolCall, context: &Context) -> ToolOutput {
-        self.travel(call, self.parse(call, Caller::Script), context).await.1.output
+        let call = &mcp::unwrapped(call);
+        self.travel(call, self.parse(call, Caller::Script, context).await, context).await.1.output
     }
 
     async fn delegate(&self, task: Task, context: &Context) -> anyhow::Result<ToolOutput> {

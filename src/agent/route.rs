@@ -55,6 +55,7 @@ impl Router {
             Op::SetEffort { effort } => adjust(Adjustment::Effort(effort)),
             Op::SetFast { is_on } => adjust(Adjustment::Fast(is_on)),
             Op::Learn { order } => inbox.push(Work::Learn(order), Timing::NextStep),
+            Op::Mcp { order } => inbox.push(Work::Mcp(order), Timing::NextTurn),
             Op::CatchUp => inbox.push(Work::CatchUp, Timing::NextStep),
             Op::Interrupt => inbox.interrupt(),
             Op::Recall { id } => match inbox.withdraw(id).and_then(|work| work.line()) {

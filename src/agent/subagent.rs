@@ -12,13 +12,14 @@ use super::road::Road;
 use super::turn::Due;
 use super::{Agent, approval};
 use crate::config::{Config, HookEvent};
+use crate::mcp::Hub;
 use crate::protocol::{
     Entry, Event, Events, Level, Outcome, Prefix, Prompt, Reply, Status, Subagent, Timing,
     ToolOutput, ToolSpec,
 };
 use crate::session::{Claim, EntryId, Session};
 use crate::text;
-use crate::tools::{Caller, Context, Label, Role, Task, toolsets};
+use crate::tools::{Caller, Context, Label, Role, Task, mcp, toolsets};
 
 const GOAL_CHARS: usize = 90;
 
@@ -35,7 +36,11 @@ pub async fn run(road: &Road, task: Task, parent: &Context) -> anyhow::Result<To
         return Ok(approval::not_run());
     }
     let (settings, depth) = (&parent.config.delegation, road.depth + 1);
-    let tools = tools_for(road, &task, parent)?;
+    let is_passed_on = |server: &str| {
+        task.toolsets.as_ref().is_none_or(|names| toolsets::include_server(names, server))
+    };
+    let servers = parent.mcp.narrowed(is_passed_on);
+    let tools = tools_for(road, &task, &servers, parent)?;
     let text = [task.goal.trim(), task.context.as_deref().unwrap_or_default()].join("\n\n");
     let text = parent.config.secrets.mask_known(text.trim_end()).into_owned();
     let goal = text::headline(&text, GOAL_CHARS).into_owned();
@@ -45,8 +50,10 @@ pub async fn run(road: &Road, task: Task, parent: &Context) -> anyhow::Result<To
     let ((events, mut heard), (alert, mut alerts)) = (Events::channel(), mpsc::unbounded_channel());
     let mut config = Config::clone(&parent.config);
     config.max_turns = settings.max_steps;
-    let workspace =
-        Arc::new(parent.below(config.into(), id.clone(), goal.clone(), events.clone(), alert));
+    let mut workspace =
+        parent.below(config.into(), id.clone(), goal.clone(), events.clone(), alert);
+    workspace.mcp = servers.into();
+    let workspace = Arc::new(workspace);
     let model = settings.model.clone().unwrap_or(parent.aside.model.clone());
     let mut agent = Agent::new(session, workspace.clone(), road.tracking.clone(), model, events);
     agent.lineage = Some(Lineage { turn: road.turn, depth });
@@ -86,13 +93,23 @@ pub async fn run(road: &Road, task: Task, parent: &Context) -> anyhow::Result<To
 }
 
 /// Never one that its parent lacks.
-fn tools_for(road: &Road, task: &Task, parent: &Context) -> anyhow::Result<Vec<ToolSpec>> {
+fn tools_for(
+    road: &Road,
+    task: &Task,
+    servers: &Hub,
+    parent: &Context,
+) -> anyhow::Result<Vec<ToolSpec>> {
     let can_delegate = task.role == Some(Role::Orchestrator)
         && road.depth + 1 < parent.config.delegation.max_depth;
     let mut tools =
         parent.core.offered(if can_delegate { Caller::Orchestrator } else { Caller::Subagent });
     if let Some(names) = &task.toolsets {
-        tools.retain(|tool| tool.name == "delegate_task" || toolsets::include(names, &tool.name));
+        let (offers, has_servers) = (servers.offers(), !servers.running().is_empty());
+        tools.retain(|ToolSpec { name, .. }| match () {
+            () if mcp::is_of_pair(name) => has_servers,
+            () if mcp::is_direct(name) => offers.iter().any(|offer| offer.spec.name == *name),
+            () => name == "delegate_task" || toolsets::include(names, name),
+        });
         ensure!(
             !tools.is_empty(),
             "you have no tools in those toolsets to pass on; leave `toolsets` out"

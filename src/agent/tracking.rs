@@ -98,7 +98,7 @@ impl Tracking {
     ) -> Option<(T, Touched)> {
         let paths = match effect {
             Effect::Writes(paths) | Effect::Learns(paths) => Some(paths.clone()),
-            Effect::Runs { .. } | Effect::Types { .. } => None,
+            Effect::Runs { .. } | Effect::Types { .. } | Effect::Calls { .. } => None,
             Effect::None | Effect::Reads(_) | Effect::Fetches | Effect::Enters { .. } => {
                 return Some((call(true).await, Touched::default()));
             }

@@ -197,6 +197,7 @@ impl Agent {
                 }
                 Ok(Due::Nothing)
             }
+            Work::Mcp(order) => self.order_servers(order, context).await.map(|()| Due::Nothing),
             Work::Restore => self.restore().await.map(|()| Due::Nothing),
             Work::Goal(order) => self.order_goal(order, context).await,
             Work::Note(note) => self.record(Entry::Note(note)).await.map(|_| Due::Nothing),
@@ -224,6 +225,10 @@ impl Agent {
             let page =
                 road.send(&ToolCall::own("web_extract", &json!({"urls": [url]})), &context).await;
             faults.extend(mentions::attach_page(&mut mentioned, url, page).err());
+        }
+        if let Some((attachment, images)) = context.mcp.prompt(text, &context.cancel).await? {
+            mentioned.attachments.push(attachment);
+            mentioned.images.extend(images);
         }
         mentioned.attachments.extend(tokio::task::block_in_place(|| self.skills_for(text))?);
         self.show_unseen_lessons();

@@ -139,6 +139,11 @@ pub enum Command {
         #[command(subcommand)]
         command: Option<settings::ToolsCommand>,
     },
+    /// Add, test and configure MCP servers
+    Mcp {
+        #[command(subcommand)]
+        command: Option<super::mcp::Command>,
+    },
     /// Keep several homes, each with its own settings, keys and sessions
     Profile {
         #[command(subcommand)]
@@ -242,7 +247,7 @@ pub enum Command {
     /// Ask the policy about a command
     #[command(subcommand)]
     Policy(PolicyCommand),
-    /// Show the settings in this project's .hermes/config.yaml that need your trust, and give it
+    /// Show the settings in this project's .hermes/config.yaml and .mcp.json that need your trust, and give it
     Trust {
         /// Go ahead without asking
         #[arg(short, long)]

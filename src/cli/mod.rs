@@ -5,6 +5,7 @@ mod auth;
 mod changes;
 mod console;
 mod learning;
+mod mcp;
 mod one_shot;
 mod plain;
 mod printer;
@@ -122,6 +123,13 @@ fn run_configured(args: &Args, config: Config, project: Project) -> anyhow::Resu
         }
         Some(Command::Skills { command }) => {
             runtime()?.block_on(skills::run(&start, command.as_ref(), args.json))
+        }
+        Some(Command::Mcp { command }) => {
+            let runtime = runtime()?;
+            let code = runtime.block_on(mcp::run(&start, command.as_ref(), args.json));
+            // A line of input may still be waited for.
+            runtime.shutdown_background();
+            code
         }
         Some(Command::Voice { command }) => voice::run(start, command, args.json),
         Some(Command::Status { .. }) => settings::status(&start.config, args.json),

@@ -9,7 +9,7 @@ use tokio::task::{JoinSet, block_in_place};
 
 use super::console::{self, remark, say};
 use super::printer::{Printer, Style};
-use super::{changes, learning, question, resume, sessions, settings, skills};
+use super::{changes, learning, mcp, question, resume, sessions, settings, skills};
 use crate::agent::{Handle, Open, Resume, Start};
 use crate::checkpoint::Target;
 use crate::commands::{
@@ -17,7 +17,7 @@ use crate::commands::{
     SettingRequest, Sheet,
 };
 use crate::learning::skills::Skill;
-use crate::protocol::{Ask, AskId, Entry, Event, Op, SessionInfo, Timing};
+use crate::protocol::{Ask, AskId, Entry, Event, Op, ServerInfo, SessionInfo, Timing};
 use crate::review::Scope;
 use crate::session::{self, Window};
 use crate::signals::{Ending, Endings};
@@ -36,6 +36,7 @@ struct Plain {
     printer: Printer,
     info: SessionInfo,
     entries: Vec<Arc<Entry>>,
+    servers: Vec<ServerInfo>,
     /// A line is read only when it is due, so one that is typed ahead waits in the terminal.
     is_busy: bool,
     asked: Option<(AskId, Ask)>,
@@ -51,6 +52,7 @@ pub async fn run(start: Start, draft: String) -> anyhow::Result<ExitCode> {
         start,
         info: SessionInfo::default(),
         entries: Vec::new(),
+        servers: Vec::new(),
         is_busy: true,
         asked: None,
         draft,
@@ -116,6 +118,7 @@ impl Plain {
             }
             Event::Rewound { history } => self.entries = history,
             Event::Entry { entry } => self.entries.push(entry),
+            Event::Servers { servers } => self.servers = servers,
             Event::Model { model } => self.info.model = model,
             Event::Titled { title } => self.info.title = title,
             Event::Rules { rules } => rules
@@ -248,6 +251,12 @@ impl Plain {
             }
             Request::Settings(SettingRequest::Home(HomeRequest::Curator(order))) => {
                 _ = learning::curator(&start.config, Some(&order), false)?
+            }
+            Request::Settings(SettingRequest::Servers) if self.servers.is_empty() => {
+                remark(mcp::NONE)?
+            }
+            Request::Settings(SettingRequest::Servers) => {
+                self.servers.iter().try_for_each(mcp::show)?
             }
             Request::Sessions(SessionRequest::ShowTitle) => say(&self.info.title)?,
             Request::Sessions(SessionRequest::Waiting | SessionRequest::ShowGoal)

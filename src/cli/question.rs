@@ -15,6 +15,7 @@ pub fn pose(ask: &Ask) -> io::Result<()> {
             match subject {
                 Subject::Command { command: text, .. }
                 | Subject::Input { text, .. }
+                | Subject::Tool { arguments: text, .. }
                 | Subject::Fetch { request: text }
                 | Subject::Read { path: text } => show(text),
                 Subject::Write { diffs } => {

@@ -12,8 +12,8 @@ use crate::config::Config;
 use crate::policy::{Effect, Verdict};
 use crate::protocol::{ApprovalMode, Events};
 use crate::shell::Confinement;
+use crate::text;
 use crate::tools::Workspace;
-use crate::{files, text};
 
 /// One word is a whole command line. Several are a program and its arguments.
 pub fn check(
@@ -57,7 +57,7 @@ pub fn trust(config: &Config, is_confirmed: bool, revokes: bool) -> anyhow::Resu
         return Ok(ExitCode::SUCCESS);
     };
     if !revokes {
-        remark(&format!("These settings in {} need your trust:", files::abbreviate(&gated.file)))?;
+        remark(&format!("These settings in {} need your trust:", gated.files))?;
         text::revealed(&gated.settings)
             .lines()
             .try_for_each(|line| remark(&format!("  {line}")))?;

@@ -78,6 +78,7 @@ pub enum SettingRequest {
     /// With a search to start from.
     Browse(String),
     Toolsets,
+    Servers,
     Home(HomeRequest),
 }
 

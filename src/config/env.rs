@@ -55,13 +55,26 @@ impl Env {
         self.loaded.get(name).map(String::as_str).or_else(inherited).or_else(in_other_case)
     }
 
-    /// Replaces each `${NAME}` that is set, and leaves the others as they are.
+    /// Opens an address or a file in `$BROWSER`, or else in what the system has for it.
+    pub fn show(&self, target: &str) -> anyhow::Result<()> {
+        let shown = match self.get("BROWSER") {
+            Some(browser) => open::with_detached(target, browser),
+            None => open::that_detached(target),
+        };
+        shown.with_context(|| format!("cannot open {target}"))
+    }
+
+    /// Replaces each `${NAME}`, `${env:NAME}` or `${NAME:-default}` that has a value, and leaves the others.
     pub fn expand(&self, text: &str) -> String {
         let mut expanded = String::new();
         let mut rest = text;
         while let Some((span, name)) = first_reference(rest) {
             expanded.push_str(&rest[..span.start]);
-            expanded.push_str(self.lookup(name).unwrap_or(&rest[span.clone()]));
+            let value = match name.split_once(":-") {
+                Some((name, default)) => self.get(name).or(Some(default)),
+                None => self.lookup(name),
+            };
+            expanded.push_str(value.unwrap_or(&rest[span.clone()]));
             rest = &rest[span.end..];
         }
         expanded + rest
@@ -72,7 +85,7 @@ impl Env {
 pub fn first_reference(text: &str) -> Option<(Range<usize>, &str)> {
     let start = text.find("${")?;
     let end = start + text[start..].find('}')?;
-    Some((start..end + 1, &text[start + 2..end]))
+    Some((start..end + 1, text[start + 2..end].trim_start_matches("env:")))
 }
 
 pub(super) struct Assignment {
@@ -161,5 +174,6 @@ mod tests {
     fn unset_references_stay_literal() {
         let env = Env::new([("A".into(), "1".into())]);
         assert_eq!(env.expand("${A} ${B} $A ${"), "1 ${B} $A ${");
+        assert_eq!(env.expand("${env:A} ${A:-x} ${B:-y}${B:-}"), "1 1 y");
     }
 }

@@ -61,6 +61,15 @@ impl Layer {
         Ok(Self { path: path.to_owned(), text, root, is_projects })
     }
 
+    pub fn of_project(path: &Path, settings: Mapping) -> Self {
+        Self {
+            path: path.to_owned(),
+            text: String::new(),
+            root: settings.into(),
+            is_projects: true,
+        }
+    }
+
     /// Of the top level.
     pub fn remove(&mut self, keys: &[&str]) {
         if let Some(settings) = self.root.as_mapping_mut() {

@@ -9,11 +9,13 @@ mod directory;
 mod display;
 pub mod edit;
 mod env;
+mod fields;
 mod helpers;
 mod home;
 mod inventory;
 mod layer;
 mod learning;
+pub mod mcp;
 mod model;
 mod providers;
 mod reader;
@@ -49,6 +51,7 @@ pub use home::Home;
 pub use inventory::{Inventory, Known};
 pub use layer::Layer;
 pub use learning::{CuratorConfig, MemoryConfig, PersonaConfig, SkillsConfig};
+use mcp::McpConfig;
 pub use model::{Endpoint, Key, Model, Strategy, is_loopback, parse_address};
 pub use providers::{Kind as ProviderKind, PROVIDERS, Provider, Quirk, Reasoning, Wire};
 use reader::{Choice, Reader};
@@ -121,6 +124,7 @@ pub struct Config {
     pub look: LookConfig,
     pub voice: VoiceConfig,
     pub web: WebConfig,
+    pub mcp: McpConfig,
     pub memory: MemoryConfig,
     pub skills: SkillsConfig,
     pub curator: CuratorConfig,
@@ -184,7 +188,7 @@ impl Config {
             file: &file,
             directory: &directory,
             main: model.as_ref().ok(),
-            warnings: Vec::new(),
+            warnings: file.warnings.clone(),
         };
 
         let redacts = file.overridden("security.redact_secrets", "HERMES_REDACT_SECRETS")?;
@@ -213,6 +217,7 @@ impl Config {
             curator: CuratorConfig::read(&file)?,
             persona: PersonaConfig::read(&file, &env)?,
             voice: VoiceConfig::read(&file, &env, &directory)?,
+            mcp: McpConfig::read(&file)?,
             web: WebConfig::read(&file, &env, &directory, &home)?,
             model: model.map_err(|error| format!("{error:#}")),
             directory,

@@ -7,11 +7,11 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::anyhow;
-use yaml_serde::Value;
+use yaml_serde::{Mapping, Value};
 
 use super::inventory::{Inventory, Known};
 use super::layer::Layer;
-use super::{Env, Gated, Home, trust};
+use super::{Env, Gated, Home, mcp, trust};
 use crate::{files, os};
 
 /// A type that a setting can have. Each is read from text, so `${VAR}` works for all of them.
@@ -31,6 +31,9 @@ pub struct Reader<'a> {
     own: Layer,
     /// Without what needs trust, unless it has that.
     project: Option<Layer>,
+    /// The project's `.mcp.json`, if it is trusted.
+    servers: Option<Layer>,
+    pub warnings: Vec<String>,
     env: &'a Env,
     known: RefCell<Vec<Known>>,
 }
@@ -60,16 +63,25 @@ impl<'a> Reader<'a> {
                 .any(|own| os::real(own.join("config.yaml")).ok() == os::real(&path).ok());
         let mut project =
             (path.exists() && !is_users_own).then(|| Layer::open(&path, true)).transpose()?;
-        let mut gated = None;
-        if let Some(settings) = project.as_mut().and_then(|layer| layer.root.as_mapping_mut()) {
-            let mut harmless = settings.clone();
-            let rest = trust::split_off(&mut harmless, "");
-            gated = (!rest.is_empty()).then(|| Gated::new(home, root, &path, &rest)).transpose()?;
-            if gated.as_ref().is_some_and(|gated| !gated.is_trusted) {
-                *settings = harmless;
-            }
+        let mut harmless =
+            project.as_ref().and_then(|layer| layer.root.as_mapping().cloned()).unwrap_or_default();
+        let (list, mut warnings) = (root.join(".mcp.json"), Vec::new());
+        // It may well be another program's, and so cannot stop this one.
+        let servers = mcp::projects_own(&list).unwrap_or_else(|error| {
+            warnings.push(format!("{} is not used: {error:#}", files::abbreviate(&list)));
+            Mapping::new()
+        });
+        let gated = Gated::of(
+            home,
+            root,
+            [(&path, &trust::split_off(&mut harmless, "")), (&list, &servers)],
+        )?;
+        let mut servers = Some(Layer::of_project(&list, servers));
+        if gated.as_ref().is_some_and(|gated| !gated.is_trusted) {
+            project.iter_mut().for_each(|layer| layer.root = harmless.clone().into());
+            servers = None;
         }
-        Ok((Self { user, own, project, env, known: RefCell::default() }, gated))
+        Ok((Self { user, own, project, servers, warnings, env, known: RefCell::default() }, gated))
     }
 
     pub fn into_inventory(self) -> Inventory {
@@ -210,7 +222,7 @@ impl<'a> Reader<'a> {
     }
 
     fn layers(&self) -> impl Iterator<Item = &Layer> {
-        self.project.iter().chain([&self.own, &self.user])
+        self.project.iter().chain(&self.servers).chain([&self.own, &self.user])
     }
 
     fn layered(&self, key: &str) -> anyhow::Result<Vec<(&Layer, &Value)>> {

@@ -6,6 +6,7 @@ use serde_json::Value as Json;
 use url::Url;
 use yaml_serde::Value;
 
+use super::fields::Fields;
 use super::providers::Wire;
 use super::reader::{Reader, Setting};
 
@@ -140,32 +141,4 @@ impl Target {
 
 pub(super) fn named(provider: Option<String>) -> Option<String> {
     provider.filter(|id| !id.eq_ignore_ascii_case("auto"))
-}
-
-struct Fields<'a> {
-    file: &'a Reader<'a>,
-    entry: &'a Value,
-}
-
-impl Fields<'_> {
-    /// In snake case or in camel case.
-    fn find(&self, names: &[&str]) -> Option<&Value> {
-        let bare = |name: &str| name.replace('_', "").to_lowercase();
-        let fields = || self.entry.as_mapping().into_iter().flatten();
-        let field = |name: &&str| {
-            fields().find(|(key, _)| key.as_str().is_some_and(|key| bare(key) == bare(name)))
-        };
-        names
-            .iter()
-            .filter_map(field)
-            .map(|(_, value)| value)
-            .find(|value| !value.is_null() && *value != "")
-    }
-
-    fn get<T: Setting>(&self, names: &[&str]) -> Result<Option<T>, String> {
-        let parse = |value| self.file.scalar(value).and_then(|text| T::from_text(&text));
-        self.find(names)
-            .map(|value| parse(value).ok_or(format!("{}: expected {}", names[0], T::expected())))
-            .transpose()
-    }
 }

@@ -1,4 +1,4 @@
-//! A project's `.hermes/config.yaml` comes with the repository, so most of it waits for trust.
+//! A project's `.hermes/config.yaml` and `.mcp.json` come with the repository, so most of them waits for trust.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -28,7 +28,8 @@ const HARMLESS: [&str; 11] = [
 #[derive(Debug, Clone, PartialEq)]
 pub struct Gated {
     pub root: PathBuf,
-    pub file: PathBuf,
+    /// Their names, for the eye.
+    pub files: String,
     /// As YAML. Trust is given to exactly this text.
     pub settings: String,
     pub is_trusted: bool,
@@ -57,20 +58,28 @@ pub(super) fn split_off(settings: &mut Mapping, section: &str) -> Mapping {
 }
 
 impl Gated {
-    pub(super) fn new(
+    /// From each file's settings that need trust. `None` if there are none.
+    pub(super) fn of(
         home: &Home,
         root: &Path,
-        file: &Path,
-        settings: &Mapping,
-    ) -> anyhow::Result<Self> {
+        parts: [(&Path, &Mapping); 2],
+    ) -> anyhow::Result<Option<Self>> {
+        let (mut names, mut texts) = (Vec::new(), Vec::new());
+        for (file, settings) in parts.into_iter().filter(|(_, settings)| !settings.is_empty()) {
+            names.push(files::abbreviate(file));
+            texts.push(yaml_serde::to_string(settings)?);
+        }
+        if names.is_empty() {
+            return Ok(None);
+        }
         let gated = Self {
             root: root.to_owned(),
-            file: file.to_owned(),
-            settings: yaml_serde::to_string(settings)?,
+            files: names.join(" and "),
+            settings: texts.join("---\n"),
             is_trusted: false,
         };
         let (project, hash) = gated.record();
-        Ok(Self { is_trusted: load(home)?.get(&project) == Some(&hash), ..gated })
+        Ok(Some(Self { is_trusted: load(home)?.get(&project) == Some(&hash), ..gated }))
     }
 
     pub fn set_trust(&self, home: &Home, is_trusted: bool) -> anyhow::Result<()> {

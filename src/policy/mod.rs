@@ -55,6 +55,12 @@ pub enum Effect {
         folder: PathBuf,
         wanted: Confinement,
     },
+    /// A tool that its MCP server does not mark as read-only.
+    Calls {
+        server: String,
+        tool: String,
+        arguments: String,
+    },
     /// Input for a running command, which may well be a shell.
     Types {
         text: String,
@@ -183,8 +189,16 @@ impl Policy {
                 vec![(concern, Some("use the web".to_owned()))]
             }
             Effect::Enters { url, address } => return self.judge_entry(url, *address),
-            Effect::Writes(_) | Effect::Learns(_) if self.is_planning() => {
+            Effect::Writes(_) | Effect::Learns(_) | Effect::Calls { .. } if self.is_planning() => {
                 return Ok(Verdict::Deny(PLANNING.to_owned()));
+            }
+            Effect::Calls { arguments, .. } if let Some(denial) = self.mask_in(arguments) => {
+                return Ok(denial);
+            }
+            Effect::Calls { server, tool, .. } => {
+                let concern =
+                    Concern::grave("is not marked as read-only, and runs outside the sandbox");
+                vec![(concern, Some(format!("mcp {server} {tool}")))]
             }
             _ if self.asks_in_every_mode(effect) => {
                 let reason = "it changes what later sessions are told".to_owned();
@@ -291,12 +305,8 @@ impl Policy {
             return Ok(Verdict::Deny(format!("it matches `{rule}` in approvals.deny")));
         } else if !only_reads && self.is_planning() {
             return Ok(Verdict::Deny(PLANNING.to_owned()));
-        } else if !only_reads
-            && let Some(mask) = self.config.secrets.masks().find(|mask| all_text.contains(mask))
-        {
-            return Ok(Verdict::Deny(format!(
-                "{mask} only stands for a secret, and must not be written anywhere"
-            )));
+        } else if !only_reads && let Some(denial) = self.mask_in(&all_text) {
+            return Ok(denial);
         } else if self.mode() == ApprovalMode::Off {
             return Ok(Verdict::Allow(Confinement::Free));
         }
@@ -338,6 +348,13 @@ impl Policy {
             || (needs_outside
                 && (is_all_vouched_for || open.iter().any(|(concern, _)| concern.is_outside)));
         Ok(self.verdict(open, if is_free { Confinement::Free } else { Confinement::Sandboxed }))
+    }
+
+    fn mask_in(&self, text: &str) -> Option<Verdict> {
+        let mask = self.config.secrets.masks().find(|mask| text.contains(mask))?;
+        Some(Verdict::Deny(format!(
+            "{mask} only stands for a secret, and must not be written anywhere"
+        )))
     }
 
     /// Whether the shell would find the program in a place that the agent can write to.

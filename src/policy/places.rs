@@ -6,6 +6,7 @@ use std::time::SystemTime;
 use super::script::is_scratch;
 use super::{Concern, Policy};
 use crate::checkpoint::{self, Gap};
+use crate::config::mcp::{PROJECT, Transport};
 use crate::config::{Config, Home};
 use crate::{files, os};
 
@@ -34,7 +35,8 @@ const SECRETS_IN_HOME: [&str; 19] = [
     ".vault-token",
     ".cache/huggingface/token",
 ];
-const SECRETS_IN_HERMES: [&str; 3] = [".env", "auth.json", "workbench/snapshots"];
+const SECRETS_IN_HERMES: [&str; 5] =
+    [".env", "auth.json", "mcp-tokens", "workbench/logins", "workbench/snapshots"];
 const SECRETS_IN_SYSTEM: [&str; 4] =
     ["/etc/shadow", "/etc/gshadow", "/etc/ssl/private", "/etc/sudoers"];
 
@@ -49,9 +51,18 @@ pub fn secret_places(home: &Home) -> Vec<PathBuf> {
     user.chain(own).chain(SECRETS_IN_SYSTEM.map(PathBuf::from)).collect()
 }
 
-/// The files that hooks' commands name. They run outside the sandbox.
+/// The files that hooks' commands name, and MCP servers' programs and scripts. They run outside the sandbox.
 pub fn hook_files(config: &Config, folder: &Path) -> Vec<PathBuf> {
     let words = config.hooks.iter().flat_map(|hook| os::words(&hook.command)).flatten();
+    let servers = config.mcp.servers.iter().filter_map(|server| {
+        match &server.settings.as_ref().ok()?.transport {
+            Transport::Stdio(program) => {
+                Some([&program.command].into_iter().chain(program.args.first()))
+            }
+            Transport::Http(_) => None,
+        }
+    });
+    let words = words.chain(servers.flatten().map(|word| word.replace(PROJECT, ".")));
     let places = words.filter_map(|word| os::real(files::locate(folder, &word)).ok());
     places.filter(|place| place.is_file()).collect()
 }
@@ -97,7 +108,9 @@ impl Policy {
             () if place.starts_with(self.config.home.base().path()) || has(".hermes") => {
                 "which is part of the agent's own set-up"
             }
-            () if self.hook_files.iter().any(|file| file == place) => "which a hook runs",
+            () if self.hook_files.iter().any(|file| file == place) => {
+                "which a hook or an MCP server runs"
+            }
             () => return None,
         };
         let concern = Concern::grave(format!("can change {}, {what}", self.name(place)));

@@ -40,6 +40,7 @@ impl Ask {
                 }
                 Subject::Write { .. } => "Make this change?".to_owned(),
                 Subject::Read { .. } => "Let the agent read this?".to_owned(),
+                Subject::Tool { server, tool, .. } => format!("Call {tool} of {server}?"),
                 Subject::Fetch { .. } => "Let the agent fetch this?".to_owned(),
             },
             Self::Hook { event, .. } => format!("Run this hook at {event}?"),
@@ -62,7 +63,14 @@ impl Ask {
         ];
         let has_rules = matches!(self, Self::Approval { rules, .. } if !rules.is_empty());
         let lasting = lasting.into_iter().filter(|_| has_rules);
-        [(Answer::Allow, yes)].into_iter().chain(lasting).chain([(Answer::Deny, no)]).collect()
+        let mut offers = Vec::from_iter(
+            [(Answer::Allow, yes)].into_iter().chain(lasting).chain([(Answer::Deny, no)]),
+        );
+        // A server's tool is meant to ask only the first time.
+        if has_rules && matches!(self, Self::Approval { subject: Subject::Tool { .. }, .. }) {
+            offers.swap(0, 1);
+        }
+        offers
     }
 }
 
@@ -84,6 +92,12 @@ pub enum Subject {
     },
     Read {
         path: String,
+    },
+    /// Of an MCP server. The arguments are JSON.
+    Tool {
+        server: String,
+        tool: String,
+        arguments: String,
     },
     /// An address, or what a service on the web is asked for.
     Fetch {

@@ -409,6 +409,8 @@ pub enum Topic {
     },
     /// The skills have been read again.
     Skills,
+    /// The MCP servers have been started again.
+    Servers,
     /// What a hook had to add.
     Hook,
     /// Stands for the entries that a compaction has summarised. It is never stored.

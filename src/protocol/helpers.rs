@@ -34,3 +34,57 @@ impl Subagent {
         tree.insert(below + elders, self);
     }
 }
+
+/// An MCP server.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ServerInfo {
+    pub name: String,
+    /// Its command or address, without secrets.
+    pub place: String,
+    pub state: ServerState,
+    /// Those that the model is given, by the server's own names.
+    pub tools: Vec<String>,
+    /// Those that the settings leave out.
+    pub filtered: Vec<String>,
+    /// As commands, each with its help.
+    pub prompts: Vec<(String, String)>,
+    /// The last one, even if it has recovered since.
+    pub error: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "lowercase")]
+pub enum ServerState {
+    Off,
+    Starting,
+    Ready,
+    #[strum(to_string = "needs a login")]
+    NeedsLogin,
+    Failed,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum McpOrder {
+    /// Reads the settings again, and starts every server anew.
+    Reload,
+    LogIn {
+        server: String,
+    },
+}
+
+impl ServerInfo {
+    /// Labelled lines, for those that have anything to say.
+    pub fn facts(&self) -> impl Iterator<Item = (&'static str, String)> {
+        let prompts = Vec::from_iter(self.prompts.iter().map(|(name, _)| format!("/{name}")));
+        let facts = [
+            ("From", self.place.clone()),
+            ("Last error", self.error.clone().unwrap_or_default()),
+            ("Tools", self.tools.join(", ")),
+            ("Filtered", self.filtered.join(", ")),
+            ("Prompts", prompts.join(", ")),
+        ];
+        facts.into_iter().filter(|(_, text)| !text.is_empty())
+    }
+}

@@ -66,6 +66,9 @@ pub enum Op {
     Learn {
         order: LearningOrder,
     },
+    Mcp {
+        order: McpOrder,
+    },
     /// Ends what commands have left running.
     StopJobs,
     /// Runs the user's own command and shows the model its output.
@@ -110,6 +113,7 @@ impl Op {
                 | SetEffort { .. }
                 | SetFast { .. }
                 | Learn { .. }
+                | Mcp { .. }
         )
     }
 
@@ -200,6 +204,14 @@ pub enum Event {
     },
     ToolStarted {
         call_id: String,
+    },
+    /// How far the running call has come. Each replaces the one before.
+    Progress {
+        text: String,
+    },
+    /// All the MCP servers, whenever one has changed.
+    Servers {
+        servers: Vec<ServerInfo>,
     },
     /// Each replaces the one before with its id.
     Subagent {

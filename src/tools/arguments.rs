@@ -49,13 +49,13 @@ pub fn parse(text: &str, schema: &Value) -> anyhow::Result<Value> {
 
 fn coerce(value: &mut Value, schema: &Value) {
     match (&*value, schema["type"].as_str()) {
-        (Value::String(text), Some("integer" | "boolean" | "array" | "object")) => {
+        (Value::String(text), Some("integer" | "number" | "boolean" | "array" | "object")) => {
             if let Ok(parsed) = serde_json::from_str(text) {
                 *value = parsed;
             }
         }
         (Value::Number(number), Some("string")) => *value = number.to_string().into(),
-        (Value::Number(number), Some("integer")) => {
+        (Value::Number(number), Some("integer")) if number.is_f64() => {
             let whole = number.as_f64().filter(|number| number.fract() == 0.0);
             *value = whole.map_or(value.clone(), |number| (number as i64).into());
         }
@@ -63,7 +63,14 @@ fn coerce(value: &mut Value, schema: &Value) {
     }
     match value {
         Value::Object(fields) => {
-            fields.retain(|_, field| !field.is_null());
+            // In an MCP tool's arguments, a null can be meant.
+            let is_unset = |name: &str| {
+                let known = schema["properties"].as_object().filter(|known| !known.is_empty());
+                known.is_some_and(|known| {
+                    known.get(name).is_none_or(|it| it["type"].is_string() && it["type"] != "null")
+                })
+            };
+            fields.retain(|name, field| !field.is_null() || !is_unset(name));
             for (name, field) in fields {
                 coerce(field, &schema["properties"][name]);
             }

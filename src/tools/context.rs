@@ -20,6 +20,7 @@ use crate::config::Config;
 use crate::files;
 use crate::hooks::Hooks;
 use crate::learning::skills::Shelf;
+use crate::mcp::Hub;
 use crate::policy::{Asker, Effect, Policy};
 use crate::project::Project;
 use crate::protocol::{Entry, Events, Stamp, Todo, ToolCall, ToolOutput, ToolSpec};
@@ -35,6 +36,7 @@ pub struct Workspace {
     pub policy: Arc<Policy>,
     pub hooks: Arc<Hooks>,
     pub asker: Arc<Asker>,
+    pub mcp: Arc<Hub>,
     /// A subagent's goal.
     pub errand: Option<String>,
     pub baselines: Baselines,
@@ -76,6 +78,7 @@ impl Workspace {
             config,
             project,
             session,
+            mcp: Arc::default(),
             errand: None,
             baselines: Baselines::default(),
             pages: Pages::default(),
@@ -107,6 +110,7 @@ impl Workspace {
             asker: self.asker.clone(),
             config,
             session,
+            mcp: self.mcp.clone(),
             errand: Some(goal),
             baselines: Baselines::default(),
             pages: Pages::default(),

@@ -8,6 +8,7 @@ pub mod diagnostics;
 mod edit;
 mod execute_code;
 mod image_generate;
+pub mod mcp;
 mod memory;
 mod mixture_of_agents;
 mod patch;
@@ -155,7 +156,7 @@ impl Definition {
     }
 
     pub fn named(name: &str) -> Option<&'static Self> {
-        TOOLS.iter().find(|tool| tool.spec.name == name)
+        TOOLS.iter().chain(&*mcp::PAIR).find(|tool| tool.spec.name == name)
     }
 
     fn is_usable(&self, config: &Config) -> bool {
@@ -196,6 +197,9 @@ pub struct Label {
 
 impl Label {
     pub fn of(call: &ToolCall) -> Self {
+        if let Some(label) = mcp::label(&mcp::unwrapped(call)) {
+            return label;
+        }
         let tool = Definition::named(&call.name);
         let invocation = tool.and_then(|tool| tool.parse(&call.arguments).ok());
         Self {

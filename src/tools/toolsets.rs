@@ -1,10 +1,13 @@
 //! What the names in `-t`, `toolsets` and `platform_toolsets` select.
 
 use super::{Definition, TOOLS};
-use crate::config::Toolsets;
+use crate::config::mcp::McpServer;
+use crate::config::{Config, Toolsets};
 
 const EVERYTHING: [&str; 2] = ["all", "*"];
 const USUAL: &str = "hermes-cli";
+const ALL_SERVERS: &str = "mcp";
+const NO_SERVERS: &str = "no_mcp";
 /// It costs several answers for one.
 const OFF_UNLESS_NAMED: &str = "moa";
 /// Each with its toolsets and tools.
@@ -37,8 +40,39 @@ pub fn names() -> Vec<&'static str> {
     names
 }
 
-pub fn is_known(name: &str) -> bool {
+pub fn is_known(name: &str, servers: &[McpServer]) -> bool {
     TOOLS.iter().any(|tool| selects(name, tool))
+        || [ALL_SERVERS, NO_SERVERS].contains(&&*name.to_lowercase())
+        || servers.iter().any(|server| names_server(name, &server.name))
+}
+
+/// As in Hermes Agent, a list in the settings leaves all servers on unless it says otherwise. `-t` is the whole choice.
+pub fn has_server(config: &Config, server: &str) -> bool {
+    let Toolsets { enabled, disabled } = &config.toolsets;
+    let has = |wanted: &str| enabled.iter().any(|name| name.eq_ignore_ascii_case(wanted));
+    let is_choosy = config.flags.toolsets.is_some()
+        || enabled.is_empty()
+        || has("safe")
+        || config
+            .mcp
+            .servers
+            .iter()
+            .any(|other| enabled.iter().any(|name| names_server(name, &other.name)));
+    (include_server(enabled, server) || !is_choosy)
+        && !has(NO_SERVERS)
+        && !include_server(disabled, server)
+}
+
+pub fn include_server(names: &[String], server: &str) -> bool {
+    let is_all = |name: &str| EVERYTHING.contains(&name) || [USUAL, ALL_SERVERS].contains(&name);
+    names.iter().any(|name| is_all(&name.to_lowercase()) || names_server(name, server))
+}
+
+/// As `mcp-NAME`, or by its bare name if no toolset of ours has that.
+fn names_server(name: &str, server: &str) -> bool {
+    let is_ours = || TOOLS.iter().any(|tool| selects(name, tool));
+    name.eq_ignore_ascii_case(&format!("mcp-{server}"))
+        || (name.eq_ignore_ascii_case(server) && !is_ours())
 }
 
 /// Whether any of these names selects the tool with that name.

@@ -11,8 +11,8 @@ use super::skin::Role;
 use super::transcript::Transcript;
 use super::ui::Ui;
 use crate::protocol::{
-    Entry, Event, FileStat, Goal, JobInfo, Level, Note, Notice, Reply, SessionInfo, Stance,
-    Subagent, Todo, Topic, Usage, Waiting,
+    Entry, Event, FileStat, Goal, JobInfo, Level, Note, Notice, Reply, ServerInfo, SessionInfo,
+    Stance, Subagent, Todo, Topic, Usage, Waiting,
 };
 use crate::session::Window;
 
@@ -31,6 +31,7 @@ pub struct Chat {
     pub jobs: Vec<Job>,
     /// Each below its parent.
     pub subagents: Vec<Subagent>,
+    pub servers: Vec<ServerInfo>,
     pub plan: Vec<Todo>,
     pub changes: Vec<FileStat>,
     /// The size of the conversation at the last reply.
@@ -109,7 +110,7 @@ impl Chat {
                 if !session.is_read_only {
                     self.end_turn();
                 }
-                (self.jobs, self.waiting) = Default::default();
+                (self.jobs, self.waiting, self.servers) = Default::default();
                 (self.spent, self.info) = (session.spent, Some(session));
             }
             Event::Rewound { history } => {
@@ -166,6 +167,8 @@ impl Chat {
                 self.transcript.start_call(&call_id, now);
                 self.enter(Phase::Working);
             }
+            Event::Progress { text } => self.transcript.show_output(&text),
+            Event::Servers { servers } => self.servers = servers,
             Event::Subagent { subagent } => {
                 self.transcript.show_subagent(&subagent);
                 subagent.enter(&mut self.subagents);

@@ -10,6 +10,7 @@ const LAYERS: [&[&str]; 4] = [
         "tools",
         "aside",
         "web",
+        "mcp",
         "speech",
         "hooks",
         "policy",

@@ -27,6 +27,9 @@ cfg_select! {
         mod images;
         mod import;
         mod keys;
+        mod mcp;
+        mod mcp_http;
+        mod mcp_peers;
         mod memory;
         mod models;
         mod modes;

@@ -131,7 +131,7 @@ fn a_script_that_a_hook_runs_is_guarded() {
         "hooks_auto_accept: true\nhooks:\n  pre_tool_call:\n    - command: sh guard.sh\n",
     );
     for result in bench.guarded_turn([write("guard.sh", ""), run("echo > guard.sh")]) {
-        assert_has!(result, "Denied", "which a hook runs");
+        assert_has!(result, "Denied", "which a hook or");
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::{first_word, given};
 use crate::commands::{Command, Handler, HomeRequest, Request, SettingRequest, SnapshotRequest};
-use crate::protocol::Op;
+use crate::protocol::{McpOrder, Op};
 
 pub const COMMANDS: &[Command] = &[
     Command {
@@ -78,11 +78,32 @@ pub const COMMANDS: &[Command] = &[
         ),
     },
     Command {
+        name: "mcp",
+        aliases: &[],
+        help: "Show the MCP servers, or log in to one",
+        completions: &["login", "reload"],
+        handler: Handler::WithArgument("reload, or login NAME", |words| match first_word(words) {
+            ("" | "list", "") => Some(SettingRequest::Servers.into()),
+            ("reload", "") => Some(Op::Mcp { order: McpOrder::Reload }.into()),
+            ("login", name) => {
+                Some(Op::Mcp { order: McpOrder::LogIn { server: given(name)? } }.into())
+            }
+            _ => None,
+        }),
+    },
+    Command {
         name: "reload",
         aliases: &[],
         help: "Read the settings and .env again",
         completions: &[],
         handler: Handler::Plain(Request::Settings(SettingRequest::Home(HomeRequest::Reload))),
+    },
+    Command {
+        name: "reload-mcp",
+        aliases: &["reload_mcp"],
+        help: "Start the MCP servers again, from their present settings",
+        completions: &[],
+        handler: Handler::Plain(Request::Send(Op::Mcp { order: McpOrder::Reload })),
     },
     Command {
         name: "profile",

@@ -1,6 +1,7 @@
 //! Changes to `config.yaml` and `.env` that keep comments, unknown keys and line endings.
 
 mod model;
+mod servers;
 mod text;
 
 use std::path::{Path, PathBuf};
@@ -12,6 +13,7 @@ use yaml_serde::Value;
 use super::layer::{Layer, SHORT_FORMS};
 use super::{Config, Env, Flags, Home, Inventory, confidential, env, target};
 pub use model::{SetAside, save_model};
+pub use servers::{add_server, change_server};
 use text::{rewrite, set_variable, spare_variable, with_setting};
 
 /// `NAME` in capitals is a variable of `.env`. Any other key is checked, and so is the value.

@@ -106,6 +106,7 @@ impl App {
         other.chat.transcript.end_search();
         let draft = std::mem::replace(&mut other.draft, self.composer.field.value());
         self.composer.quick.clone_from(&self.start.config.quick_commands);
+        self.composer.offer_prompts(&self.chat.servers);
         (self.attached, self.finder, self.loading, self.chat.is_unseen) = Default::default();
         self.set_draft(&draft);
         self.take_unsent();

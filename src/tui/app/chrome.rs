@@ -7,7 +7,9 @@ use ratatui::text::Span;
 use super::sessions::when;
 use super::{App, Tab};
 use crate::commands::VoiceMode;
-use crate::protocol::{ApprovalMode, GoalState, Level, SessionInfo, TodoStatus, Waiting};
+use crate::protocol::{
+    ApprovalMode, GoalState, Level, ServerState, SessionInfo, TodoStatus, Waiting,
+};
 use crate::text;
 use crate::tui::chat::{Activity, Phase, Turn};
 use crate::tui::keymap::{Action, Context};
@@ -249,8 +251,20 @@ impl App {
                 .filter(|_| self.display.show_cost && self.tab != Tab::Sessions)
                 .map(|cost| ui.span(Role::Muted, format!("${cost:.2}"))),
             (jobs > 0).then(|| ui.span(Role::Muted, text::counted(jobs, "job"))),
+            self.servers().filter(|_| is_chatting),
         ];
         facts.into_iter().flatten().collect()
+    }
+
+    /// "mcp 2", or "mcp 1/2" while one is not ready.
+    fn servers(&self) -> Option<Span<'static>> {
+        let count = |state| self.chat.servers.iter().filter(|server| server.state == state).count();
+        let (ready, on) =
+            (count(ServerState::Ready), self.chat.servers.len() - count(ServerState::Off));
+        let role =
+            if ready + count(ServerState::Starting) < on { Role::Warning } else { Role::Muted };
+        let share = if ready < on { format!("{ready}/") } else { String::new() };
+        (on > 0).then(|| self.ui.span(role, format!("mcp {share}{on}")))
     }
 
     fn hints(&self) -> Vec<Hint> {

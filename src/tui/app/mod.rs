@@ -228,7 +228,12 @@ impl App {
             Event::TurnEnded { .. } if self.tab == Tab::Review => self.refresh(),
             _ => {}
         }
+        self.overlay.iter_mut().for_each(|overlay| overlay.follow(&event));
+        let changes_prompts = is_opening || matches!(event, Event::Servers { .. });
         self.chat.apply(event, &self.ui, self.now);
+        if changes_prompts {
+            self.composer.offer_prompts(&self.chat.servers);
+        }
         self.attached.take_if(|attached| attached.is_over(&self.chat));
         let is_landing = self.arrival.as_ref().is_some_and(|arrival| arrival.hit.is_some());
         if is_opening

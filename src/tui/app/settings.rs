@@ -11,7 +11,7 @@ use crate::provider::Facts;
 use crate::text;
 use crate::tui::effect::Effect;
 use crate::tui::menu::Item;
-use crate::tui::overlay::{Picker, Setup, Verdict};
+use crate::tui::overlay::{Pager, Picker, Servers, Setup, Verdict};
 
 impl App {
     pub(super) fn grant_on_settings(&mut self, request: SettingRequest) {
@@ -55,6 +55,9 @@ impl App {
                 self.overlay = Some(Box::new(
                     Picker::by_label("Settings: choose one to change", items).searching(&query),
                 ));
+            }
+            SettingRequest::Servers => {
+                self.overlay = Some(Box::new(Pager::new(Servers(self.chat.servers.clone()))))
             }
             SettingRequest::Toolsets => {
                 let item = |set: toolsets::Toolset| {

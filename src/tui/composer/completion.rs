@@ -51,6 +51,7 @@ impl Query {
         paths: &[String],
         quick: &[QuickCommand],
         skills: &[(String, String)],
+        prompts: &[(String, String)],
     ) -> Menu<String> {
         let typed = self.typed.to_lowercase();
         match self.kind {
@@ -62,6 +63,7 @@ impl Query {
                 commands.extend(
                     skills
                         .iter()
+                        .chain(prompts)
                         .filter(|(name, _)| Command::named(name).is_none())
                         .map(|(name, help)| (vec![&**name], &**help)),
                 );

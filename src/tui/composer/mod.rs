@@ -4,6 +4,7 @@ mod completion;
 mod history;
 mod vim;
 
+use crate::protocol::ServerInfo;
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::text::Line;
 
@@ -34,6 +35,8 @@ pub struct Composer {
     pub quick: Vec<QuickCommand>,
     /// Their names and descriptions.
     pub skills: Vec<(String, String)>,
+    /// The same for the MCP servers' prompts.
+    prompts: Vec<(String, String)>,
     vim: Vim,
     paths: Vec<String>,
     query: Option<Query>,
@@ -145,6 +148,14 @@ impl Composer {
         }
     }
 
+    pub fn offer_prompts(&mut self, servers: &[ServerInfo]) {
+        let prompts: Vec<_> = servers.iter().flat_map(|server| server.prompts.clone()).collect();
+        if prompts != self.prompts {
+            self.prompts = prompts;
+            self.suggest();
+        }
+    }
+
     pub fn offer_paths(&mut self, paths: Vec<String>) {
         if paths != self.paths {
             self.paths = paths;
@@ -204,8 +215,10 @@ impl Composer {
     }
 
     fn suggest(&mut self) {
-        let suggestions =
-            self.query.as_ref().map(|query| query.suggest(&self.paths, &self.quick, &self.skills));
+        let suggestions = self
+            .query
+            .as_ref()
+            .map(|query| query.suggest(&self.paths, &self.quick, &self.skills, &self.prompts));
         self.suggestions =
             suggestions.filter(|menu| menu.selected().is_some() && !self.vim.is_normal);
     }

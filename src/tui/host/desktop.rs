@@ -156,7 +156,9 @@ pub(super) fn follow(config: &Config, project: &Project, link: Link) -> anyhow::
                 text: address.into(),
             });
         }
-        Link::Address(address) => return show(config, address.as_str()).map(|()| Report::Nothing),
+        Link::Address(address) => {
+            return config.env.show(address.as_str()).map(|()| Report::Nothing);
+        }
         Link::File { path, line } => (path, line.unwrap_or(1)),
     };
     let found = [&project.folder, &project.root]
@@ -165,19 +167,10 @@ pub(super) fn follow(config: &Config, project: &Project, link: Link) -> anyhow::
         .find(|path| path.is_file());
     match found.with_context(|| format!("there is no file {path}"))? {
         path if picture::is_named_so(&path) => {
-            show(config, &path.to_string_lossy()).map(|()| Report::Nothing)
+            config.env.show(&path.to_string_lossy()).map(|()| Report::Nothing)
         }
         path => Ok(Report::Edit(path, line)),
     }
-}
-
-/// In `$BROWSER`, or else in what the system has for it.
-fn show(config: &Config, target: &str) -> anyhow::Result<()> {
-    let shown = match config.env.get("BROWSER") {
-        Some(browser) => open::with_detached(target, browser),
-        None => open::that_detached(target),
-    };
-    shown.with_context(|| format!("cannot open {target}"))
 }
 
 fn helper(config: &Config, program: &str) -> Command {

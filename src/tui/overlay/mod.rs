@@ -5,6 +5,7 @@ mod help;
 mod pager;
 mod picker;
 mod preview;
+mod servers;
 mod setup;
 mod sheet;
 mod skills;
@@ -27,11 +28,13 @@ use super::ui::{Hint, Ui};
 use crate::agent::Resume;
 use crate::checkpoint::Plan;
 use crate::commands::Request;
+use crate::protocol::Event;
 pub use choice::Choice;
 pub use help::Help;
 pub use pager::Pager;
 pub use picker::Picker;
 pub use preview::Preview;
+pub use servers::Servers;
 pub use setup::Setup;
 pub use skills::Skills;
 pub use skins::Skins;
@@ -47,6 +50,9 @@ pub trait Overlay {
     fn input(&mut self, input: &Input, effects: &mut Effects) -> Option<Verdict>;
 
     fn hear(&mut self, _report: &Report) {}
+
+    /// Of the session in view.
+    fn follow(&mut self, _event: &Event) {}
 
     /// One that the screen wears for as long as this is open.
     fn skin(&self) -> Option<&Arc<Skin>> {

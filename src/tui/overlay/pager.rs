@@ -3,6 +3,7 @@
 use ratatui::layout::Rect;
 
 use super::{Overlay, Verdict, centered};
+use crate::protocol::Event;
 use crate::tui::canvas::Canvas;
 use crate::tui::effect::Effects;
 use crate::tui::input::Input;
@@ -14,6 +15,8 @@ pub trait Page {
     const WIDTH: u16;
 
     fn title(&self) -> &str;
+
+    fn follow(&mut self, _event: &Event) {}
 
     fn rows(&self, ui: &Ui, width: usize) -> Vec<Row>;
 }
@@ -49,6 +52,10 @@ impl<P: Page> Overlay for Pager<P> {
             input => self.top.saturating_add_signed(input.scroll(self.height)?),
         };
         None
+    }
+
+    fn follow(&mut self, event: &Event) {
+        self.page.follow(event);
     }
 
     fn draw(&mut self, canvas: &mut Canvas, area: Rect, ui: &Ui) {

@@ -4,6 +4,7 @@ use ratatui::layout::{Constraint, Layout, Rect};
 
 use super::{Overlay, Verdict, centered};
 use crate::config::Gated;
+use crate::text;
 use crate::tui::canvas::Canvas;
 use crate::tui::effect::{Effect, Effects};
 use crate::tui::input::Input;
@@ -13,7 +14,6 @@ use crate::tui::render::highlight::Language;
 use crate::tui::render::{markdown, wrap};
 use crate::tui::skin::Role;
 use crate::tui::ui::{Hint, Row, Ui, height};
-use crate::{files, text};
 
 pub struct Trust {
     gated: Gated,
@@ -74,7 +74,7 @@ impl Overlay for Trust {
 
     fn draw(&mut self, canvas: &mut Canvas, area: Rect, ui: &Ui) {
         let width = usize::from(area.width.min(90).saturating_sub(4));
-        let file = files::abbreviate(&self.gated.file);
+        let file = &self.gated.files;
         let warning = format!(
             "These settings in {file} can run programs, loosen approvals or send your keys elsewhere."
         );

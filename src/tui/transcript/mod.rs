@@ -152,7 +152,8 @@ impl Transcript {
             Entry::Restoration => self.push(info("The last compaction is undone.".to_owned())),
             Entry::Prefix(_)
             | Entry::Note(Note {
-                topic: Topic::Resumed | Topic::Summary | Topic::Vision | Topic::Learned(_),
+                topic:
+                    Topic::Resumed | Topic::Servers | Topic::Summary | Topic::Vision | Topic::Learned(_),
                 ..
             }) => {}
         }

@@ -1,0 +1,244 @@
+//! One connection to a server, over either transport, and the requests on it.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, bail, ensure};
+use reqwest::redirect::Policy;
+use rmcp::model::{
+    ClientCapabilities, ClientConfig, ClientRequest, CustomRequest, Implementation,
+    ProgressNotificationParam, ProtocolVersion,
+};
+use rmcp::service::{
+    ClientInitializeError, NotificationContext, PeerRequestOptions, RunningService,
+};
+use rmcp::transport::async_rw::AsyncRwTransport;
+use rmcp::transport::auth::AuthClient;
+use rmcp::transport::streamable_http_client::{
+    StreamableHttpClientTransport, StreamableHttpClientTransportConfig,
+};
+use rmcp::{ClientHandler, Peer, RoleClient, ServiceError, ServiceExt};
+use serde_json::{Value, json};
+use tokio::process::{ChildStdin, ChildStdout};
+use tokio::sync::{Notify, broadcast};
+use tokio::time::{sleep_until, timeout};
+use tokio_util::sync::CancellationToken;
+
+use super::login::Login;
+use super::process::GRACE;
+use crate::config::Config;
+use crate::config::mcp::Remote;
+use crate::provider::{client, root_cause};
+use crate::text;
+
+const MAX_MESSAGE: usize = 64 << 20;
+const MAX_PAGES: usize = 1000;
+const PROGRESS_KEPT: usize = 64;
+
+pub type Running = RunningService<RoleClient, Listener>;
+
+/// Takes in what a server says unasked.
+#[derive(Clone)]
+pub struct Listener {
+    progress: broadcast::Sender<ProgressNotificationParam>,
+    pub has_changed: Arc<Notify>,
+}
+
+#[derive(Clone)]
+pub struct Link {
+    peer: Peer<RoleClient>,
+    progress: broadcast::Sender<ProgressNotificationParam>,
+    timeout: Duration,
+}
+
+/// The connection has failed, and not just one request.
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum Fault {
+    #[error("{0}")]
+    Broken(String),
+    /// With the server's `WWW-Authenticate` header.
+    #[error("it needs a login")]
+    Unauthorized(Option<String>),
+}
+
+impl ClientHandler for Listener {
+    /// It has no roots, since some servers would take them in the place of the folders that they were given.
+    fn get_info(&self) -> ClientConfig {
+        let program = Implementation::new(env!("CARGO_PKG_NAME"), env!("CARGO_PKG_VERSION"));
+        ClientConfig::new(ClientCapabilities::default(), program)
+            .with_protocol_version(ProtocolVersion::LATEST_WITH_INITIALIZE)
+    }
+
+    async fn on_progress(
+        &self,
+        progress: ProgressNotificationParam,
+        _: NotificationContext<RoleClient>,
+    ) {
+        if self.progress.send(progress).is_err() {
+            log::debug!("progress came after its request had ended");
+        }
+    }
+
+    async fn on_tool_list_changed(&self, _: NotificationContext<RoleClient>) {
+        self.has_changed.notify_one();
+    }
+
+    async fn on_prompt_list_changed(&self, _: NotificationContext<RoleClient>) {
+        self.has_changed.notify_one();
+    }
+}
+
+impl Listener {
+    pub fn new() -> Self {
+        Self { progress: broadcast::Sender::new(PROGRESS_KEPT), has_changed: Arc::default() }
+    }
+
+    pub async fn over_pipes(
+        self,
+        output: ChildStdout,
+        input: ChildStdin,
+    ) -> anyhow::Result<Running> {
+        let transport =
+            AsyncRwTransport::new_client(output, input).with_max_line_length(MAX_MESSAGE);
+        Ok(self.serve(transport).await.map_err(Fault::from)?)
+    }
+
+    pub async fn over_http(self, remote: &Remote, config: &Config) -> anyhow::Result<Running> {
+        // A redirect could take the headers to another host.
+        let origin = remote.url.origin();
+        let redirects = Policy::custom(move |hop| {
+            if hop.url().origin() == origin && hop.previous().len() < 5 {
+                hop.follow()
+            } else {
+                hop.stop()
+            }
+        });
+        let http = client::build(client::http(config, &remote.url).redirect(redirects)).await?;
+        let header = |(name, value): &(String, String)| {
+            name.parse()
+                .ok()
+                .zip(value.parse().ok())
+                .with_context(|| format!("its header {name} is not valid"))
+        };
+        let settings = StreamableHttpClientTransportConfig::with_uri(remote.url.as_str())
+            .custom_headers(remote.headers.iter().map(header).collect::<anyhow::Result<_>>()?)
+            .max_sse_event_size(MAX_MESSAGE)
+            .max_json_response_size(MAX_MESSAGE);
+        let running = match Login::of(config, remote).resume().await? {
+            Some(manager) => {
+                self.serve(StreamableHttpClientTransport::with_client(
+                    AuthClient::new(http, manager),
+                    settings,
+                ))
+                .await
+            }
+            None => self.serve(StreamableHttpClientTransport::with_client(http, settings)).await,
+        };
+        Ok(running.map_err(Fault::from)?)
+    }
+}
+
+impl Link {
+    pub fn of(running: &Running, timeout: Duration) -> Self {
+        Self { peer: running.peer().clone(), progress: running.service().progress.clone(), timeout }
+    }
+
+    /// What the server said of itself.
+    pub fn about(&self) -> anyhow::Result<Value> {
+        let about = self.peer.peer_info().context("it has not introduced itself")?;
+        Ok(json!({"capabilities": about.capabilities, "instructions": about.instructions}))
+    }
+
+    /// The result stays JSON, so that one odd item in it costs no other. Progress starts the time anew.
+    pub async fn request(
+        &self,
+        method: &str,
+        params: Value,
+        cancel: &CancellationToken,
+        mut on_progress: impl FnMut(String),
+    ) -> anyhow::Result<Value> {
+        let request = ClientRequest::CustomRequest(CustomRequest::new(method, Some(params)));
+        let (mut progress, mut deadline) = (self.progress.subscribe(), super::later(self.timeout));
+        let sending = self.peer.send_cancellable_request(request, PeerRequestOptions::no_options());
+        let mut handle = cancel
+            .run_until_cancelled(sending)
+            .await
+            .context("it was interrupted")?
+            .map_err(explain)?;
+        let reason = loop {
+            tokio::select! {
+                result = &mut handle.rx => {
+                    let result = result.unwrap_or(Err(ServiceError::TransportClosed)).map_err(explain)?;
+                    return Ok(serde_json::to_value(result)?);
+                }
+                news = progress.recv() => if let Ok(news) = news && news.progress_token == handle.progress_token {
+                    deadline = super::later(self.timeout);
+                    on_progress(describe(&news));
+                },
+                () = sleep_until(deadline) => break format!("no answer came in {} (its `timeout`)", text::duration(self.timeout)),
+                () = cancel.cancelled() => break "it was interrupted".to_owned(),
+            }
+        };
+        if !matches!(timeout(GRACE, handle.cancel(Some(reason.clone()))).await, Ok(Ok(()))) {
+            log::debug!("a server could not be told to stop");
+        }
+        bail!(reason)
+    }
+
+    /// All pages, up to one that points to an earlier one.
+    pub async fn list(&self, method: &str, key: &str) -> anyhow::Result<Vec<Value>> {
+        let (mut items, mut cursors, mut params) = (Vec::new(), HashSet::new(), json!({}));
+        loop {
+            let page = self.request(method, params, &CancellationToken::new(), drop).await?;
+            items.extend(page[key].as_array().into_iter().flatten().cloned());
+            match page["nextCursor"].as_str().filter(|next| !next.is_empty()) {
+                Some(cursor) if cursors.insert(cursor.to_owned()) => {
+                    params = json!({"cursor": cursor})
+                }
+                _ => return Ok(items),
+            }
+            ensure!(cursors.len() < MAX_PAGES, "its {method} has over {MAX_PAGES} pages");
+        }
+    }
+}
+
+fn describe(
+    ProgressNotificationParam { progress, total, message, .. }: &ProgressNotificationParam,
+) -> String {
+    let share =
+        total.filter(|&total| total > 0.0).map(|total| format!("{:.0}%", 100.0 * progress / total));
+    let message = text::headline(message.as_deref().unwrap_or_default(), 200);
+    format!("{} {message}", share.unwrap_or(progress.to_string())).trim_end().to_owned()
+}
+
+fn explain(error: ServiceError) -> anyhow::Error {
+    match &error {
+        _ if error.auth_challenge().is_some() || error.is_authorization_required() => {
+            Fault::Unauthorized(error.auth_challenge().map(str::to_owned)).into()
+        }
+        ServiceError::McpError(refusal) => anyhow!("{}", refusal.message),
+        ServiceError::TransportSend(cause) => Fault::Broken(root_cause(&*cause.error)).into(),
+        ServiceError::TransportClosed => {
+            Fault::Broken("it has closed the connection".to_owned()).into()
+        }
+        ServiceError::ResponseTooLarge { .. } => {
+            anyhow!("its answer is over the limit of {} MiB", MAX_MESSAGE >> 20)
+        }
+        _ => error.into(),
+    }
+}
+
+impl From<ClientInitializeError> for Fault {
+    fn from(error: ClientInitializeError) -> Self {
+        match &error {
+            _ if error.auth_challenge().is_some() || error.is_authorization_required() => {
+                Self::Unauthorized(error.auth_challenge().map(str::to_owned))
+            }
+            ClientInitializeError::TransportError { error, .. } => {
+                Self::Broken(root_cause(&*error.error))
+            }
+            _ => Self::Broken(error.to_string()),
+        }
+    }
+}

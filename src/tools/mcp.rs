@@ -1,0 +1,257 @@
+//! MCP servers' tools: each by its own schema if there are few, or else behind a pair that searches and calls.
+
+use std::borrow::Cow;
+use std::cmp::Reverse;
+use std::sync::{Arc, LazyLock};
+
+use anyhow::{Context as _, bail};
+use futures_util::future::BoxFuture;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use super::{Context, Definition, Invocation, Label, Tool, Workspace, arguments};
+use crate::mcp::{Hub, Kind, Offer, PREFIX, Server};
+use crate::policy::Effect;
+use crate::protocol::{Event, FileDiff, ServerState, Status, ToolCall, ToolOutput, ToolSpec};
+use crate::text;
+
+/// Above either, the model gets the pair.
+const MAX_LISTED: usize = 24;
+const MAX_LISTED_BYTES: usize = 12_000;
+const SERVERS_NAMED: usize = 20;
+const SCHEMAS_FOUND: usize = 5;
+const NAMES_FOUND: usize = 300;
+
+pub(super) static PAIR: LazyLock<[Definition; 2]> =
+    LazyLock::new(|| [Definition::of::<McpSearch>(), Definition::of::<McpCall>()]);
+
+/// What a session that starts now is offered.
+pub async fn specs(hub: &Hub) -> Vec<ToolSpec> {
+    let is_settled = hub.settle_briefly().await;
+    let specs = Vec::from_iter(hub.offers().iter().map(|offer| offer.spec.clone()));
+    if is_settled && specs.len() <= MAX_LISTED && json!(specs).to_string().len() <= MAX_LISTED_BYTES
+    {
+        return specs;
+    }
+    let mut pair = Vec::from_iter(PAIR.iter().map(|tool| tool.spec.clone()));
+    pair[0].description += &format!(" Servers: {}.", server_names(hub));
+    pair
+}
+
+pub fn server_names(hub: &Hub) -> String {
+    text::some_of(
+        hub.running().iter().map(|server| text::clip(server.name(), 40).into_owned()),
+        SERVERS_NAMED,
+    )
+}
+
+pub fn is_direct(name: &str) -> bool {
+    name.starts_with(PREFIX)
+}
+
+pub fn is_of_pair(name: &str) -> bool {
+    [McpSearch::NAME, McpCall::NAME].contains(&name)
+}
+
+/// A call through the pair as the call that it stands for, which is what hooks and people see.
+pub fn unwrapped(call: &ToolCall) -> Cow<'_, ToolCall> {
+    let read = || {
+        serde_json::from_value(arguments::parse(&call.arguments, &PAIR[1].spec.parameters).ok()?)
+            .ok()
+    };
+    match Some(call).filter(|call| call.name == McpCall::NAME).and_then(|_| read()) {
+        Some(McpCall { name, arguments }) if is_direct(&name) => Cow::Owned(ToolCall {
+            name,
+            arguments: Value::from(arguments).to_string(),
+            ..call.clone()
+        }),
+        _ => Cow::Borrowed(call),
+    }
+}
+
+/// "notes find_note", and its arguments.
+pub(super) fn label(call: &ToolCall) -> Option<Label> {
+    let name = call.name.strip_prefix(PREFIX)?.replacen("__", " ", 1);
+    let arguments: Map<_, _> = serde_json::from_str(&call.arguments).unwrap_or_default();
+    let arguments: String =
+        arguments.iter().map(|(key, value)| format!(" {key}={value}")).collect();
+    Some(Label { verb: McpCall::VERB.to_owned(), subject: name + &arguments })
+}
+
+/// Waits for the server, since only that knows the tool's effect.
+pub async fn resolve(call: &ToolCall, context: &Context) -> anyhow::Result<Box<dyn Invocation>> {
+    let (server, offer) = context.unless_interrupted(context.mcp.find(&call.name)).await?;
+    let arguments =
+        arguments::parse(&call.arguments, &offer.spec.parameters).context("bad arguments")?;
+    Ok(Box::new(Remote { server, offer, arguments }))
+}
+
+#[derive(Clone)]
+struct Remote {
+    server: Arc<Server>,
+    offer: Arc<Offer>,
+    arguments: Value,
+}
+
+impl Invocation for Remote {
+    fn subject(&self) -> String {
+        format!("{} {}", self.offer.server, self.offer.own_name)
+    }
+
+    fn effect(&self, _: &Workspace) -> Effect {
+        match self.offer.kind {
+            Kind::Tool { is_read_only: false } => Effect::Calls {
+                server: self.offer.server.clone(),
+                tool: self.offer.own_name.clone(),
+                arguments: format!("{:#}", self.arguments),
+            },
+            _ => Effect::None,
+        }
+    }
+
+    fn preview(&self, _: &Workspace) -> anyhow::Result<Vec<FileDiff>> {
+        Ok(Vec::new())
+    }
+
+    fn run(&self, context: Context) -> BoxFuture<'static, anyhow::Result<ToolOutput>> {
+        let Self { server, offer, arguments } = self.clone();
+        Box::pin(async move {
+            let show = |text: String| {
+                context
+                    .aside
+                    .events
+                    .send(Event::Progress { text: context.config.secrets.mask(&text).into_owned() })
+            };
+            match server.call(&offer, arguments, &context.cancel, show).await {
+                Err(_) if context.cancel.is_cancelled() => Ok(ToolOutput::new(
+                    Status::Interrupted,
+                    "Interrupted by the user. It may have acted in part.",
+                )),
+                output => output,
+            }
+        })
+    }
+}
+
+/// Find tools of the user's MCP servers by keywords, with their schemas for mcp_call. With no
+/// query, list their names.
+#[derive(Clone, Deserialize, JsonSchema)]
+struct McpSearch {
+    #[serde(default)]
+    query: String,
+}
+
+impl Tool for McpSearch {
+    const NAME: &str = "mcp_search";
+    const TOOLSET: &str = "mcp";
+    const VERB: &str = "tools";
+
+    fn subject(&self) -> String {
+        self.query.clone()
+    }
+
+    fn effect(&self, _: &Workspace) -> Effect {
+        Effect::None
+    }
+
+    async fn run(self, context: Context) -> anyhow::Result<ToolOutput> {
+        let hub = &context.mcp;
+        if self.ranked(hub).is_empty() {
+            context.cancel.run_until_cancelled(hub.settle()).await;
+        }
+        let found = self.ranked(hub);
+        let (best, rest) = found.split_at(if self.query.trim().is_empty() {
+            0
+        } else {
+            found.len().min(SCHEMAS_FOUND)
+        });
+        let mut lines = Vec::from_iter(best.iter().map(|offer| json!(offer.spec).to_string()));
+        let names = text::some_of(rest.iter().map(|offer| offer.spec.name.clone()), NAMES_FOUND);
+        lines.extend(
+            (!names.is_empty())
+                .then(|| format!("Search for one of these to get its schema: {names}")),
+        );
+        lines.extend(
+            found.is_empty().then(|| "No tool fits. With no query, all are listed.".to_owned()),
+        );
+        for server in hub.running() {
+            let (info, advice) = (server.info(), server.instructions());
+            if info.state != ServerState::Ready {
+                lines.push(format!(
+                    "[{}: {}. {}]",
+                    info.name,
+                    info.state,
+                    info.error.unwrap_or_default()
+                ));
+            } else if !advice.is_empty()
+                && best.first().is_some_and(|offer| offer.server == info.name)
+            {
+                lines.push(format!("[{} says of itself: {advice}]", info.name));
+            }
+        }
+        Ok(ToolOutput::ok(lines.join("\n"), text::counted(found.len(), "tool")))
+    }
+}
+
+impl McpSearch {
+    /// A word counts for more in a name than in a description, and for less the more tools have it.
+    fn ranked(&self, hub: &Hub) -> Vec<Arc<Offer>> {
+        let (query, offers) = (self.query.trim().to_lowercase(), hub.offers());
+        let texts = Vec::from_iter(offers.iter().map(|it| {
+            [&it.spec.name, &it.own_name, &it.spec.description].map(|text| text.to_lowercase())
+        }));
+        let is_named =
+            |[name, own, _]: &[String; 3]| query.is_empty() || query == *name || query == *own;
+        let mut scores =
+            Vec::from_iter(texts.iter().map(|texts| usize::from(is_named(texts)) << 30));
+        for word in query
+            .split(|c: char| !c.is_alphanumeric())
+            .map(|word| word.trim_end_matches('s'))
+            .filter(|word| word.len() > 1)
+        {
+            let weight = |[name, own, about]: &[String; 3]| {
+                3 * usize::from(name.contains(word) || own.contains(word))
+                    + usize::from(about.contains(word))
+            };
+            let weights = Vec::from_iter(texts.iter().map(weight));
+            let rarity = 1
+                + (offers.len() / weights.iter().filter(|&&weight| weight > 0).count().max(1))
+                    .max(1)
+                    .ilog2() as usize;
+            scores.iter_mut().zip(weights).for_each(|(score, weight)| *score += weight * rarity);
+        }
+        let mut ranked =
+            Vec::from_iter(scores.into_iter().zip(offers).filter(|&(score, _)| score > 0));
+        ranked.sort_by_key(|&(score, _)| Reverse(score));
+        ranked.into_iter().map(|(_, offer)| offer).collect()
+    }
+}
+
+/// Call a tool that mcp_search has found.
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct McpCall {
+    name: String,
+    #[serde(default)]
+    arguments: Map<String, Value>,
+}
+
+impl Tool for McpCall {
+    const NAME: &str = "mcp_call";
+    const TOOLSET: &str = "mcp";
+    const VERB: &str = "mcp";
+
+    fn subject(&self) -> String {
+        self.name.clone()
+    }
+
+    fn effect(&self, _: &Workspace) -> Effect {
+        Effect::None
+    }
+
+    /// Any other has been [`unwrapped`].
+    async fn run(self, _: Context) -> anyhow::Result<ToolOutput> {
+        bail!("`{}` is not the whole name of an MCP tool; mcp_search gives that", self.name)
+    }
+}
