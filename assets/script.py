@@ -24,6 +24,12 @@ os.dup2(2, 1)
 one_at_a_time = threading.Lock()
 
 
+class Masked(Exception):
+    """Written back to a file, a mask would destroy the secret that it stands for."""
+
+    result: Dict[str, Any]
+
+
 def function(name: str, parameters: List[str]) -> Callable[..., Dict[str, Any]]:
     def call(*values: Any, **named: Any) -> Dict[str, Any]:
         if len(values) > len(parameters):
@@ -34,6 +40,11 @@ def function(name: str, parameters: List[str]) -> Callable[..., Dict[str, Any]]:
             result: Dict[str, Any] = json.loads(results.readline())
         if "limit" in result:
             raise SystemExit(result["limit"])
+        mask = result.pop("mask")
+        if mask:
+            error = Masked(f"{name} gave {mask} in the place of a secret. The error's .result has that, to read only.")
+            error.result = result
+            raise error
         return result
 
     return call
@@ -44,7 +55,7 @@ def main() -> None:
     functions = {name: function(name, parameters) for name, parameters in order["tools"].items()}
     for name in ("hermes_tools", "__main__"):
         sys.modules[name] = types.ModuleType(name)
-        vars(sys.modules[name]).update(functions)
+        vars(sys.modules[name]).update(functions, Masked=Masked)
     if folder is not None:
         sys.path.insert(0, folder)
     linecache.cache["script"] = (0, None, order["code"].splitlines(True), "script")

@@ -27,9 +27,10 @@ pub fn list(config: &Config) -> Vec<Toolset> {
         name: tools[0].toolset,
         enabled: tools.iter().any(|tool| toolsets::is_on(&config.toolsets, tool)),
         tools: tools.iter().map(|tool| &*tool.spec.name).collect(),
-        lack: tools
-            .iter()
-            .find_map(|tool| Some(format!("{}: {}", tool.spec.name, (tool.lack)(config)?))),
+        lack: tools.iter().find_map(|tool| {
+            let lack = (tool.lack)(config)?;
+            Some(if tools.len() > 1 { format!("{}: {lack}", tool.spec.name) } else { lack })
+        }),
     });
     sets.collect()
 }

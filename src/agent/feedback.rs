@@ -7,78 +7,92 @@ use serde_json::json;
 
 use super::road::Road;
 use crate::protocol::{Status, ToolCall, ToolOutput};
-use crate::text;
 use crate::tools::Context;
 use crate::tools::diagnostics::{Check, new_lines};
+use crate::{files, text};
 
 const LINES_TOLD: usize = 40;
 const LINE_CHARS: usize = 400;
 
-/// A check with what it printed before the edit, or why it did not run.
-pub struct Baseline(Check, Result<String, String>);
+/// The checks around one edit.
+pub struct Checks<'a> {
+    road: &'a Road,
+    context: &'a Context,
+    /// Of the files that are edited.
+    names: Vec<String>,
+    /// Each with what it printed before the edit, or why it did not run.
+    baselines: Vec<(Check, Result<String, String>)>,
+    remarks: Vec<String>,
+}
 
-impl Road {
-    pub async fn baselines(&self, paths: &[PathBuf], context: &Context) -> Vec<Baseline> {
-        let mut baselines = Vec::new();
+impl<'a> Checks<'a> {
+    pub async fn before(paths: &[PathBuf], road: &'a Road, context: &'a Context) -> Self {
+        let names = paths
+            .iter()
+            .flat_map(|path| files::resolve(path))
+            .map(|place| context.project.name(&place));
+        let mut checks = Self {
+            road,
+            context,
+            names: names.collect(),
+            baselines: Vec::new(),
+            remarks: Vec::new(),
+        };
         for check in Check::all_for(paths, context) {
             let known = context.baselines.0.lock().get(&check.command).cloned();
             let printed = match known {
                 _ if check.file.as_ref().is_some_and(|file| !file.exists()) => Ok(String::new()),
                 Some(printed) => Ok(printed),
-                None => self.check(&check, context).await,
+                None => checks.run(&check).await,
             };
-            baselines.push(Baseline(check, printed));
+            checks.baselines.push((check, printed));
         }
-        baselines
+        checks
     }
 
-    pub async fn add_findings(
-        &self,
-        baselines: Vec<Baseline>,
-        output: &mut ToolOutput,
-        context: &Context,
-    ) {
-        for Baseline(check, before) in baselines {
+    pub async fn after(mut self, output: &mut ToolOutput) {
+        for (check, before) in std::mem::take(&mut self.baselines) {
             if output.diffs.is_empty() || check.file.as_ref().is_some_and(|file| !file.exists()) {
                 continue;
             }
-            let compare = async {
-                let (before, after) = (before?, self.check(&check, context).await?);
-                let new = new_lines(&before, &after);
-                let told = new
-                    .iter()
-                    .take(LINES_TOLD)
-                    .map(|line| format!("\n{}", text::clip(line, LINE_CHARS)));
-                let more = new
-                    .len()
-                    .checked_sub(LINES_TOLD + 1)
-                    .map(|more| format!("\nand {} more", more + 1));
-                Ok::<String, String>(told.chain(more).collect())
-            };
-            match compare.await {
+            let news =
+                async { Ok::<_, String>(describe(&new_lines(&before?, &self.run(&check).await?))) };
+            match news.await {
                 Ok(lines) if lines.is_empty() => {}
                 Ok(lines) => output.add_finding(format!("New from `{}`:{lines}", check.command)),
-                Err(_) if context.cancel.is_cancelled() => {}
+                Err(_) if self.context.cancel.is_cancelled() => {}
                 Err(why) => {
                     output.add_finding(format!("The check `{}` did not run: {why}", check.command))
                 }
             }
         }
+        self.remarks.dedup();
+        self.remarks.into_iter().for_each(|remark| output.add_finding(remark));
     }
 
-    fn check<'a>(
-        &'a self,
-        check: &'a Check,
-        context: &'a Context,
-    ) -> BoxFuture<'a, Result<String, String>> {
+    fn run<'b>(&'b mut self, check: &'b Check) -> BoxFuture<'b, Result<String, String>> {
         Box::pin(async {
             let call = ToolCall::own("terminal", &json!({"command": check.command}));
-            let output = self.travel(&call, Ok(Box::new(check.clone())), context).await.1.output;
+            let output =
+                self.road.travel(&call, Ok(Box::new(check.clone())), self.context).await.1.output;
+            let rewritten =
+                output.touched.first.iter().filter(|stat| self.names.contains(&stat.path));
+            self.remarks.extend(rewritten.map(|stat| {
+                format!("The check `{}` has changed {}; read it again.", check.command, stat.path)
+            }));
             if output.status != Status::Ok {
                 return Err(text::last_lines(&output.text, 2).to_owned());
             }
-            context.baselines.0.lock().insert(check.command.clone(), output.text.clone());
+            self.context.baselines.0.lock().insert(check.command.clone(), output.text.clone());
             Ok(output.text)
         })
     }
+}
+
+fn describe(lines: &[&str]) -> String {
+    let told =
+        lines.iter().take(LINES_TOLD).map(|line| format!("\n{}", text::clip(line, LINE_CHARS)));
+    let more =
+        (lines.len() > LINES_TOLD).then(|| format!("\nand {} more", lines.len() - LINES_TOLD));
+    told.chain(more).collect()
 }

@@ -3,6 +3,8 @@
 use std::fmt::Write;
 use std::time::Duration;
 
+use tokio_util::sync::CancellationToken;
+
 use super::{Agent, servers};
 use crate::protocol::{Entry, Level, Prefix, ToolSpec};
 use crate::tools::{self, Caller, Workspace, toolsets};
@@ -20,7 +22,7 @@ const TOOLSETS_NAMED: usize = 8;
 
 impl Agent {
     /// A resumed session keeps its prefix, unless the user asks for other tools.
-    pub(super) async fn freeze_prefix(&mut self) -> anyhow::Result<()> {
+    pub(super) async fn freeze_prefix(&mut self, cancel: &CancellationToken) -> anyhow::Result<()> {
         let config = self.workspace.config.clone();
         let is_chosen = config.flags.toolsets.is_some() || config.flags.renews_tools;
         if self.session.prefix().is_some() && !is_chosen && !self.renews_server_tools {
@@ -34,7 +36,7 @@ impl Agent {
             }
             None => tools::offered(&config, caller),
         };
-        tools.extend(self.server_tools().await);
+        tools.extend(self.server_tools(cancel).await);
         if !is_chosen
             && let Some(size @ ..SMALL_WINDOW) = self.context_size().await
             && tools.iter().any(tools::is_essential)
@@ -56,13 +58,15 @@ impl Agent {
             .filter(|name| !name.is_empty() && !toolsets::is_known(name, &config.mcp.servers));
         let unknown = text::some_of(unknown.cloned(), TOOLSETS_NAMED);
         if !unknown.is_empty() {
-            let (level, outcome) = match tools.is_empty() {
-                true => (Level::Warning, ", so the agent has no tools"),
-                false => (Level::Info, ""),
-            };
             self.events.notice(
-                level,
-                format!("There is no toolset {unknown}{outcome}. `hermes tools` lists them."),
+                Level::Info,
+                format!("There is no toolset {unknown}. `hermes tools` lists them."),
+            );
+        }
+        if tools.is_empty() && config.toolsets.enabled.iter().any(|name| !name.is_empty()) {
+            self.events.notice(
+                Level::Warning,
+                "The agent has no tools. `hermes tools` says what each toolset needs.",
             );
         }
         let here = || self.workspace.project.folder.display().to_string();

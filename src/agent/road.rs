@@ -8,6 +8,7 @@ use async_trait::async_trait;
 use serde_json::json;
 use tokio::task::block_in_place;
 
+use super::feedback::Checks;
 use super::tracking::Tracking;
 use super::{approval, subagent};
 use crate::config::HookEvent;
@@ -18,7 +19,7 @@ use crate::protocol::{
 use crate::session::EntryId;
 use crate::shell::Confinement;
 use crate::text;
-use crate::tools::{Caller, Context, Core, Definition, Invocation, Label, Task, mcp};
+use crate::tools::{Audience, Caller, Context, Core, Definition, Invocation, Label, Task, mcp};
 
 const SANDBOX_HINT: &str = "\n[If the sandbox caused a refusal above, use `outside_sandbox`.]";
 
@@ -98,9 +99,12 @@ impl Road {
             Err(refusal) => return Ok(refusal),
         };
         if let Effect::Writes(paths) = effect {
-            let baselines = self.baselines(paths, context).await;
-            let mut output = self.run(call, tool, effect, confinement, context).await?;
-            self.add_findings(baselines, &mut output, context).await;
+            let checks = Checks::before(paths, self, context).await;
+            let mut output = self
+                .run(call, tool, effect, confinement, context)
+                .await
+                .unwrap_or_else(ToolOutput::from);
+            checks.after(&mut output).await;
             return Ok(output);
         }
         let mut output = self.run(call, tool, effect, confinement, context).await?;
@@ -190,7 +194,10 @@ impl Core for Road {
     }
 
     async fn call(&self, call: &ToolCall, context: &Context) -> ToolOutput {
-        let call = &mcp::unwrapped(call);
+        // The script may have changed any file since its last call.
+        context.baselines.0.lock().clear();
+        let (call, context) =
+            (&mcp::unwrapped(call), &Context { audience: Audience::Script, ..context.clone() });
         self.travel(call, self.parse(call, Caller::Script, context).await, context).await.1.output
     }
 
@@ -210,8 +217,7 @@ impl Core for Road {
 
 /// Turns an error into a result that the model can act on, and masks our keys.
 pub fn settle(output: anyhow::Result<ToolOutput>, context: &Context) -> ToolOutput {
-    let mut output =
-        output.unwrap_or_else(|error| ToolOutput::new(Status::Failed, format!("Error: {error:#}")));
+    let mut output = output.unwrap_or_else(ToolOutput::from);
     let texts = [&mut output.text, &mut output.summary].into_iter().chain(&mut output.findings);
     texts.for_each(|text| context.config.secrets.mask_in_place(text));
     output

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Context as _;
 use tokio::task::block_in_place;
+use tokio_util::sync::CancellationToken;
 
 use super::Agent;
 use crate::config::Config;
@@ -18,14 +19,23 @@ impl Agent {
     }
 
     /// Those of the prefix stay, unless they are due to be renewed. The pair stays even then.
-    pub(super) async fn server_tools(&mut self) -> Vec<ToolSpec> {
+    pub(super) async fn server_tools(&mut self, cancel: &CancellationToken) -> Vec<ToolSpec> {
         let (is_due, hub) = (std::mem::take(&mut self.renews_server_tools), &self.workspace.mcp);
-        let Some(prefix) = self.session.prefix() else { return mcp::specs(hub).await };
-        let has_pair = prefix.tools.iter().any(|tool| mcp::is_of_pair(&tool.name));
-        if is_due && (!has_pair || hub.running().is_empty()) {
-            return mcp::specs(hub).await;
+        match self.session.prefix() {
+            Some(prefix) if !is_due || (self.has_pair() && !hub.running().is_empty()) => {
+                prefix.tools.iter().filter(|tool| is_servers(tool)).cloned().collect()
+            }
+            _ => mcp::specs(
+                hub,
+                cancel.run_until_cancelled(hub.settle_briefly()).await == Some(true),
+            ),
         }
-        prefix.tools.iter().filter(|tool| is_servers(tool)).cloned().collect()
+    }
+
+    fn has_pair(&self) -> bool {
+        self.session
+            .prefix()
+            .is_some_and(|prefix| prefix.tools.iter().any(|tool| mcp::is_of_pair(&tool.name)))
     }
 
     pub(super) async fn order_servers(
@@ -67,11 +77,7 @@ impl Agent {
         self.renews_server_tools = true;
         let count = text::counted(hub.running().len(), "MCP server");
         self.events.notice(Level::Info, format!("Starting {count}. /mcp shows how that goes."));
-        if self
-            .session
-            .prefix()
-            .is_some_and(|prefix| prefix.tools.iter().any(|tool| mcp::is_of_pair(&tool.name)))
-        {
+        if self.has_pair() {
             let text = format!(
                 "The MCP servers have been started again, and their tools may differ. Servers: {}.",
                 mcp::server_names(hub)

@@ -60,7 +60,14 @@ pub async fn run(road: &Road, task: Task, parent: &Context) -> anyhow::Result<To
     agent.models.effort = settings.effort.or(road.effort);
     agent.brief(tools, text).await?;
 
-    let own = Subagent { id, parent: parent.session.clone(), depth, goal, ..Subagent::default() };
+    let own = Subagent {
+        id,
+        parent: parent.session.clone(),
+        depth,
+        issued: task.issued,
+        goal,
+        ..Subagent::default()
+    };
     let mut observer = Observer { own, parent, report: ToolOutput::default() };
     observer.tell();
     observer.fire(HookEvent::SubagentStart).await;

@@ -39,10 +39,16 @@ pub struct Tracking {
 #[derive(Default)]
 struct Stretch {
     step: Option<(Step, Origin)>,
-    /// The labels of the calls that are running.
-    commands: Vec<String>,
-    /// What has changed since the last of them ended.
-    touched: Touched,
+    /// The calls that are running: their labels, and what is put down to each.
+    commands: Vec<(String, Touched)>,
+}
+
+impl Stretch {
+    fn credit(&mut self, touched: Touched) {
+        if let Some((_, latest)) = self.commands.last_mut() {
+            latest.absorb(touched);
+        }
+    }
 }
 
 impl Tracking {
@@ -141,11 +147,9 @@ impl Tracking {
         call: impl AsyncFnOnce(bool) -> T,
     ) -> (T, Touched) {
         let mut stretch = self.stretch.lock().await;
-        stretch.commands.push(label.clone());
-        self.cut(&mut stretch, turn, Origin::Inferred).await;
-        if stretch.commands.len() == 1 {
-            stretch.touched = Touched::default();
-        }
+        let before = self.cut_for(&mut stretch, turn, Origin::Inferred, Some(label.clone())).await;
+        stretch.credit(before);
+        stretch.commands.push((label.clone(), Touched::default()));
         let has_step = stretch.step.is_some();
         drop(stretch);
         self.tracker.shortfall().into_iter().for_each(|it| tell_once(&self.told, &self.events, it));
@@ -154,9 +158,11 @@ impl Tracking {
         let result = beating(call(has_step), beat).await;
 
         let mut stretch = self.stretch.lock().await;
-        stretch.commands.extract_if(.., |own| *own == label).next();
-        self.cut(&mut stretch, turn, Origin::Inferred).await;
-        (result, std::mem::take(&mut stretch.touched))
+        let own = stretch.commands.extract_if(.., |(own, _)| *own == label).next();
+        let mut touched = own.map(|(_, touched)| touched).unwrap_or_default();
+        let next = self.next_label(&stretch);
+        touched.absorb(self.cut_for(&mut stretch, turn, Origin::Inferred, next).await);
+        (result, touched)
     }
 
     pub async fn begin_turn(&self, turn: Option<EntryId>) {
@@ -204,15 +210,30 @@ impl Tracking {
 
     /// Ends the open step. While anything runs, the next one starts where that has ended.
     async fn cut(&self, stretch: &mut Stretch, turn: Option<EntryId>, origin: Origin) {
-        let mut reach = Reach::Project;
-        if let Some((step, origin)) = stretch.step.take() {
-            stretch.touched.absorb(self.finish(Some(step), origin).await);
-            reach = Reach::Onwards;
-        }
-        let background = || self.has_processes().then(|| BACKGROUND.to_owned());
-        if let Some(label) = stretch.commands.last().cloned().or_else(background) {
+        let touched = self.cut_for(stretch, turn, origin, self.next_label(stretch)).await;
+        stretch.credit(touched);
+    }
+
+    async fn cut_for(
+        &self,
+        stretch: &mut Stretch,
+        turn: Option<EntryId>,
+        origin: Origin,
+        next: Option<String>,
+    ) -> Touched {
+        let (touched, reach) = match stretch.step.take() {
+            Some((step, origin)) => (self.finish(Some(step), origin).await, Reach::Onwards),
+            None => (Touched::default(), Reach::Project),
+        };
+        if let Some(label) = next {
             stretch.step = self.begin(turn, label, reach).await.map(|step| (step, origin));
         }
+        touched
+    }
+
+    fn next_label(&self, stretch: &Stretch) -> Option<String> {
+        let latest = stretch.commands.last().map(|(label, _)| label.clone());
+        latest.or_else(|| self.has_processes().then(|| BACKGROUND.to_owned()))
     }
 
     async fn begin(&self, turn: Option<EntryId>, label: String, reach: Reach) -> Option<Step> {

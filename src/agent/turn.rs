@@ -234,7 +234,7 @@ impl Agent {
         self.show_unseen_lessons();
         self.unsaved_messages += 1;
         let is_first_turn = self.session.turn().is_none();
-        self.freeze_prefix().await?;
+        self.freeze_prefix(&context.cancel).await?;
         self.note_model().await?;
         if std::mem::take(&mut self.has_lost_shell) {
             self.record(Entry::Note(news::of_fresh_shell(&context.shell.folder()))).await?;

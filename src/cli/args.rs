@@ -70,7 +70,7 @@ pub struct Args {
     #[arg(long, global = true)]
     provider: Option<String>,
 
-    /// Offer only these toolsets: terminal, file, todo, clarify, session_search, memory, skills, vision, tts
+    /// Offer only these toolsets, such as terminal,file,web or safe; `hermes tools` lists them
     #[arg(short, long, global = true, value_name = "LIST", value_delimiter = ',', value_parser = toolset)]
     toolsets: Option<Vec<String>>,
 

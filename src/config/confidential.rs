@@ -54,6 +54,10 @@ impl<'a> Concealer<'a> {
         self.found.iter().map(|(name, _)| &**name)
     }
 
+    pub(super) fn into_found(self) -> Vec<(String, String)> {
+        self.found
+    }
+
     /// For text in which those that were found may stand too.
     pub fn mask(&self) -> anyhow::Result<impl Fn(&str) -> String + use<>> {
         let found = Secrets::new(self.found.iter().map(|(name, secret)| (&**name, &**secret)))?;

@@ -131,12 +131,7 @@ fn settings(fields: &Fields) -> Result<ServerSettings, String> {
     };
     let transport = match (fields.get(&["command"])?, fields.get::<String>(&["url", "server_url"])?)
     {
-        (Some(command), None) => Transport::Stdio(Program {
-            command,
-            args: fields.list("args", |line| os::words(line).ok())?.unwrap_or_default(),
-            env: filled(fields.pairs("env")?)?,
-            cwd: fields.get(&["cwd"])?,
-        }),
+        (Some(command), None) => Transport::Stdio(program(fields, command)?),
         (None, Some(url)) => Transport::Http(remote(fields, &url)?),
         _ => return Err("it needs either `command` or `url`".to_owned()),
     };
@@ -146,6 +141,13 @@ fn settings(fields: &Fields) -> Result<ServerSettings, String> {
         connect_timeout: seconds("connect_timeout", 60)?,
         filter: filter(&fields.section("tools")).map_err(|fault| format!("tools: {fault}"))?,
     })
+}
+
+fn program(fields: &Fields, command: String) -> Result<Program, String> {
+    let args = fields.list("args", |line| os::words(line).ok())?.unwrap_or_default();
+    // After a shell's `-c`, a `${NAME}` can be the shell's own.
+    args.iter().take_while(|word| *word != "-c").try_for_each(|word| ensure_filled(word))?;
+    Ok(Program { command, args, env: filled(fields.pairs("env")?)?, cwd: fields.get(&["cwd"])? })
 }
 
 fn remote(fields: &Fields, url: &str) -> Result<Remote, String> {

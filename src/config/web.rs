@@ -135,7 +135,9 @@ fn images(
             let key = key.or(env.get(FAL_KEY).map(str::to_owned));
             Service { base_url: "https://fal.run".parse()?, key, model }.keyed(FAL_KEY)
         }
-        (Painter::OpenAi, None, None) => directory.service("openai", model),
+        (Painter::OpenAi, None, None) => directory
+            .service("openai", model)
+            .map_err(|_| anyhow!("it needs {FAL_KEY}, OPENAI_API_KEY or image_gen.base_url")),
         (Painter::OpenAi, None, key) => {
             Ok(Service { base_url: "https://api.openai.com/v1".parse()?, key, model })
         }

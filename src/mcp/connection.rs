@@ -13,10 +13,11 @@ use rmcp::model::{
 use rmcp::service::{
     ClientInitializeError, NotificationContext, PeerRequestOptions, RunningService,
 };
+use rmcp::transport::DynamicTransportError;
 use rmcp::transport::async_rw::AsyncRwTransport;
 use rmcp::transport::auth::AuthClient;
 use rmcp::transport::streamable_http_client::{
-    StreamableHttpClientTransport, StreamableHttpClientTransportConfig,
+    StreamableHttpClientTransport, StreamableHttpClientTransportConfig, StreamableHttpError,
 };
 use rmcp::{ClientHandler, Peer, RoleClient, ServiceError, ServiceExt};
 use serde_json::{Value, json};
@@ -218,7 +219,7 @@ fn explain(error: ServiceError) -> anyhow::Error {
             Fault::Unauthorized(error.auth_challenge().map(str::to_owned)).into()
         }
         ServiceError::McpError(refusal) => anyhow!("{}", refusal.message),
-        ServiceError::TransportSend(cause) => Fault::Broken(root_cause(&*cause.error)).into(),
+        ServiceError::TransportSend(cause) => Fault::Broken(cause_of(cause)).into(),
         ServiceError::TransportClosed => {
             Fault::Broken("it has closed the connection".to_owned()).into()
         }
@@ -229,15 +230,22 @@ fn explain(error: ServiceError) -> anyhow::Error {
     }
 }
 
+fn cause_of(error: &DynamicTransportError) -> String {
+    match error.error.downcast_ref::<StreamableHttpError<reqwest::Error>>() {
+        Some(StreamableHttpError::Client(error)) => {
+            format!("cannot reach it: {}", root_cause(error))
+        }
+        _ => root_cause(&*error.error),
+    }
+}
+
 impl From<ClientInitializeError> for Fault {
     fn from(error: ClientInitializeError) -> Self {
         match &error {
             _ if error.auth_challenge().is_some() || error.is_authorization_required() => {
                 Self::Unauthorized(error.auth_challenge().map(str::to_owned))
             }
-            ClientInitializeError::TransportError { error, .. } => {
-                Self::Broken(root_cause(&*error.error))
-            }
+            ClientInitializeError::TransportError { error, .. } => Self::Broken(cause_of(error)),
             _ => Self::Broken(error.to_string()),
         }
     }

@@ -34,34 +34,38 @@ pub fn present(result: &Value, config: &Config) -> anyhow::Result<ToolOutput> {
     let Reading { mut parts, mut output, .. } = reading;
     // Most servers repeat it as text, some wrapped in an object of one field.
     let data = &result["structuredContent"];
+    let forms = Vec::from_iter(
+        data.as_object()
+            .filter(|it| it.len() == 1)
+            .into_iter()
+            .flat_map(|it| it.values())
+            .chain([data]),
+    );
     let is_repeat = |part: &String| {
-        data["result"] == **part
-            || data["content"] == **part
-            || serde_json::from_str::<Value>(part).is_ok_and(|it| it == *data)
+        forms.contains(&&Value::from(&**part))
+            || serde_json::from_str(part).is_ok_and(|json| forms.contains(&&json))
     };
     if !data.is_null() && !parts.iter().any(is_repeat) {
         parts.push(data.to_string());
     }
-    output.text = bounded(&parts.join("\n"), config)?;
+    output.text = config.secrets.mask(&parts.join("\n")).into_owned();
     output.status = if result["isError"] == true { Status::Failed } else { Status::Ok };
     Ok(output)
 }
 
-/// Masked, and short enough. Blocks.
-pub fn bounded(text: &str, config: &Config) -> anyhow::Result<String> {
-    let text = config.secrets.mask(text);
-    Ok(match text.len() {
-        0 => "[no output]".to_owned(),
-        1..=MAX_TEXT => text.into_owned(),
-        _ => {
-            let file = config.home.keep("output", "txt", text.as_bytes())?;
-            format!(
-                "{}\n[The whole result is in {}]",
-                text::abridge(&text, MAX_TEXT),
-                os::slashed(&file)
-            )
-        }
-    })
+/// Makes a result that has been masked fit for a model. Blocks.
+pub fn bound(output: &mut ToolOutput, config: &Config) -> anyhow::Result<()> {
+    if output.text.is_empty() {
+        output.text += "[no output]";
+    } else if output.text.len() > MAX_TEXT {
+        let file = config.home.keep("output", "txt", output.text.as_bytes())?;
+        output.text = format!(
+            "{}\n[The whole result is in {}]",
+            text::abridge(&output.text, MAX_TEXT),
+            os::slashed(&file)
+        );
+    }
+    Ok(())
 }
 
 impl Reading<'_> {

@@ -21,6 +21,7 @@ use crate::config::mcp::McpServer;
 use crate::project::Project;
 use crate::protocol::{Event, Events, ServerInfo};
 pub use catalog::{Kind, Offer, PREFIX};
+pub use content::bound;
 pub use server::{Server, place};
 
 pub struct Hub {

@@ -21,8 +21,9 @@ const INHERITED: &str = "PATH HOME USER LOGNAME SHELL TERM TMPDIR TZ LANG DISPLA
     HTTP_PROXY HTTPS_PROXY ALL_PROXY NO_PROXY SSL_CERT_FILE SSL_CERT_DIR NODE_EXTRA_CA_CERTS \
     SYSTEMROOT SYSTEMDRIVE WINDIR COMSPEC PATHEXT TEMP TMP USERNAME USERPROFILE HOMEDRIVE HOMEPATH \
     APPDATA LOCALAPPDATA PROGRAMDATA PROGRAMFILES PROCESSOR_ARCHITECTURE";
-/// From the closing of its input until it is killed.
+/// For what a server should do at once.
 pub const GRACE: Duration = Duration::from_millis(250);
+const AFTER_SIGNAL: Duration = Duration::from_millis(500);
 const LINE_BYTES: u64 = 4096;
 /// So that a flood does not push all else out of the log.
 const LINES_A_MINUTE: usize = 200;
@@ -30,7 +31,7 @@ const LAST_WORDS: usize = 3;
 
 pub struct Process {
     child: Child,
-    _group: os::Group,
+    group: os::Group,
     /// Of its standard error.
     last_lines: watch::Receiver<String>,
 }
@@ -60,13 +61,13 @@ impl Process {
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped());
-        let (mut child, _group) =
+        let (mut child, group) =
             os::Group::spawn(&mut command).with_context(|| format!("cannot run {path}"))?;
         let pipes = child.stdout.take().zip(child.stdin.take()).zip(child.stderr.take());
         let ((output, input), errors) = pipes.context("it has no pipes")?;
         let (sender, last_lines) = watch::channel(String::new());
         tokio::spawn(log_errors(errors, name.to_owned(), config.secrets.clone(), sender));
-        Ok((Self { child, _group, last_lines }, output, input))
+        Ok((Self { child, group, last_lines }, output, input))
     }
 
     /// Waits for its end, and says how that came.
@@ -91,10 +92,13 @@ impl Process {
         }
     }
 
-    /// For one whose input is closed.
-    pub async fn end(mut self) {
-        if timeout(GRACE, self.child.wait()).await.is_err() {
-            log::debug!("a server did not end by itself");
+    /// For one whose input is closed. It has that long to end by itself, and is then asked to.
+    pub async fn end(mut self, patience: Duration) {
+        if timeout(patience, self.child.wait()).await.is_err()
+            && (self.group.terminate().is_err()
+                || timeout(AFTER_SIGNAL, self.child.wait()).await.is_err())
+        {
+            log::debug!("a server has to be killed");
         }
     }
 }

@@ -104,6 +104,11 @@ impl Group {
         Ok((child, group))
     }
 
+    /// Asks them to end.
+    pub fn terminate(&self) -> io::Result<()> {
+        Ok(self.0.map_or(Ok(()), |group| kill_process_group(group, Signal::TERM))?)
+    }
+
     /// Lets them go on.
     pub fn release(mut self) -> io::Result<()> {
         self.0 = None;

@@ -140,6 +140,11 @@ impl Group {
         Ok(self.0.set_extended_limit_info(&ExtendedLimitInfo::new())?)
     }
 
+    /// Windows cannot ask a program without a window to end.
+    pub fn terminate(&self) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
     pub fn members(&self) -> io::Result<Vec<usize>> {
         Ok(self.0.query_process_id_list()?)
     }

@@ -196,8 +196,9 @@ impl Policy {
                 return Ok(denial);
             }
             Effect::Calls { server, tool, .. } => {
-                let concern =
-                    Concern::grave("is not marked as read-only, and runs outside the sandbox");
+                let concern = Concern::grave(
+                    "is not marked as read-only, and only its changes to the project's checkpointed files can be taken back",
+                );
                 vec![(concern, Some(format!("mcp {server} {tool}")))]
             }
             _ if self.asks_in_every_mode(effect) => {

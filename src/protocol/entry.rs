@@ -284,6 +284,9 @@ pub struct ToolOutput {
     pub findings: Vec<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub subagents: Vec<Subagent>,
+    /// A command's, for a script.
+    #[serde(skip)]
+    pub exit_code: Option<i32>,
 }
 
 /// A write to a memory or a skill, by its number in the journal of lessons.
@@ -292,6 +295,12 @@ pub struct Learned {
     pub id: u64,
     pub label: String,
     pub diffs: Vec<FileDiff>,
+}
+
+impl From<anyhow::Error> for ToolOutput {
+    fn from(error: anyhow::Error) -> Self {
+        Self::new(Status::Failed, format!("Error: {error:#}"))
+    }
 }
 
 impl ToolOutput {

@@ -12,6 +12,8 @@ pub struct Subagent {
     pub parent: String,
     /// 1 for one that the user's own session has started.
     pub depth: usize,
+    /// When it was asked for, in microseconds. Those of one batch begin in any order.
+    pub issued: i64,
     pub goal: String,
     /// Its latest call: "read src/tide.rs".
     pub doing: String,
@@ -28,9 +30,14 @@ impl Subagent {
         if let Some(known) = tree.iter_mut().find(|known| known.id == self.id) {
             return *known = self;
         }
-        let below =
-            tree.iter().position(|other| other.id == self.parent).map_or(tree.len(), |at| at + 1);
-        let elders = tree[below..].iter().take_while(|other| other.depth >= self.depth).count();
+        let below = tree.iter().position(|other| other.id == self.parent).map_or(0, |at| at + 1);
+        let elders = tree[below..]
+            .iter()
+            .take_while(|other| {
+                other.depth > self.depth
+                    || (other.depth == self.depth && other.issued <= self.issued)
+            })
+            .count();
         tree.insert(below + elders, self);
     }
 }

@@ -149,11 +149,17 @@ impl Capture {
     /// As much of the output as was kept.
     pub fn whole(&self) -> io::Result<String> {
         match &self.spill {
-            Some(Ok(spill)) if spill.length <= FILE_CAP => {
+            Some(Ok(spill)) if self.is_whole() => {
                 Ok(fs::read_to_string(&spill.path)? + &self.secrets.mask(&self.lines.open))
             }
             _ => Ok(self.text()),
         }
+    }
+
+    pub fn is_whole(&self) -> bool {
+        self.spill
+            .as_ref()
+            .is_none_or(|spill| spill.as_ref().is_ok_and(|spill| spill.length <= FILE_CAP))
     }
 
     pub fn last_lines(&self) -> String {

@@ -201,6 +201,15 @@ pub trait Core: Send + Sync {
     ) -> anyhow::Result<Result<(), ToolOutput>>;
 }
 
+/// Who gets a call's result.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Audience {
+    /// It is cut to size, with remarks.
+    Model,
+    /// It is exact and whole, or the call fails.
+    Script,
+}
+
 /// One call's view of the workspace.
 #[derive(Clone)]
 pub struct Context {
@@ -210,6 +219,7 @@ pub struct Context {
     pub cancel: CancellationToken,
     /// How the policy has let this call run its command.
     pub confinement: Confinement,
+    pub audience: Audience,
 }
 
 impl Context {

@@ -35,6 +35,8 @@ pub struct Task {
     pub context: Option<String>,
     pub toolsets: Option<Vec<String>>,
     pub role: Option<Role>,
+    #[serde(skip)]
+    pub issued: i64,
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
@@ -48,7 +50,8 @@ impl DelegateTask {
     /// What stands beside a batch holds for each of its tasks.
     fn tasks(&self) -> Vec<Task> {
         let alone = self.goal.clone().filter(|_| self.tasks.is_empty());
-        let alone = alone.map(|goal| Task { goal, context: None, toolsets: None, role: None });
+        let alone =
+            alone.map(|goal| Task { goal, context: None, toolsets: None, role: None, issued: 0 });
         let aim = self
             .goal
             .as_ref()
@@ -94,9 +97,12 @@ impl Tool for DelegateTask {
         ensure!(tasks.iter().all(|task| !task.goal.trim().is_empty()), "a goal is empty");
         let (places, mut running) =
             (Arc::new(Semaphore::new(context.config.delegation.at_once)), Vec::new());
-        for task in &tasks {
-            let (place, task, context) =
-                (places.clone().acquire_owned().await?, task.clone(), context.clone());
+        for (issued, task) in (jiff::Timestamp::now().as_microsecond()..).zip(&tasks) {
+            let (place, task, context) = (
+                places.clone().acquire_owned().await?,
+                Task { issued, ..task.clone() },
+                context.clone(),
+            );
             running.push(tokio::spawn(async move {
                 let _place = place;
                 context.core.delegate(task, &context).await
@@ -104,10 +110,11 @@ impl Tool for DelegateTask {
         }
         let (mut all, mut done) = (ToolOutput::default(), 0);
         for (number, (task, report)) in (1..).zip(tasks.iter().zip(running)) {
-            let report = report.await.map_err(anyhow::Error::from).flatten();
-            let report = report.unwrap_or_else(|error| {
-                ToolOutput::new(Status::Failed, format!("Error: {error:#}"))
-            });
+            let report = report
+                .await
+                .map_err(anyhow::Error::from)
+                .flatten()
+                .unwrap_or_else(ToolOutput::from);
             if tasks.len() > 1 {
                 all.text += &format!("\n\n## Task {number}: {}\n", text::headline(&task.goal, 100));
             }

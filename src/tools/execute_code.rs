@@ -21,8 +21,8 @@ const RUNNER: &str = include_str!("../../assets/script.py");
 const PYTHONS: [&str; 2] = if cfg!(windows) { ["python", "py"] } else { ["python3", "python"] };
 
 /// Run a Python script in which your tools are functions, to loop over or filter many calls in one
-/// step. Each returns {"ok": bool, "output": str}, as in `terminal("ls")["output"]`. You see only
-/// what it prints.
+/// step. Each returns {"ok", "output", "exit_code"}, as in `terminal("ls")["output"]`, with the
+/// text whole and without line numbers. You see only what it prints.
 #[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct ExecuteCode {
@@ -137,7 +137,8 @@ impl Run<'_> {
         self.done.absorb_changes(&output);
         self.done.stamps.append(&mut output.stamps);
         self.done.findings.append(&mut output.findings);
-        json!({"ok": output.status == Status::Ok, "output": output.text})
+        let mask = self.context.config.secrets.masks().find(|mask| output.text.contains(mask));
+        json!({"ok": output.status == Status::Ok, "output": output.text, "exit_code": output.exit_code, "mask": mask})
     }
 }
 

@@ -10,8 +10,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::{Context, Definition, Invocation, Label, Tool, Workspace, arguments};
-use crate::mcp::{Hub, Kind, Offer, PREFIX, Server};
+use super::{Audience, Context, Definition, Invocation, Label, Tool, Workspace, arguments};
+use crate::mcp::{self, Hub, Kind, Offer, PREFIX, Server};
 use crate::policy::Effect;
 use crate::protocol::{Event, FileDiff, ServerState, Status, ToolCall, ToolOutput, ToolSpec};
 use crate::text;
@@ -27,10 +27,11 @@ pub(super) static PAIR: LazyLock<[Definition; 2]> =
     LazyLock::new(|| [Definition::of::<McpSearch>(), Definition::of::<McpCall>()]);
 
 /// What a session that starts now is offered.
-pub async fn specs(hub: &Hub) -> Vec<ToolSpec> {
-    let is_settled = hub.settle_briefly().await;
+pub fn specs(hub: &Hub, is_settled: bool) -> Vec<ToolSpec> {
     let specs = Vec::from_iter(hub.offers().iter().map(|offer| offer.spec.clone()));
-    if is_settled && specs.len() <= MAX_LISTED && json!(specs).to_string().len() <= MAX_LISTED_BYTES
+    if (is_settled || hub.running().is_empty())
+        && specs.len() <= MAX_LISTED
+        && json!(specs).to_string().len() <= MAX_LISTED_BYTES
     {
         return specs;
     }
@@ -128,6 +129,13 @@ impl Invocation for Remote {
                     Status::Interrupted,
                     "Interrupted by the user. It may have acted in part.",
                 )),
+                Ok(mut output) if context.audience == Audience::Model => {
+                    context
+                        .blocking(move |context| {
+                            mcp::bound(&mut output, &context.config).map(|()| output)
+                        })
+                        .await
+                }
                 output => output,
             }
         })

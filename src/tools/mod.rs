@@ -38,7 +38,7 @@ use crate::learning::skills::Shelf;
 use crate::policy::Effect;
 use crate::project::Project;
 use crate::protocol::{FileDiff, ToolCall, ToolOutput, ToolSpec};
-pub use context::{Context, Core, Workspace};
+pub use context::{Audience, Context, Core, Workspace};
 pub use delegate_task::{Role, Task};
 
 pub static TOOLS: LazyLock<Vec<Definition>> = LazyLock::new(|| {

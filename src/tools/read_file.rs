@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::edit::Document;
-use super::{Context, Tool, Workspace};
+use super::{Audience, Context, Tool, Workspace};
 use crate::picture::{self, Picture};
 use crate::policy::Effect;
 use crate::protocol::{Stamp, ToolOutput};
@@ -45,8 +45,29 @@ impl Tool for ReadFile {
     }
 
     async fn run(self, context: Context) -> anyhow::Result<ToolOutput> {
+        if context.audience == Audience::Script {
+            return context.blocking(move |context| self.exactly(context)).await;
+        }
         let (first, count) = (self.offset.unwrap_or(1), self.limit.unwrap_or(DEFAULT_LINES));
         context.blocking(move |context| read(context, &self.path, first, count)).await
+    }
+}
+
+impl ReadFile {
+    fn exactly(&self, workspace: &Workspace) -> anyhow::Result<ToolOutput> {
+        let (name, path) = (&self.path, workspace.resolve(&self.path)?);
+        let bytes = files::read(&path, MAX_FILE).with_context(|| format!("cannot read {name}"))?;
+        let bytes = bytes.with_context(|| format!("{name} does not exist"))?;
+        let document = Document::decode(&bytes).filter(|document| document.body.is_utf8());
+        let document =
+            document.with_context(|| format!("{name} is not Unicode text; use open()"))?;
+        let text = document.body.to_str_lossy();
+        let lines = text.split_inclusive('\n').skip(self.offset.unwrap_or(1).saturating_sub(1));
+        let text: String = lines.take(self.limit.unwrap_or(usize::MAX)).collect();
+        Ok(ToolOutput {
+            stamps: vec![Stamp::new(&path, blake3::hash(&bytes))],
+            ..ToolOutput::ok(text, "")
+        })
     }
 }
 

@@ -4,7 +4,7 @@ use anyhow::{Context as _, ensure};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Context, Tool, Workspace};
+use super::{Audience, Context, Tool, Workspace};
 use crate::policy::Effect;
 use crate::protocol::{Status, ToolOutput};
 use crate::shell::{Background, Confinement, Exit, Job, Launch};
@@ -91,7 +91,13 @@ pub async fn foreground(
     let job = context.shell.launch(launch).context("cannot start the command")?;
     let advice = format!(" after {} s; raise `timeout`, or use `background`", limit.as_secs());
     let mut output = conclude(&job, limit, &advice, context).await;
-    if context.shell.folder() != folder {
+    if let (Audience::Script, Some(Exit::Code(code))) = (context.audience, job.exit()) {
+        ensure!(
+            job.output().is_whole(),
+            "it has printed more than can be kept; send its output to a file"
+        );
+        (output.text, output.exit_code) = (job.output().whole()?, Some(code));
+    } else if context.shell.folder() != folder {
         output.text += &format!("\n[the folder is now {}]", context.shell.folder().display());
     }
     Ok(output)

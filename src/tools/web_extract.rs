@@ -9,12 +9,12 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use url::Url;
 
-use super::{Context, Invocation, Tool, Workspace};
+use super::{Audience, Context, Invocation, Tool, Workspace};
 use crate::picture::Picture;
 use crate::policy::Effect;
 use crate::protocol::{Status, ToolOutput};
-use crate::text;
 use crate::web::{self, Network, Refusal};
+use crate::{config, text};
 
 const MAX_URLS: usize = 10;
 /// For one call, whatever it asks for.
@@ -60,7 +60,7 @@ impl Tool for WebExtract {
         let pages = self.urls.iter().zip(join_all(reads).await).map(|(url, page)| {
             page.unwrap_or_else(|error| match error.downcast() {
                 Ok(Refusal(why)) => ToolOutput::new(Status::Denied, format!("{url}: {why}")),
-                Err(error) => ToolOutput::new(Status::Failed, format!("Error: {url}: {error:#}")),
+                Err(error) => error.context(url.clone()).into(),
             })
         });
         let join = |mut all: ToolOutput, page: ToolOutput| {
@@ -78,8 +78,7 @@ impl Tool for WebExtract {
 
 impl WebExtract {
     async fn read(&self, address: &str, context: &Context) -> anyhow::Result<ToolOutput> {
-        let scheme = if address.contains("://") { "" } else { "https://" };
-        let url: Url = format!("{scheme}{}", address.trim()).parse().context("it is no address")?;
+        let url = parse(address.trim()).context("it is no address")?;
         if let Some(page) = context.pages.get(&url).filter(|_| self.offset > 0) {
             return self.part(&url, &page, context);
         }
@@ -107,6 +106,9 @@ impl WebExtract {
     }
 
     fn part(&self, url: &Url, page: &str, context: &Context) -> anyhow::Result<ToolOutput> {
+        if context.audience == Audience::Script && (self.char_limit, self.offset) == (None, 0) {
+            return Ok(ToolOutput::ok(page, ""));
+        }
         let wanted =
             self.char_limit.filter(|&chars| chars > 0).unwrap_or(context.config.web.page_chars);
         let (start, total) = (self.offset, page.chars().count());
@@ -126,6 +128,15 @@ impl WebExtract {
         };
         Ok(ToolOutput::ok(text, format!("{}{share} characters", text::short((end - start) as u64))))
     }
+}
+
+/// One without a scheme is `http` on this machine, and `https` elsewhere.
+fn parse(address: &str) -> Result<Url, url::ParseError> {
+    if address.contains("://") {
+        return address.parse();
+    }
+    let plain = format!("http://{address}").parse()?;
+    if config::is_loopback(&plain) { Ok(plain) } else { format!("https://{address}").parse() }
 }
 
 impl Pages {

@@ -2,12 +2,12 @@
 
 use anyhow::{Context, bail, ensure};
 use dom_query::{Document, NodeRef};
-use dom_smoothie::Readability;
 use encoding_rs::{Encoding, UTF_8};
 use htmd::HtmlToMarkdown;
 use htmd::options::{BulletListMarker, Options};
 use html5ever::tendril::TendrilSink;
 use mime::Mime;
+use url::Url;
 
 use super::Fetched;
 
@@ -15,7 +15,12 @@ use super::Fetched;
 const MAX_DEPTH: usize = 400;
 const DEPTH_CHECK_EVERY: usize = 4096;
 const STACK: usize = 64 << 20;
-const NEVER_READ: &str = "script, style, noscript, template, svg, img[src^='data:']";
+const NEVER_READ: &str = "script, style, noscript, template, svg, nav, [role=navigation], dialog, select, img[src^='data:']";
+const MAIN: &str = "main, [role=main]";
+/// On a page that does not mark its main part.
+const FURNITURE: &str = "body > header, body > footer, body > aside, [role=banner], [role=contentinfo], [role=search], \
+    #header, #footer, #nav, #navigation, #sidebar, .navbar, .sidebar, .footer, .breadcrumbs";
+const PERMALINKS: [&str; 4] = ["", "#", "§", "¶"];
 
 /// Blocks.
 pub fn readable(Fetched { url, kind, bytes }: &Fetched) -> anyhow::Result<String> {
@@ -35,7 +40,7 @@ pub fn readable(Fetched { url, kind, bytes }: &Fetched) -> anyhow::Result<String
         {
             document = parse(&declared.decode(bytes).0)?;
         }
-        markdown(document, url.as_str())
+        markdown(&document, url)
     };
     std::thread::scope(|scope| {
         let thread = std::thread::Builder::new().stack_size(STACK).spawn_scoped(scope, convert)?;
@@ -63,13 +68,35 @@ fn declared(document: &Document) -> Option<&'static Encoding> {
     Some(Encoding::for_label(label.rsplit('=').next()?.as_bytes())?.output_encoding())
 }
 
-fn markdown(document: Document, url: &str) -> anyhow::Result<String> {
+/// Only what is surely furniture goes. To guess at the article, as a reader view does, would
+/// lose the signatures and the warnings of a manual.
+fn markdown(document: &Document, url: &Url) -> anyhow::Result<String> {
+    let title = document.select("head title").text().trim().to_owned();
     document.select(NEVER_READ).remove();
-    // The classes name the language of a block of code.
-    let settings = dom_smoothie::Config { keep_classes: true, ..Default::default() };
-    let article = Readability::with_document(document, Some(url), Some(settings))?.parse();
-    let article =
-        article.ok().context("it has no text; it may need a browser to run its scripts")?;
+    let marked = [MAIN, "article"].map(|selector| document.select(selector));
+    let marked =
+        marked.into_iter().find(|part| part.length() == 1 && !part.text().trim().is_empty());
+    let part = marked.unwrap_or_else(|| {
+        document.select(FURNITURE).remove();
+        document.select("body")
+    });
+    ensure!(
+        !part.text().trim().is_empty(),
+        "it has no text; it may need a browser to run its scripts"
+    );
+    let base = document.base_uri().and_then(|base| url.join(&base).ok());
+    for (selector, name) in [("a[href]", "href"), ("img[src]", "src")] {
+        for node in part.select(selector).nodes() {
+            let target = node.attr_or(name, "");
+            match base.as_ref().unwrap_or(url).join(&target) {
+                Ok(target) if !target.as_str().starts_with(&format!("{url}#")) => {
+                    node.set_attr(name, target.as_str())
+                }
+                _ if PERMALINKS.contains(&node.text().trim()) => node.remove_from_parent(),
+                _ => node.rename("span"),
+            }
+        }
+    }
     let options = Options {
         bullet_list_marker: BulletListMarker::Dash,
         ul_bullet_spacing: 1,
@@ -78,10 +105,11 @@ fn markdown(document: Document, url: &str) -> anyhow::Result<String> {
         bare_pre_as_code_block: true,
         ..Options::default()
     };
-    let body = HtmlToMarkdown::builder().options(options).build().convert(&*article.content)?;
-    Ok(match article.title.trim() {
-        "" => body,
-        title => format!("# {title}\n\n{body}"),
+    let body = HtmlToMarkdown::builder().options(options).build().convert(&*part.inner_html())?;
+    Ok(if title.is_empty() || part.select("h1").exists() {
+        body
+    } else {
+        format!("# {title}\n\n{body}")
     })
 }
 
@@ -101,6 +129,19 @@ mod tests {
         assert_eq!(
             read("application/json", "\u{feff}{\"a\": \"<b>\"}").unwrap(),
             r#"{"a": "<b>"}"#
+        );
+    }
+
+    #[test]
+    fn nothing_is_lost_from_the_main_part_whatever_it_is_called() {
+        let html = "<div>Menu</div><main><h1>Tides<a href=#top>§</a></h1><details><summary><h4><a href=#f>fn</a> height()</h4></summary></details>\
+            <section id=comments>Kept</section><aside class=warning>Shoals</aside><div hidden><a href=../x>Tab</a></div></main>";
+        let expected =
+            "# Tides\n\n#### fn height()\n\nKept\n\nShoals\n\n[Tab](https://docs.example/x)";
+        assert_eq!(read("text/html", html).unwrap(), expected);
+        assert_eq!(
+            read("text/html", "<div id=sidebar>Menu</div><p>Text<footer>Imprint</footer>").unwrap(),
+            "Text"
         );
     }
 

@@ -58,3 +58,15 @@ fn a_check_waits_for_trust_stays_in_the_sandbox_and_is_shown() {
     assert_has!(terminal.wait_idle("Done."), "New from", "Permission denied");
     assert!(!bench.path("../.profile").exists());
 }
+
+#[test]
+fn a_check_that_rewrites_the_file_says_so_and_a_scripts_own_write_is_no_finding() {
+    let bench = Bench::new();
+    bench.configure("diagnostics: {'*.py': 'sed -i s/ugly/nice/ {file}; ! grep BAD {file}'}\n");
+    bench.write("a.py", "ugly 1\n");
+    let code = "patch(path='a.py', old_string='1', new_string='2')\nprint('BAD', file=open('a.py', 'a'), flush=True)\n\
+        patch(path='a.py', old_string='2', new_string='3')";
+    let results = bench.turn([replace("a.py", "ugly", "plain"), call("execute_code", json!({"code": code}))]);
+    assert_has!(results[0], "not found", "has changed a.py; read it again");
+    assert_eq!((&*results[1], &*bench.read("a.py")), ("[no output]", "nice 3\nBAD\n"));
+}

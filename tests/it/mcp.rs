@@ -140,6 +140,7 @@ fn one_that_starts_late_is_waited_for_when_it_is_needed_and_ends_when_we_do() {
     let search = call("mcp_search", json!({"query": "echo"})).after(|| std::fs::write(speak, "").unwrap());
     assert_has!(bench.turn([search])[0], "mcp__tides__echo");
     assert!(eventually(|| process_state(&pids(&bench)[0]).is_none()));
+    assert_has!(heard(&bench), "SIGTERM");
 }
 
 #[test]
@@ -298,12 +299,13 @@ fn servers_are_added_tested_configured_and_removed_from_the_command_line() {
     let before = bench.read(CONFIG);
     bench.hermes(&["mcp", "add", "tides", "-e", "TIDES_TOKEN=sounding-line", "PORT=80", "--", "python3", SERVER, "-x"]).ok();
     assert_has!(bench.hermes(&["mcp", "add", "Tides", "--command", "x"]).failure(), "remove");
-    assert_has!(bench.read(CONFIG), "# Mine.", "${MCP_TIDES_TIDES_TOKEN}");
+    assert_has!(bench.read(CONFIG), "# Mine.", "${MCP_TIDES_ENV_TIDES_TOKEN}");
     assert_has!(bench.read(DOT_ENV), "sounding-line");
     assert_has!(bench.hermes(&["mcp", "test", "tides"]).ok().stdout, "11 tools", "About echo", "asks");
     assert_has!(bench.hermes(&["mcp", "test", "tides", "echo", r#"{"a": 1}"#]).ok().stdout, "echo {\"a\": 1}");
 
-    bench.hermes(&["mcp", "configure", "tides", "--exclude", "die,env", "--prompts", "off"]).ok();
+    bench.hermes(&["mcp", "configure", "tides", "--exclude", "env", "--prompts", "off"]).ok();
+    bench.hermes(&["mcp", "configure", "tides", "--exclude", "die"]).ok();
     let mut terminal = Terminal::start(&bench.command(&["mcp", "configure", "tides"]), 80, 24);
     terminal.wait_for("3  [ ] env");
     terminal.submit("none 3");
@@ -322,4 +324,17 @@ fn servers_are_added_tested_configured_and_removed_from_the_command_line() {
     let errors = Vec::from_iter(bench.listing(&["mcp", "list"]).iter().map(|it| it["error"].to_string()));
     assert_eq!(errors.iter().filter(|error| *error == "null").count(), 4);
     assert_has!(errors.concat(), "GITHUB_PERSONAL_ACCESS_TOKEN");
+}
+
+#[test]
+fn a_key_goes_to_dot_env_wherever_it_stands_and_leaves_with_its_server() {
+    let bench = Bench::new();
+    let before = bench.read(DOT_ENV);
+    bench.hermes(&["mcp", "add", "a", "--url", "http://localhost/mcp?key=secret-1", "-H", "X-Auth: secret-2"]).ok();
+    bench.hermes(&["mcp", "add", "b", "-e", "DB=sql://me:secret-3@localhost", "--", "b", "--api-key", "secret-4"]).ok();
+    assert_lacks!(bench.read(CONFIG), "secret-");
+    assert_eq!(bench.read(DOT_ENV).matches("secret-").count(), 4);
+    assert!(bench.listing(&["mcp", "list"]).iter().all(|server| server["error"].is_null()));
+    ["a", "b"].iter().for_each(|name| _ = bench.hermes(&["mcp", "remove", name]).ok());
+    assert_eq!(bench.read(DOT_ENV), before);
 }

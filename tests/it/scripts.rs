@@ -51,7 +51,7 @@ fn it_and_its_calls_are_under_the_sandbox_the_policy_and_the_masking() {
     bench.configure("sandbox: {enabled: false}\n");
     assert_has!(bench.guarded_turn([script("print(1)")])[0], "Denied", "no sandbox");
     bench.configure("sandbox: {network: false}\ntoolsets: [code_execution, file]\n");
-    let results = bench.guarded_turn([script("print(read_file('key.txt')['ok'], 'terminal' in dir())")]);
+    let results = bench.guarded_turn([script("print(search_files('x')['ok'], 'terminal' in dir())")]);
     assert_eq!(results[0], "True False");
 }
 
@@ -59,7 +59,7 @@ fn it_and_its_calls_are_under_the_sandbox_the_policy_and_the_masking() {
 fn time_output_and_calls_are_limited() {
     let bench = Bench::new();
     bench.configure("code_execution: {max_tool_calls: 2}\n");
-    let calls = script("while True:\n  try: print(terminal('echo once')['output'])\n  except Exception: pass");
+    let calls = script("while True:\n  try: print(terminal('echo once')['output'], end='')\n  except Exception: pass");
     let results = bench.turn([calls, script("for n in range(200_000): print(n)")]);
     assert_has!(results[0], "once\nonce\nStopped after 2 calls");
     assert!(results[1].len() < 25_000 && results[1].ends_with("199999"));
@@ -75,4 +75,20 @@ fn without_python_it_is_not_offered() {
     bench.turn([]);
     assert!(!bench.model.last().tools().contains(&"execute_code"));
     assert_has!(bench.hermes(&["tools", "list"]).ok().stdout, "needs Python");
+}
+
+#[test]
+fn a_result_is_exact_and_whole_and_a_mask_cannot_be_written_back() {
+    let bench = Bench::new();
+    let long: String = (0..30_000).map(|number| format!("line {number}\n")).collect();
+    bench.write("long.txt", &long);
+    bench.write("keys.txt", KEY);
+    let code = "write_file('a.txt', terminal('cat long.txt')['output'])\n\
+        write_file('b.txt', read_file('long.txt')['output'])\n\
+        print(terminal('exit 3'), repr(read_file('long.txt', 2, 1)['output']))\n\
+        keys = read_file('keys.txt')['output']\nopen('keys.txt', 'w').write(keys)";
+    let results = bench.turn([script(code)]);
+    assert!(bench.read("a.txt") == long && bench.read("b.txt") == long);
+    assert_has!(results[0], "{'ok': False, 'output': '', 'exit_code': 3} 'line 1\\n'", "Masked: read_file gave");
+    assert_eq!(bench.read("keys.txt"), KEY);
 }

@@ -136,10 +136,7 @@ fn the_tree_is_live_a_conversation_opens_and_an_interrupt_stops_all() {
 
     terminal.submit("/agents");
     terminal.wait_for("Open sessions");
-    // They stand in the order in which they began.
-    let screen = terminal.text();
-    let is_second = screen.find("▸ Sound the reef") > screen.find("▸ Sound the bay");
-    terminal.submit(&key::DOWN.repeat(1 + usize::from(is_second)));
+    terminal.submit(&key::DOWN.repeat(2));
     assert_has!(terminal.wait_for("Sounding."), "../reef", "esc back");
     terminal.send(key::ESC);
     terminal.wait_for("esc stop");

@@ -63,6 +63,12 @@ pub async fn run(
     is_json: bool,
 ) -> anyhow::Result<ExitCode> {
     let config = &start.config;
+    if let Some(gated) = config.gated.as_ref().filter(|gated| !gated.is_trusted) {
+        remark(&format!(
+            "Some settings in {} do nothing until you have run `hermes trust`.",
+            gated.files
+        ))?;
+    }
     match command.unwrap_or(&Command::List) {
         Command::List => list(start, is_json)?,
         Command::Add(add) => add.run(config)?,
@@ -107,12 +113,6 @@ pub fn show(server: &ServerInfo) -> io::Result<()> {
 }
 
 fn list(Start { config, .. }: &Start, is_json: bool) -> anyhow::Result<()> {
-    if let Some(gated) = config.gated.as_ref().filter(|gated| !gated.is_trusted) {
-        remark(&format!(
-            "Some settings in {} do nothing until you have run `hermes trust`.",
-            gated.files
-        ))?;
-    }
     let servers = config.mcp.servers.iter();
     if is_json {
         let entry = |it: &McpServer| json!({"name": it.name, "enabled": it.is_enabled, "place": mcp::place(it, config), "error": it.settings.as_ref().err()});

@@ -12,7 +12,7 @@ use url::Url;
 use yaml_serde::{Mapping, Value};
 
 use crate::cli::console::{self, remark, say};
-use crate::config::mcp::{McpServer, ServerSettings, Transport};
+use crate::config::mcp::{McpServer, ServerSettings, ToolFilter, Transport};
 use crate::config::{Config, edit, parse_address};
 use crate::mcp::login::Login;
 use crate::protocol::ServerInfo;
@@ -47,8 +47,8 @@ pub struct Add {
     /// A header for the address. A key goes to .env
     #[arg(short = 'H', long, value_name = "NAME: VALUE", requires = "url", value_parser = |text: &str| pair(text, ':'))]
     header: Vec<(String, String)>,
-    /// Say that it needs `hermes mcp login`, which is found out anyway
-    #[arg(long, value_parser = ["oauth", "header"], requires = "url")]
+    /// Noted for Hermes Agent. The workbench finds out by itself whether a login is needed
+    #[arg(long, value_parser = ["oauth", "header"], requires = "url", requires_if("header", "header"))]
     auth: Option<String>,
     #[arg(long, value_name = "SECONDS")]
     connect_timeout: Option<u32>,
@@ -63,7 +63,7 @@ pub struct Configure {
     /// Offer only these tools
     #[arg(long, value_name = "TOOLS", value_delimiter = ',', group = "tools")]
     include: Option<Vec<String>>,
-    /// Offer all but these
+    /// Stop offering these
     #[arg(long, value_name = "TOOLS", value_delimiter = ',', group = "tools")]
     exclude: Option<Vec<String>>,
     /// Offer all its tools
@@ -160,7 +160,7 @@ fn save(config: &Config, name: &str, server: Value) -> anyhow::Result<()> {
 
 pub fn remove(config: &Config, name: &str) -> anyhow::Result<()> {
     let server = config.mcp.get(name)?;
-    edit::change_server(config, &server.name, &[(&[], None)])?;
+    edit::remove_server(config, &server.name)?;
     log_out(config, server)?;
     Ok(say(&format!("Removed {}.", server.name))?)
 }
@@ -177,17 +177,31 @@ pub fn log_out(config: &Config, server: &McpServer) -> anyhow::Result<bool> {
 
 impl Configure {
     pub fn has_flags(&self) -> bool {
-        !self.changes().is_empty()
+        !self.changes(None).is_empty()
     }
 
     pub fn run(&self, config: &Config) -> anyhow::Result<()> {
-        apply(config, &self.name, &self.changes())
+        let settings = config.mcp.get(&self.name)?.settings.as_ref().ok();
+        apply(config, &self.name, &self.changes(settings.map(|settings| &settings.filter)))
     }
 
-    fn changes(&self) -> Vec<Change> {
+    fn changes(&self, present: Option<&ToolFilter>) -> Vec<Change> {
         let mut changes = Vec::new();
-        if self.all || self.include.is_some() || self.exclude.is_some() {
-            changes.extend(selection(self.include.clone(), self.exclude.clone()));
+        if self.all || self.include.is_some() {
+            changes.extend(selection(self.include.clone(), None));
+        } else if let Some(more) = &self.exclude {
+            let left = |names: &Vec<String>| {
+                names.iter().filter(|name| !more.contains(name)).cloned().collect()
+            };
+            changes.extend(
+                match present.map(|filter| (filter.include.as_ref(), &filter.exclude)) {
+                    Some((Some(included), _)) => selection(Some(left(included)), None),
+                    Some((None, excluded)) => {
+                        selection(None, Some([left(excluded), more.clone()].concat()))
+                    }
+                    None => selection(None, Some(more.clone())),
+                },
+            );
         }
         let is_enabled = (self.enable || self.disable).then_some(self.enable);
         let switches: [(&[_], _); 3] = [

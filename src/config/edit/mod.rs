@@ -13,7 +13,7 @@ use yaml_serde::Value;
 use super::layer::{Layer, SHORT_FORMS};
 use super::{Config, Env, Flags, Home, Inventory, confidential, env, target};
 pub use model::{SetAside, save_model};
-pub use servers::{add_server, change_server};
+pub use servers::{add_server, change_server, remove_server};
 use text::{rewrite, set_variable, spare_variable, with_setting};
 
 /// `NAME` in capitals is a variable of `.env`. Any other key is checked, and so is the value.

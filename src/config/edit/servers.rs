@@ -3,9 +3,12 @@
 use anyhow::ensure;
 use yaml_serde::Value;
 
-use super::text::{rewrite, set_variable, spare_variable};
+use super::text::{remove_variable, rewrite, set_variable, spare_variable};
 use crate::config::mcp::SECTION;
-use crate::config::{Config, confidential, env, names_a_secret, yaml};
+use crate::config::{Concealer, Config, confidential, names_a_secret, yaml};
+use crate::files;
+
+const WORD_LENGTH: usize = 16;
 
 /// Its keys go to `.env`. Returns the names that they have there.
 pub fn add_server(config: &Config, name: &str, mut server: Value) -> anyhow::Result<Vec<String>> {
@@ -14,25 +17,24 @@ pub fn add_server(config: &Config, name: &str, mut server: Value) -> anyhow::Res
         !name.is_empty() && name.chars().all(is_plain),
         "a name has only letters, digits, - and _"
     );
-    let mut secrets = Vec::new();
-    for section in ["env", "headers"] {
-        for (key, value) in
-            server.get_mut(section).and_then(Value::as_mapping_mut).into_iter().flatten()
-        {
-            let (Some(key), Value::String(text)) = (key.as_str(), value) else { continue };
-            let key = confidential::variable_for(key);
-            let is_secret = names_a_secret(&key) || ["AUTHORIZATION", "COOKIE"].contains(&&*key);
-            let (scheme, secret) =
-                text.split_at(if text.starts_with("Bearer ") { "Bearer ".len() } else { 0 });
-            if is_secret && !secret.is_empty() && env::first_reference(text).is_none() {
-                let ending = if names_a_secret(&key) { "" } else { "_TOKEN" };
-                let stem = confidential::variable_for(&format!("mcp {name} {key}{ending}"));
-                let (variable, _) = secrets
-                    .push_mut((spare_variable(&config.env, &stem, secret), secret.to_owned()));
-                *text = format!("{scheme}${{{variable}}}");
-            }
-        }
+    let mut concealer = Concealer::new(&config.secrets, |name| format!("${{{name}}}"));
+    concealer.conceal(&format!("mcp.{name}"), &mut server);
+    let (mut text, mut secrets) = (yaml_serde::to_string(&server)?, Vec::new());
+    for (found, value) in concealer.into_found() {
+        let (scheme, secret) =
+            value.split_at(if value.starts_with("Bearer ") { "Bearer ".len() } else { 0 });
+        // Such a name gets it masked everywhere, which would garble text if it were a plain word.
+        let is_word = secret.len() < WORD_LENGTH && !secret.contains(':') && scheme.is_empty();
+        let stem = if is_word || names_a_secret(&found) {
+            found.clone()
+        } else {
+            format!("{found}_TOKEN")
+        };
+        let (variable, _) =
+            secrets.push_mut((spare_variable(&config.env, &stem, secret), secret.to_owned()));
+        text = text.replace(&format!("${{{found}}}"), &format!("{scheme}${{{variable}}}"));
     }
+    let server = yaml_serde::from_str(&text)?;
     rewrite(&config.home.config_file(), |text| {
         ensure!(
             !has(text, name)?,
@@ -59,6 +61,24 @@ pub fn change_server(
             yaml::with_value(&text, &[&[SECTION, name], *place].concat(), value.as_ref())
         })
     })
+}
+
+/// Takes along the variables that were made for its keys, unless something else names them.
+pub fn remove_server(config: &Config, name: &str) -> anyhow::Result<()> {
+    let settings = || anyhow::Ok(files::read_text(&config.home.config_file())?.unwrap_or_default());
+    let before = settings()?;
+    change_server(config, name, &[(&[], None)])?;
+    let (after, stem) = (settings()?, confidential::variable_for(&format!("mcp.{name}")) + "_");
+    let is_orphan = |variable: &&String| {
+        let reference = format!("${{{variable}}}");
+        variable.starts_with(&stem) && before.contains(&reference) && !after.contains(&reference)
+    };
+    config
+        .env
+        .loaded
+        .keys()
+        .filter(is_orphan)
+        .try_for_each(|variable| remove_variable(&config.home, variable))
 }
 
 fn has(text: &str, name: &str) -> anyhow::Result<bool> {

@@ -17,6 +17,17 @@ pub fn set_variable(home: &Home, name: &str, value: &str) -> anyhow::Result<()> 
     Ok(os::set_mode(&path, PRIVATE)?)
 }
 
+pub fn remove_variable(home: &Home, name: &str) -> anyhow::Result<()> {
+    let path = home.env_file();
+    rewrite(&path, |text| {
+        let mut lines = Vec::from_iter(text.split_inclusive('\n'));
+        for found in env::parse(&path, text)?.into_iter().rev().filter(|found| found.name == name) {
+            lines.drain(found.lines);
+        }
+        Ok(lines.concat())
+    })
+}
+
 /// A name for a variable that is to hold this secret, and holds no other.
 pub fn spare_variable(env: &Env, stem: &str, secret: &str) -> String {
     let numbered = (2..).map(|number| format!("{stem}_{number}"));

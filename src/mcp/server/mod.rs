@@ -227,7 +227,7 @@ impl Server {
             );
         }
         let lines = Vec::from_iter(items.iter().map(Value::to_string)).join("\n");
-        let text = tokio::task::block_in_place(|| content::bounded(&lines, &self.config))?;
+        let text = self.config.secrets.mask(&lines);
         Ok(ToolOutput::ok(text, text::counted(items.len(), "item")))
     }
 

@@ -30,7 +30,12 @@ impl Server {
             let (faults, mut reported) = mpsc::unbounded_channel();
             let (started, mut process) = (Instant::now(), None);
             let Err(error) = self.attend(&mut process, faults, &mut reported).await else {
-                return OptionFuture::from(process.map(Process::end)).await.unwrap_or_default();
+                // One that is not up yet has nothing to save, and must not hold up our exit.
+                let patience =
+                    if self.status.borrow().line.is_some() { GRACE } else { Duration::ZERO };
+                return OptionFuture::from(process.map(|process| process.end(patience)))
+                    .await
+                    .unwrap_or_default();
             };
             let diagnosis = self.closing.run_until_cancelled(self.diagnose(&error, &mut process));
             let Some((state, error)) = diagnosis.await else { return };
@@ -70,8 +75,6 @@ impl Server {
         let settings = self.own.settings.as_ref().map_err(|mistake| anyhow!("{mistake}"))?;
         let connecting = timeout(settings.connect_timeout, self.connect(settings, process));
         let Some(connected) = self.closing.run_until_cancelled(connecting).await else {
-            // One that is not up yet has nothing to save, and must not hold up our exit.
-            *process = None;
             return Ok(());
         };
         let late = || {
