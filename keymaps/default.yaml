@@ -4,6 +4,8 @@ global:
   f2: chat
   f3: review
   f4: sessions
+  f5: board
+  f6: cron
   ctrl+p: palette
   esc: cancel
   ctrl+c: interrupt
@@ -112,6 +114,7 @@ review:
   y: copy
   c: comment
   shift+s: send_comments
+  shift+a: accept
   x: revert_hunk
   shift+x: revert_file
   u: redo
@@ -145,6 +148,70 @@ sessions:
   ctrl+r: rename
   ctrl+s: export
   ctrl+d: remove
+
+board:
+  down: down
+  j: down
+  up: up
+  k: up
+  left: left
+  h: left
+  right: right
+  l: right
+  enter: submit
+  i: details
+  d: diff
+  f: follow
+  n: new
+  e: edit
+  a: assign
+  w: link
+  c: comment
+  b: block
+  m: move
+  shift+left: move_left
+  shift+h: move_left
+  shift+right: move_right
+  shift+l: move_right
+  r: release
+  x: remove
+  /: search
+  s: boards
+  pagedown: page_down
+  pageup: page_up
+  home: top
+  g: top
+  end: bottom
+  shift+g: bottom
+  "?": help
+  q: cancel
+
+cron:
+  down: down
+  j: down
+  up: up
+  k: up
+  right: older_run
+  l: older_run
+  left: newer_run
+  h: newer_run
+  enter: follow
+  n: new
+  e: edit
+  r: run_now
+  p: pause
+  space: pause
+  x: remove
+  shift+up: scroll_up
+  shift+down: scroll_down
+  pagedown: page_down
+  pageup: page_up
+  home: top
+  g: top
+  end: bottom
+  shift+g: bottom
+  "?": help
+  q: cancel
 
 find:
   enter: previous_match

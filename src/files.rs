@@ -108,6 +108,13 @@ pub fn join(folder: &Path, path: &str) -> PathBuf {
     }
 }
 
+/// The real place of a folder that a person has named.
+pub fn existing_folder(from: &Path, name: &str) -> anyhow::Result<PathBuf> {
+    let place = locate(from, name);
+    anyhow::ensure!(place.is_dir(), "{name} is not a folder");
+    Ok(os::real(place)?)
+}
+
 /// Whether a relative path stays below the folder that it is joined to, on every system.
 pub fn is_inside(path: &Path) -> bool {
     let is_plain = |part: Component| matches!(part, Component::Normal(name) if !name.to_string_lossy().contains(['\\', ':']));

@@ -1,11 +1,12 @@
 //! Our own calls of git, which run none of a repository's hooks or monitors.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, ensure};
 
 use crate::config::Config;
+use crate::os;
 
 const SETTINGS: [&str; 4] = [
     "core.hooksPath=/dev/null",
@@ -26,6 +27,38 @@ pub fn run(git: &mut Command) -> anyhow::Result<Vec<u8>> {
     let output = git.output().context("cannot run git")?;
     ensure!(output.status.success(), "git: {}", String::from_utf8_lossy(&output.stderr).trim());
     Ok(output.stdout)
+}
+
+/// What it printed, as one line. Blocks.
+pub fn ask(config: &Config, folder: &Path, arguments: &[&str]) -> anyhow::Result<String> {
+    Ok(String::from_utf8_lossy(&run(command(config, folder).args(arguments))?).trim().to_owned())
+}
+
+/// Makes `.worktrees/NAME` in a repository, on the branch `hermes/NAME`. Returns its path. Blocks.
+pub fn add_worktree(config: &Config, repository: &Path, name: &str) -> anyhow::Result<PathBuf> {
+    let shelf = repository.join(".worktrees");
+    std::fs::create_dir_all(&shelf).with_context(|| shelf.display().to_string())?;
+    // It ignores itself, so that none of the user's files has to change.
+    if !shelf.join(".gitignore").exists() {
+        std::fs::write(shelf.join(".gitignore"), "*\n")?;
+    }
+    // Two at once can each find the other's half made.
+    let (lock, _) = config.home.base().lock_file("worktrees")?;
+    lock.lock()?;
+    let (root, branch) = (os::real(&shelf)?.join(name), branch_of(name));
+    if !root.join(".git").exists() {
+        let is_new =
+            ask(config, repository, &["rev-parse", "--verify", &format!("refs/heads/{branch}")])
+                .is_err();
+        let mut add = command(config, repository);
+        add.args(["worktree", "add", "--quiet", "--force"]).arg(&root);
+        run(add.args(is_new.then_some("-b")).arg(branch))?;
+    }
+    Ok(root)
+}
+
+pub fn branch_of(worktree: &str) -> String {
+    format!("hermes/{worktree}")
 }
 
 /// The items of a listing that was made with `-z`.

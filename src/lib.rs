@@ -10,12 +10,15 @@ pub mod tui;
 // Core
 pub mod admin;
 pub mod agent;
+pub mod background;
 pub mod commands;
 
 // Services
 pub mod aside;
 pub mod checkpoint;
+pub mod cron;
 pub mod hooks;
+pub mod kanban;
 pub mod learning;
 pub mod mcp;
 pub mod policy;

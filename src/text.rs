@@ -150,6 +150,44 @@ pub fn duration(time: Duration) -> String {
     }
 }
 
+/// "45s", "5m", "1h 30m", "2d 3h": the two largest units.
+pub fn span(seconds: u64) -> String {
+    let parts = [
+        (seconds / 86_400, 'd'),
+        (seconds / 3600 % 24, 'h'),
+        (seconds / 60 % 60, 'm'),
+        (seconds % 60, 's'),
+    ];
+    let shown = parts.into_iter().skip_while(|&(count, unit)| count == 0 && unit != 's').take(2);
+    let shown = shown.enumerate().filter(|&(index, (count, _))| index == 0 || count > 0);
+    Vec::from_iter(shown.map(|(_, (count, unit))| format!("{count}{unit}"))).join(" ")
+}
+
+/// The seconds in "90s", "1h30m" or "2 days".
+pub fn read_span(text: &str) -> Option<u32> {
+    let span: jiff::Span = text.trim().parse().ok()?;
+    let seconds = span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok()?.as_secs();
+    u32::try_from(seconds).ok().filter(|&seconds| seconds > 0)
+}
+
+/// A limit in seconds, or with its unit. The inner `None` is no limit.
+pub fn read_limit(text: &str) -> Option<Option<u32>> {
+    match text.trim() {
+        "" | "0" => Some(None),
+        text => text.parse().ok().or_else(|| read_span(text)).map(Some),
+    }
+}
+
+/// `None` for a blank one.
+pub fn given(text: &str) -> Option<String> {
+    Some(text.trim().to_owned()).filter(|text| !text.is_empty())
+}
+
+/// The names in a list with commas or spaces between them.
+pub fn names(list: &str) -> Vec<String> {
+    list.split([',', ' ']).filter_map(given).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -2,6 +2,7 @@
 
 pub mod archive;
 pub mod doctor;
+pub mod import;
 pub mod learning;
 pub mod profiles;
 pub mod reports;

@@ -138,6 +138,9 @@ pub async fn ask(
             tool: tool.clone(),
             arguments: arguments.clone(),
         },
+        Effect::Schedules { verb, description } => {
+            Subject::Job { verb: (*verb).to_owned(), description: description.clone() }
+        }
         Effect::Fetches => Subject::Fetch { request: tool.subject() },
         Effect::Enters { url, .. } => Subject::Fetch { request: url.to_string() },
         Effect::Reads(_) | Effect::None => Subject::Read { path: tool.subject() },

@@ -150,7 +150,7 @@ impl Agent {
     }
 
     pub(super) fn show_unseen_lessons(&self) {
-        if self.workspace.asker.is_attended() {
+        if self.workspace.has_onlooker() {
             match block_in_place(|| self.journal().take_unseen()) {
                 Ok(unseen) => unseen
                     .into_iter()

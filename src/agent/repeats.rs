@@ -30,9 +30,10 @@ impl Repeats {
         // Rerunning a test after an edit is progress, and no repeat.
         let has_acted = match effect {
             Effect::Reads(_) | Effect::Fetches | Effect::Enters { .. } | Effect::None => false,
-            Effect::Writes(_) | Effect::Learns(_) | Effect::Calls { .. } => {
-                output.status == Status::Ok
-            }
+            Effect::Writes(_)
+            | Effect::Learns(_)
+            | Effect::Calls { .. }
+            | Effect::Schedules { .. } => output.status == Status::Ok,
             Effect::Runs { .. } | Effect::Types { .. } => output.status != Status::Denied,
         };
         if has_acted && self.seen.insert(attempt.clone()) {

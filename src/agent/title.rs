@@ -15,7 +15,7 @@ impl Agent {
         self.events.send(Event::Titled { title });
         let TitleConfig { writer, is_wanted } = self.workspace.config.titles.clone();
         // A script would wait for it, and on a local server so would the turn.
-        let is_harmless = self.workspace.asker.is_attended() && !self.model.endpoint.is_near();
+        let is_harmless = self.workspace.has_onlooker() && !self.model.endpoint.is_near();
         if !is_wanted.unwrap_or(is_harmless) {
             return Ok(());
         }

@@ -105,7 +105,11 @@ impl Tracking {
         let paths = match effect {
             Effect::Writes(paths) | Effect::Learns(paths) => Some(paths.clone()),
             Effect::Runs { .. } | Effect::Types { .. } | Effect::Calls { .. } => None,
-            Effect::None | Effect::Reads(_) | Effect::Fetches | Effect::Enters { .. } => {
+            Effect::None
+            | Effect::Reads(_)
+            | Effect::Fetches
+            | Effect::Enters { .. }
+            | Effect::Schedules { .. } => {
                 return Some((call(true).await, Touched::default()));
             }
         };

@@ -13,7 +13,7 @@ use crate::config::Flags;
 
 /// A terminal workbench around a coding agent. Without -q, it opens full-screen.
 #[derive(Parser)]
-#[command(name = "hermes", version, max_term_width = 100, subcommand_precedence_over_arg = true)]
+#[command(name = "hermes", version, max_term_width = 100)]
 pub struct Args {
     #[command(subcommand)]
     pub command: Option<Command>,
@@ -202,7 +202,25 @@ pub enum Command {
         #[arg(long, value_name = "N", default_value = "30")]
         days: NonZeroU32,
     },
-    /// Import the sessions of a Hermes Agent home, which is left as it is
+    /// Run jobs on a schedule
+    Cron {
+        #[command(subcommand)]
+        command: Option<super::cron::Command>,
+    },
+    /// Hand work to agents, card by card
+    Kanban {
+        /// Use this board, and not the current one
+        #[arg(long, global = true, value_name = "NAME")]
+        board: Option<String>,
+        #[command(subcommand)]
+        command: Option<super::kanban::Command>,
+    },
+    /// Run jobs and cards with no workbench open
+    Gateway {
+        #[command(subcommand)]
+        command: Option<super::gateway::Command>,
+    },
+    /// Import the sessions, jobs and boards of a Hermes Agent home, which is left as it is
     Import {
         /// The home, or its state.db [default: this home]
         #[arg(value_name = "DIR")]
@@ -305,6 +323,15 @@ pub enum Upkeep {
 }
 
 impl Args {
+    /// In `-c chat`, that word is the command and no title.
+    pub fn read() -> Self {
+        let mut args = Self::parse();
+        if let (None, Some(name)) = (&args.command, &mut args.latest) {
+            name.take_if(|name| name == "chat");
+        }
+        args
+    }
+
     /// Exits as for any other mistake of usage.
     pub fn reject(message: &str) -> ! {
         Self::command().error(ErrorKind::MissingRequiredArgument, message).exit()
@@ -321,7 +348,7 @@ impl Args {
             checkpoints: self.checkpoints,
             verbose: self.verbose,
             pass_session_id: self.pass_session_id,
-            renews_tools: false,
+            ..Flags::default()
         }
     }
 

@@ -35,6 +35,15 @@ pub fn object(value: &impl Serialize) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
+/// Of an order. A script gets the id of what is new, and nothing else.
+pub fn outcome(id: &str, news: &str, is_new: bool, is_json: bool) -> anyhow::Result<()> {
+    match (is_json, is_new) {
+        (true, _) => object(&serde_json::json!({"id": id, "message": news})).map(drop),
+        (_, true) => Ok(say(id).and_then(|()| remark(news))?),
+        _ => Ok(say(news)?),
+    }
+}
+
 /// Rows whose cells are padded to columns.
 pub fn table<const N: usize>(rows: &[[String; N]]) -> io::Result<()> {
     aligned(rows).try_for_each(|line| say(&line))

@@ -4,6 +4,9 @@ mod args;
 mod auth;
 mod changes;
 mod console;
+mod cron;
+mod gateway;
+mod kanban;
 mod learning;
 mod mcp;
 mod one_shot;
@@ -25,7 +28,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use clap::{CommandFactory, Parser};
+use clap::CommandFactory;
 
 use crate::admin::profiles::Profiles;
 use crate::agent::{Open, Start};
@@ -41,7 +44,7 @@ use worktree::Worktree;
 const WORKER_THREADS: usize = 2;
 
 pub fn main() -> ExitCode {
-    run(&Args::parse()).unwrap_or_else(|error| {
+    run(&Args::read()).unwrap_or_else(|error| {
         // The reader has had enough, as `head` does.
         if error
             .downcast_ref::<io::Error>()
@@ -130,6 +133,17 @@ fn run_configured(args: &Args, config: Config, project: Project) -> anyhow::Resu
             // A line of input may still be waited for.
             runtime.shutdown_background();
             code
+        }
+        Some(Command::Cron { command }) => {
+            runtime()?.block_on(cron::run(start, command.as_ref(), args.json))
+        }
+        Some(Command::Kanban { board, command }) => {
+            let board =
+                board.clone().or(start.config.env.get("HERMES_KANBAN_BOARD").map(str::to_owned));
+            runtime()?.block_on(kanban::run(start, board.as_deref(), command.as_ref(), args.json))
+        }
+        Some(Command::Gateway { command }) => {
+            runtime()?.block_on(gateway::run(&start.config, *command))
         }
         Some(Command::Voice { command }) => voice::run(start, command, args.json),
         Some(Command::Status { .. }) => settings::status(&start.config, args.json),

@@ -9,7 +9,9 @@ use tokio::task::{JoinSet, block_in_place};
 
 use super::console::{self, remark, say};
 use super::printer::{Printer, Style};
-use super::{changes, learning, mcp, question, resume, sessions, settings, skills};
+use super::{
+    changes, cron, gateway, kanban, learning, mcp, question, resume, sessions, settings, skills,
+};
 use crate::agent::{Handle, Open, Resume, Start};
 use crate::checkpoint::Target;
 use crate::commands::{
@@ -57,7 +59,12 @@ pub async fn run(start: Start, draft: String) -> anyhow::Result<ExitCode> {
         asked: None,
         draft,
     };
-    let mut session = None;
+    let (mut session, config) = (None, plain.start.config.clone());
+    tokio::spawn(async {
+        gateway::serve(config)
+            .await
+            .inspect_err(|error| log::warn!("no jobs or cards are run: {error:#}"))
+    });
     let code = plain.converse(&mut session).await;
     if let Some(session) = session {
         session.close().await?.iter().try_for_each(|event| plain.printer.print(event))?;
@@ -187,6 +194,10 @@ impl Plain {
                     .filter(|it| !NEED_THE_SCREEN.split(' ').any(|name| name == it.name))
                     .map(|it| [format!("/{}", it.name), it.help.to_owned()]),
             ))?,
+            Request::Cron(None) => cron::list(&start.config, true, false)?,
+            Request::Cron(Some(order)) => cron::obey(&start, order, false)?,
+            Request::Kanban(None) => kanban::list(&start.config, None, &Default::default(), false)?,
+            Request::Kanban(Some(order)) => kanban::obey(&start, None, order, false)?,
             Request::NewSession | Request::Clear => {
                 self.reopen(Start { open: Open::Reset, ..start })
             }

@@ -3,7 +3,7 @@
 use std::io;
 
 use super::console::remark;
-use crate::protocol::{Answer, Ask, DiffLine, Sign, Subject};
+use crate::protocol::{Answer, Ask};
 use crate::text;
 
 pub fn pose(ask: &Ask) -> io::Result<()> {
@@ -12,25 +12,7 @@ pub fn pose(ask: &Ask) -> io::Result<()> {
         |text: &str| lines.extend(text.lines().map(|line| format!("  {}", text::revealed(line))));
     match ask {
         Ask::Approval { subject, reason, rules } => {
-            match subject {
-                Subject::Command { command: text, .. }
-                | Subject::Input { text, .. }
-                | Subject::Tool { arguments: text, .. }
-                | Subject::Fetch { request: text }
-                | Subject::Read { path: text } => show(text),
-                Subject::Write { diffs } => {
-                    for file in diffs {
-                        show(&file.path);
-                        for DiffLine(sign, line) in file.hunks.iter().flat_map(|hunk| &hunk.lines) {
-                            match sign {
-                                Sign::Kept => {}
-                                Sign::Removed => show(&format!("- {line}")),
-                                Sign::Added => show(&format!("+ {line}")),
-                            }
-                        }
-                    }
-                }
-            }
+            subject.lines().iter().for_each(|line| show(line));
             show(reason);
             rules.iter().for_each(|rule| show(&format!("Session or always allows just: {rule}")));
         }

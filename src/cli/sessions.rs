@@ -1,5 +1,6 @@
 //! `hermes sessions`, `insights` and `import`.
 
+use crate::admin::import::Source;
 use std::io;
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
@@ -15,7 +16,7 @@ use super::console::{self, progress, remark, say};
 use crate::agent::Start;
 use crate::commands::Sheet;
 use crate::session::export::Format;
-use crate::session::{self, Library, Listed, Query, Reach, Scope, Search, import};
+use crate::session::{self, Library, Listed, Query, Reach, Scope, Search};
 use crate::{files, text};
 
 const NAMED_BEFORE_DELETING: usize = 10;
@@ -239,17 +240,16 @@ pub fn import(
     is_json: bool,
 ) -> anyhow::Result<ExitCode> {
     let from = from.unwrap_or(start.config.home.path());
-    let file = if from.is_file() { from.to_owned() } else { from.join(import::FILE) };
-    ensure!(file.is_file(), "{} has no {}", files::abbreviate(from), import::FILE);
+    let source = Source::at(from)?;
     if !is_confirmed {
         remark(&format!(
-            "This copies the sessions in {}, and leaves it as it is.",
-            files::abbreviate(&file)
+            "This copies the sessions, jobs and boards in {}, and leaves it as it is.",
+            files::abbreviate(from)
         ))?;
         console::confirm()?;
     }
     let library = start.library();
-    let imported = library.import(&file, &start.config.secrets, |done, all| {
+    let imported = source.import(&library, &start.config, |done, all| {
         progress(&format!("Importing {done} of {all}"))
     })?;
     progress("Indexing");
@@ -258,6 +258,6 @@ pub fn import(
     if is_json {
         console::object(&imported)
     } else {
-        Ok(say(&imported.to_string()).map(|()| ExitCode::SUCCESS)?)
+        Ok(imported.to_string().lines().try_for_each(say).map(|()| ExitCode::SUCCESS)?)
     }
 }

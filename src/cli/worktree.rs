@@ -3,13 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
-use bstr::ByteSlice;
 
-use crate::checkpoint::is_cache;
 use crate::config::Config;
-use crate::git;
-use crate::os;
 use crate::project::Project;
+use crate::{git, review};
 
 pub struct Worktree {
     repository: PathBuf,
@@ -26,14 +23,7 @@ impl Worktree {
         let base = base.context("-w needs a commit to start from")?;
 
         let name = format!("hermes-{:08x}", fastrand::u32(..));
-        let (shelf, branch) = (from.root.join(".worktrees"), format!("hermes/{name}"));
-        std::fs::create_dir_all(&shelf).with_context(|| shelf.display().to_string())?;
-        // It ignores itself, so that none of the user's files has to change.
-        if !shelf.join(".gitignore").exists() {
-            std::fs::write(shelf.join(".gitignore"), "*\n")?;
-        }
-        let root = os::real(&shelf)?.join(name);
-        git::run(git().args(["worktree", "add", "--quiet", "-b", &branch]).arg(&root))?;
+        let (root, branch) = (git::add_worktree(config, &from.root, &name)?, git::branch_of(&name));
         let folder =
             Some(root.join(from.folder.strip_prefix(&from.root)?)).filter(|folder| folder.is_dir());
         let project = Project::around(&folder.unwrap_or(root))?;
@@ -59,15 +49,8 @@ impl Worktree {
         let run = |folder: &Path, arguments: &[&str]| {
             git::run(git::command(config, folder).args(arguments))
         };
-        let status = run(
-            root,
-            &["status", "--porcelain", "-z", "--untracked-files=all", "--ignored=matching"],
-        )?;
-        let is_disposable = |item: &[u8]| {
-            item.strip_prefix(b"!! ").is_some_and(|path| is_cache(&root.join(path.to_path_lossy())))
-        };
         let tips = run(root, &["rev-parse", "HEAD", &format!("refs/heads/{}", self.branch)])?;
-        if tips != self.base.repeat(2) || !git::items(&status).all(is_disposable) {
+        if tips != self.base.repeat(2) || !review::is_clean(config, root)? {
             return Ok(false);
         }
         git::run(git::command(config, &self.repository).args(["worktree", "remove"]).arg(root))?;

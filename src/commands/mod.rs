@@ -8,6 +8,7 @@ use std::num::{NonZeroU32, NonZeroUsize};
 use crate::config::{self, BusyMode, Indicator, QuickCommand, Secrets, ToolProgress};
 use crate::protocol::Op;
 use crate::review::Scope;
+use crate::{cron, kanban};
 pub use sheet::{Fact, Sheet};
 pub use table::COMMANDS;
 
@@ -21,6 +22,9 @@ pub enum Request {
     Screen(ScreenRequest),
     Voice(VoiceRequest),
     Learning(LearningRequest),
+    /// With `None`, each shows what there is.
+    Cron(Option<cron::Order>),
+    Kanban(Option<kanban::Order>),
     NewSession,
     /// A new session on an empty screen.
     Clear,

@@ -5,9 +5,11 @@ use std::collections::BTreeMap;
 use jiff::Span;
 use jiff::civil::Date;
 
+use crate::kanban::{Detail, Happening};
 use crate::protocol::{Goal, SessionInfo, Usage};
 use crate::session::Window;
 use crate::session::insights::{Insights, Stats};
+use crate::store::desk::Time;
 use crate::text;
 
 /// A chart has no more bars.
@@ -43,6 +45,14 @@ fn facts(title: &'static str, facts: impl IntoIterator<Item = (impl ToString, St
     let facts =
         facts.into_iter().map(|(label, value)| Fact { label: label.to_string(), bar: None, value });
     Section { title, facts: facts.collect() }
+}
+
+/// Only the first line of each has the label.
+fn paragraphs(title: &'static str, texts: impl Iterator<Item = (String, String)>) -> Section {
+    let lines = |(mut label, text): (String, String)| {
+        Vec::from_iter(text.lines().map(|line| (std::mem::take(&mut label), line.to_owned())))
+    };
+    facts(title, texts.flat_map(lines))
 }
 
 /// Each bar has a label, a size and a value in words. The longest fills the width.
@@ -182,6 +192,19 @@ impl Sheet {
             title: "Sessions".to_owned(),
             sections: vec![facts("", totals), top("By source", sources)],
         }
+    }
+
+    pub fn card(detail: &Detail, now: Time) -> Self {
+        let ago = |time: Time| format!("{} ago", text::span(now.abs_diff(time)));
+        let comment = |it: &Happening| (format!("{}, {}", it.author, ago(it.at)), it.text.clone());
+        let about = detail.facts().into_iter().chain([("Text", detail.card.body.clone())]);
+        let sections = vec![
+            paragraphs("", about.map(|(label, text)| (label.to_owned(), text))),
+            paragraphs("Comments", detail.comments.iter().map(comment)),
+            facts("Runs", detail.runs.iter().map(|run| (ago(run.started), run.words(now)))),
+            facts("Events", detail.events.iter().map(|it| (ago(it.at), it.words()))),
+        ];
+        Self { title: detail.card.title.clone(), sections }
     }
 
     /// Those that have anything to show.

@@ -35,6 +35,22 @@ impl Home {
         name.map_or("default".to_owned(), |name| name.display().to_string())
     }
 
+    /// That of another profile, which need not exist.
+    pub fn of_profile(&self, name: &str) -> Self {
+        if name == "default" {
+            self.base()
+        } else {
+            Self(self.base().0.join("profiles").join(name))
+        }
+    }
+
+    /// A folder for an agent to work in. It is beside the home, since no agent may write in that.
+    pub fn workplace(&self, name: &str) -> PathBuf {
+        let mut shelf = self.base().0.into_os_string();
+        shelf.push("-work");
+        Path::new(&shelf).join(name)
+    }
+
     pub fn at(path: PathBuf) -> Self {
         Self(path)
     }

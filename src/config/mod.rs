@@ -4,6 +4,7 @@
 //! [`Config::load`] is the one list of the keys that have an effect.
 
 mod auth;
+mod background;
 mod confidential;
 mod directory;
 mod display;
@@ -40,6 +41,7 @@ use std::time::Duration;
 use strum::{Display, EnumString, VariantArray};
 
 pub use auth::{Auth, Credential};
+pub use background::{Assignment, CronConfig, KanbanConfig};
 pub use confidential::{Concealer, is_confidential};
 pub use directory::Directory;
 pub use display::{
@@ -81,6 +83,15 @@ pub struct Flags {
     pub pass_session_id: bool,
     /// Whether a stored session takes the tools that are set now, and not those that it began with.
     pub renews_tools: bool,
+    pub assignment: Option<Assignment>,
+}
+
+impl Flags {
+    /// `-m` and `--provider` in one.
+    pub fn model_spec(&self) -> Option<String> {
+        let model = self.model.as_ref()?;
+        Some(self.provider.as_ref().map_or(model.clone(), |provider| format!("{provider}:{model}")))
+    }
 }
 
 #[derive(Clone)]
@@ -125,6 +136,8 @@ pub struct Config {
     pub voice: VoiceConfig,
     pub web: WebConfig,
     pub mcp: McpConfig,
+    pub cron: CronConfig,
+    pub kanban: KanbanConfig,
     pub memory: MemoryConfig,
     pub skills: SkillsConfig,
     pub curator: CuratorConfig,
@@ -217,6 +230,8 @@ impl Config {
             curator: CuratorConfig::read(&file)?,
             persona: PersonaConfig::read(&file, &env)?,
             voice: VoiceConfig::read(&file, &env, &directory)?,
+            cron: CronConfig::read(&file)?,
+            kanban: KanbanConfig::read(&file)?,
             mcp: McpConfig::read(&file)?,
             web: WebConfig::read(&file, &env, &directory, &home)?,
             model: model.map_err(|error| format!("{error:#}")),

@@ -94,6 +94,21 @@ pub fn detach(command: &mut Command) -> &mut Command {
     command.process_group(0)
 }
 
+/// Kills the processes that were started with this variable. Only Linux shows which those are.
+pub fn kill_marked(name: &str, value: &std::ffi::OsStr) {
+    let mark = [name.as_bytes(), b"=", value.as_encoded_bytes()].concat();
+    let marked = std::fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(|entry| {
+        let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
+        let variables = std::fs::read(entry.path().join("environ")).ok()?;
+        variables.split(|&byte| byte == 0).any(|variable| variable == mark).then_some(pid)
+    });
+    for pid in marked {
+        if let Err(error) = rustix::process::kill_process(pid, rustix::process::Signal::KILL) {
+            log::debug!("a marked process has ended by itself: {error}");
+        }
+    }
+}
+
 /// A process and those that it starts, which are killed when this is dropped.
 pub struct Group(Option<Pid>);
 

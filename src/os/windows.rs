@@ -108,6 +108,9 @@ pub fn detach(command: &mut Command) -> &mut Command {
     command.creation_flags(CREATE_NO_WINDOW)
 }
 
+/// There is nothing to do, since no command outlives its [`Group`].
+pub fn kill_marked(_name: &str, _value: &std::ffi::OsStr) {}
+
 /// A Job Object. The system closes it, and so kills its processes, however this program ends.
 pub struct Group(Job);
 

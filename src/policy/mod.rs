@@ -61,6 +61,11 @@ pub enum Effect {
         tool: String,
         arguments: String,
     },
+    /// A change to a scheduled job.
+    Schedules {
+        verb: &'static str,
+        description: String,
+    },
     /// Input for a running command, which may well be a shell.
     Types {
         text: String,
@@ -189,11 +194,19 @@ impl Policy {
                 vec![(concern, Some("use the web".to_owned()))]
             }
             Effect::Enters { url, address } => return self.judge_entry(url, *address),
-            Effect::Writes(_) | Effect::Learns(_) | Effect::Calls { .. } if self.is_planning() => {
+            Effect::Writes(_)
+            | Effect::Learns(_)
+            | Effect::Calls { .. }
+            | Effect::Schedules { .. }
+                if self.is_planning() =>
+            {
                 return Ok(Verdict::Deny(PLANNING.to_owned()));
             }
             Effect::Calls { arguments, .. } if let Some(denial) = self.mask_in(arguments) => {
                 return Ok(denial);
+            }
+            Effect::Schedules { .. } => {
+                vec![(Concern::grave("changes what runs with nobody watching"), None)]
             }
             Effect::Calls { server, tool, .. } => {
                 let concern = Concern::grave(

@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, VariantArray};
 
-use super::FileDiff;
+use super::{DiffLine, FileDiff, Sign};
+use crate::text;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
@@ -36,12 +37,13 @@ impl Ask {
                 }
                 Subject::Command { folder, .. } => format!("Run this in {folder}?"),
                 Subject::Input { command, .. } => {
-                    format!("Type this into `{}`?", crate::text::clip(command, 40))
+                    format!("Type this into `{}`?", text::clip(command, 40))
                 }
                 Subject::Write { .. } => "Make this change?".to_owned(),
                 Subject::Read { .. } => "Let the agent read this?".to_owned(),
                 Subject::Tool { server, tool, .. } => format!("Call {tool} of {server}?"),
                 Subject::Fetch { .. } => "Let the agent fetch this?".to_owned(),
+                Subject::Job { verb, .. } => format!("{verb} this job?"),
             },
             Self::Hook { event, .. } => format!("Run this hook at {event}?"),
             Self::Plan => "Plan".to_owned(),
@@ -103,6 +105,36 @@ pub enum Subject {
     Fetch {
         request: String,
     },
+    /// A scheduled one, and what is to be done with it: "Create".
+    Job {
+        verb: String,
+        description: String,
+    },
+}
+
+impl Subject {
+    /// As plain text that hides nothing.
+    pub fn lines(&self) -> Vec<String> {
+        let change = |DiffLine(sign, line): &DiffLine| {
+            (*sign != Sign::Kept).then(|| format!("{} {line}", sign.mark()))
+        };
+        let text = match self {
+            Self::Command { command: text, .. }
+            | Self::Input { text, .. }
+            | Self::Tool { arguments: text, .. }
+            | Self::Fetch { request: text }
+            | Self::Job { description: text, .. }
+            | Self::Read { path: text } => text.clone(),
+            Self::Write { diffs } => {
+                let lines = diffs.iter().flat_map(|file| {
+                    let changes = file.hunks.iter().flat_map(|hunk| &hunk.lines).filter_map(change);
+                    std::iter::once(file.path.clone()).chain(changes)
+                });
+                Vec::from_iter(lines).join("\n")
+            }
+        };
+        text.lines().map(text::revealed).collect()
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

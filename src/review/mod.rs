@@ -24,6 +24,7 @@ use crate::session::EntryId;
 use crate::text;
 pub use delta::{Delta, Line, Side};
 pub use patch::{hunk_patch, patch};
+pub use uncommitted::is_clean;
 
 /// Beyond this much content, further files are listed without their lines.
 const MAX_BYTES: usize = 256 << 20;
@@ -81,7 +82,7 @@ pub fn load(checkpoints: &Checkpoints, config: &Config, scope: Scope) -> anyhow:
     };
     let mut warnings = Vec::new();
     let deltas = match (scope, wanted) {
-        (Scope::Uncommitted, _) => uncommitted::deltas(checkpoints, config)?,
+        (Scope::Uncommitted, _) => uncommitted::deltas(checkpoints, config, "HEAD")?,
         (_, None) => Vec::new(),
         (_, Some(wanted)) => {
             warnings = checkpoints.blind_spots(*wanted.start())?;
@@ -99,6 +100,25 @@ pub fn load(checkpoints: &Checkpoints, config: &Config, scope: Scope) -> anyhow:
         deltas: moves::pair(deltas).into_iter().map(Arc::new).collect(),
         warnings,
         turns,
+    })
+}
+
+/// All that a working tree has which that commit does not.
+pub fn since_commit(
+    checkpoints: &Checkpoints,
+    config: &Config,
+    commit: &str,
+) -> anyhow::Result<Review> {
+    let deltas = moves::pair(uncommitted::deltas(checkpoints, config, commit)?)
+        .into_iter()
+        .map(Arc::new)
+        .collect();
+    Ok(Review {
+        scope: Scope::Uncommitted,
+        title: String::new(),
+        deltas,
+        warnings: Vec::new(),
+        turns: Vec::new(),
     })
 }
 

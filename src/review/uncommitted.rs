@@ -1,20 +1,25 @@
-//! What the working tree has that git's last commit does not.
+//! What the working tree has that a commit does not.
 
 use std::collections::{BTreeSet, HashSet};
 use std::io::{Seek, Write};
+use std::path::Path;
 
 use anyhow::ensure;
 use bstr::ByteSlice;
 
 use super::{Delta, Loader};
-use crate::checkpoint::{Checkpoints, State};
+use crate::checkpoint::{Checkpoints, State, is_cache};
 use crate::config::Config;
 use crate::git;
 use crate::os;
 
 /// Git checks the committed files out into a scratch folder, from an index of its own. So line
 /// endings and filters apply as they would in the working tree, and `.git` stays as it is.
-pub fn deltas(checkpoints: &Checkpoints, config: &Config) -> anyhow::Result<Vec<Delta>> {
+pub fn deltas(
+    checkpoints: &Checkpoints,
+    config: &Config,
+    commit: &str,
+) -> anyhow::Result<Vec<Delta>> {
     ensure!(checkpoints.project.branch().is_some(), "This project is not a git repository.");
     let git = || git::command(config, &checkpoints.project.root);
     let status = [
@@ -26,17 +31,22 @@ pub fn deltas(checkpoints: &Checkpoints, config: &Config) -> anyhow::Result<Vec<
         "--ignore-submodules=all",
     ];
     let status = git::run(git().args(status))?;
-    let changed: BTreeSet<_> = git::items(&status).filter_map(|item| item.get(3..)).collect();
+    let has_commit =
+        git().args(["rev-parse", "--verify", "--quiet", "HEAD"]).output()?.status.success();
+    let since = ["diff-tree", "-r", "-z", "--name-only", "--ignore-submodules=all", commit, "HEAD"];
+    let since = if has_commit { git::run(git().args(since))? } else { Vec::new() };
+    let changed: BTreeSet<_> =
+        git::items(&status).filter_map(|item| item.get(3..)).chain(git::items(&since)).collect();
 
     let scratch = tempfile::tempdir_in(config.home.state_folder("scratch")?)?;
     let committed = os::real(scratch.path())?.join("files");
-    if git().args(["rev-parse", "--verify", "--quiet", "HEAD"]).output()?.status.success() {
+    if has_commit {
         let apart = || {
             let mut git = git();
             git.env("GIT_INDEX_FILE", scratch.path().join("index"));
             git
         };
-        git::run(apart().args(["read-tree", "HEAD"]))?;
+        git::run(apart().args(["read-tree", commit]))?;
         let known = git::run(apart().args(["ls-files", "-z"]))?;
         let known: HashSet<_> = git::items(&known).collect();
         let mut wanted = tempfile::tempfile()?;
@@ -72,4 +82,13 @@ pub fn deltas(checkpoints: &Checkpoints, config: &Config) -> anyhow::Result<Vec<
         }
     }
     Ok(deltas)
+}
+
+/// Whether all in a working tree is committed, or is a build's cache. Blocks.
+pub fn is_clean(config: &Config, root: &Path) -> anyhow::Result<bool> {
+    let status = ["status", "--porcelain", "-z", "--untracked-files=all", "--ignored=matching"];
+    let is_disposable = |item: &[u8]| {
+        item.strip_prefix(b"!! ").is_some_and(|path| is_cache(&root.join(path.to_path_lossy())))
+    };
+    Ok(git::items(&git::run(git::command(config, root).args(status))?).all(is_disposable))
 }

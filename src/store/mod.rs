@@ -1,5 +1,7 @@
 //! The SQLite databases in `workbench/db`, and their forward migrations.
 
+pub mod desk;
+mod foreign;
 mod mount;
 
 use std::path::{Path, PathBuf};
@@ -9,10 +11,11 @@ use std::time::Duration;
 use anyhow::ensure;
 use bstr::ByteSlice;
 use parking_lot::Mutex;
-use rusqlite::types::{Assign, FromSql, FromSqlResult, ValueRef};
+use rusqlite::types::{Assign, FromSql, FromSqlError, FromSqlResult, ValueRef};
 use rusqlite::{Connection, ToSql, TransactionBehavior};
 
 use crate::config::Home;
+pub use foreign::ForeignDb;
 
 const BUSY_TIMEOUT: Duration = Duration::from_secs(15);
 
@@ -189,6 +192,22 @@ impl<P: AsRef<Path>> ToSql for StoredPath<P> {
 impl FromSql for StoredPath<PathBuf> {
     fn column_result(value: ValueRef) -> FromSqlResult<Self> {
         Ok(Self(value.as_blob()?.to_path_lossy().into()))
+    }
+}
+
+/// A value in a column, as JSON.
+pub struct Json<T>(pub T);
+
+impl<T: serde::Serialize> ToSql for Json<T> {
+    fn to_sql(&self, to: Assign) -> rusqlite::Result<()> {
+        let text = serde_json::to_string(&self.0);
+        text.map_err(|error| rusqlite::Error::ToSqlConversionFailure(error.into()))?.to_sql(to)
+    }
+}
+
+impl<T: serde::de::DeserializeOwned> FromSql for Json<T> {
+    fn column_result(value: ValueRef) -> FromSqlResult<Self> {
+        serde_json::from_str(value.as_str()?).map(Self).map_err(FromSqlError::other)
     }
 }
 

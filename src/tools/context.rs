@@ -155,6 +155,11 @@ impl Workspace {
         super::shelf(reloaded.flatten().as_ref().unwrap_or(&self.config), &self.project)
     }
 
+    /// A card's worker can ask, and yet nobody is looking.
+    pub fn has_onlooker(&self) -> bool {
+        self.asker.is_attended() && self.config.flags.assignment.is_none()
+    }
+
     pub fn plan(&self) -> Vec<Todo> {
         self.plan.lock().clone()
     }

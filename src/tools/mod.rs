@@ -3,11 +3,13 @@
 mod arguments;
 mod clarify;
 mod context;
+mod cronjob;
 mod delegate_task;
 pub mod diagnostics;
 mod edit;
 mod execute_code;
 mod image_generate;
+mod kanban;
 pub mod mcp;
 mod memory;
 mod mixture_of_agents;
@@ -64,6 +66,16 @@ pub static TOOLS: LazyLock<Vec<Definition>> = LazyLock::new(|| {
         Definition::of::<image_generate::ImageGenerate>(),
         Definition::of::<vision_analyze::VisionAnalyze>(),
         Definition::of::<text_to_speech::TextToSpeech>(),
+        Definition::of::<cronjob::Cronjob>(),
+        Definition::of::<kanban::Show>(),
+        Definition::of::<kanban::List>(),
+        Definition::of::<kanban::Create>(),
+        Definition::of::<kanban::Link>(),
+        Definition::of::<kanban::Comment>(),
+        Definition::of::<kanban::Complete>(),
+        Definition::of::<kanban::Block>(),
+        Definition::of::<kanban::Unblock>(),
+        Definition::of::<kanban::Heartbeat>(),
     ]
 });
 

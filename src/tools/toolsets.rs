@@ -8,8 +8,8 @@ const EVERYTHING: [&str; 2] = ["all", "*"];
 const USUAL: &str = "hermes-cli";
 const ALL_SERVERS: &str = "mcp";
 const NO_SERVERS: &str = "no_mcp";
-/// It costs several answers for one.
-const OFF_UNLESS_NAMED: &str = "moa";
+/// One costs several answers for one, and the other starts workers.
+const OFF_UNLESS_NAMED: [&str; 2] = ["moa", "kanban"];
 /// Each with its toolsets and tools.
 const GROUPS: [(&str, &[&str]); 3] = [
     ("search", &["web_search"]),
@@ -28,7 +28,7 @@ pub fn selects(name: &str, tool: &Definition) -> bool {
         Some((_, members)) => {
             members.contains(&tool.toolset) || members.contains(&&*tool.spec.name)
         }
-        None if name == USUAL => tool.toolset != OFF_UNLESS_NAMED,
+        None if name == USUAL => !OFF_UNLESS_NAMED.contains(&tool.toolset),
         None => name == tool.toolset || EVERYTHING.contains(&&*name),
     }
 }

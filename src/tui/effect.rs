@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use super::chore::{Chore, Done};
 use super::link::Link;
 use super::lookup::{Lookup, Outcome};
 use super::skin::Skin;
@@ -34,6 +35,7 @@ pub enum Effect {
     /// Asks for the draft that the session with this id was closed with.
     TakeDraft(SessionKey, String),
     LookUp(Lookup),
+    Do(Chore),
     /// Rings the bell, and tells a terminal that shows notifications why.
     Ring(&'static str),
     /// Adds to the composer's stored history.
@@ -99,6 +101,7 @@ pub enum Report {
     Edited(String),
     Found(SessionKey, Finding),
     LookedUp(Outcome),
+    Done(Done),
     Drafts(SessionKey, Vec<String>),
     /// The home holds sessions of Hermes Agent's, which have not been offered yet.
     Importable,

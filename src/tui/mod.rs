@@ -4,9 +4,11 @@
 
 mod app;
 mod attach;
+mod board;
 mod browser;
 mod canvas;
 mod chat;
+mod chore;
 mod composer;
 mod effect;
 mod field;
@@ -22,6 +24,7 @@ mod overlay;
 mod prompt;
 mod render;
 mod review;
+mod schedule;
 mod selection;
 mod side;
 mod skin;

@@ -5,9 +5,11 @@ use std::path::Path;
 /// A module may use those in later rows, and those after it in its own.
 const LAYERS: [&[&str]; 4] = [
     &["cli", "tui"],
-    &["admin", "agent", "commands"],
+    &["admin", "background", "agent", "commands"],
     &[
         "tools",
+        "cron",
+        "kanban",
         "aside",
         "web",
         "mcp",

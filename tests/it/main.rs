@@ -18,6 +18,7 @@ cfg_select! {
         mod composer;
         mod config;
         mod copying;
+        mod cron;
         mod durability;
         mod editing;
         mod feedback;
@@ -26,6 +27,7 @@ cfg_select! {
         mod hub;
         mod images;
         mod import;
+        mod kanban;
         mod keys;
         mod mcp;
         mod mcp_http;

@@ -219,7 +219,7 @@ fn toolsets_are_switched_for_new_sessions_and_on_the_screen_for_this_one() {
     bench.hermes(&["tools", "disable", "terminal", "todo"]).ok();
     bench.hermes(&["tools", "enable", "TODO"]).ok();
     let off = bench.listing(&["tools", "list"]).into_iter().filter(|set| set["enabled"] == false);
-    assert_eq!(Vec::from_iter(off.map(|set| set["name"].clone())), ["terminal", "moa"]);
+    assert_eq!(Vec::from_iter(off.map(|set| set["name"].clone())), ["terminal", "moa", "kanban"]);
 
     let terminal = bench.open(&[]);
     terminal.submit("go");

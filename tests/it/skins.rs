@@ -38,7 +38,7 @@ fn a_skin_of_hermes_agents_brings_its_colours_spinner_and_branding() {
     let terminal = bench.open(&["--yolo"]);
     terminal.submit("go");
     let screen = terminal.wait_until(|text| text.contains("✓") && text.contains("~> sounding"));
-    assert_has!(screen, " Lagoon   Chat", "❯", "⚓", "<~");
+    assert_has!(screen, " Lagoon  Chat", "❯", "⚓", "<~");
     more.send("Low.".into()).unwrap();
     drop(more);
     assert_eq!(terminal.wait_idle("Low.").matches("Lagoon").count(), 2);

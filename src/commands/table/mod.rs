@@ -1,5 +1,6 @@
 //! One record for each slash command.
 
+mod background;
 mod learning;
 mod screen;
 mod sessions;
@@ -10,20 +11,24 @@ use std::num::NonZeroUsize;
 use std::sync::LazyLock;
 
 use super::Command;
+use crate::text::given;
 
 pub static COMMANDS: LazyLock<Vec<&Command>> = LazyLock::new(|| {
-    [work::COMMANDS, sessions::COMMANDS, learning::COMMANDS, settings::COMMANDS, screen::COMMANDS]
-        .into_iter()
-        .flatten()
-        .collect()
+    [
+        work::COMMANDS,
+        sessions::COMMANDS,
+        background::COMMANDS,
+        learning::COMMANDS,
+        settings::COMMANDS,
+        screen::COMMANDS,
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
 });
 
 fn count(word: &str) -> Option<usize> {
     word.parse().ok().map(NonZeroUsize::get)
-}
-
-fn given(words: &str) -> Option<String> {
-    (!words.is_empty()).then(|| words.to_owned())
 }
 
 fn first_word(words: &str) -> (&str, &str) {

@@ -19,6 +19,14 @@ pub struct Parked {
     review: review::Pane,
 }
 
+/// Another agent's session is being looked at.
+#[derive(Clone, Copy)]
+pub struct Visit {
+    key: SessionKey,
+    from: SessionKey,
+    pub from_tab: Tab,
+}
+
 impl App {
     pub fn apply(&mut self, key: SessionKey, event: Event) {
         self.call_attention(key, &event);
@@ -111,8 +119,8 @@ impl App {
         self.set_draft(&draft);
         self.take_unsent();
         self.refresh();
-        let left = self.visit.take_if(|&mut (visited, _)| visited != key);
-        if let Some((visited, _)) = left
+        let left = self.visit.take_if(|visit| visit.key != key);
+        if let Some(Visit { key: visited, .. }) = left
             && self
                 .parked
                 .iter()
@@ -123,17 +131,26 @@ impl App {
     }
 
     pub(super) fn visit(&mut self, subagent: String) {
-        let from = self.way_back().unwrap_or(self.key);
-        let key = self.launch(Start { open: Open::Watch(subagent), ..self.start.clone() });
-        self.switch_to(key);
-        self.visit = Some((key, from));
+        self.visit_from(self.start.clone(), subagent);
     }
 
-    /// From a subagent's conversation.
-    pub(super) fn way_back(&self) -> Option<SessionKey> {
-        let is_visiting =
-            |&(visited, _): &_| visited == self.key && matches!(self.start.open, Open::Watch(_));
-        self.visit.filter(is_visiting).map(|(_, from)| from)
+    pub(super) fn visit_from(&mut self, start: Start, session: String) {
+        let (from, from_tab) = (self.way_back().map_or(self.key, |visit| visit.from), self.tab);
+        let key = self.launch(Start { open: Open::Watch(session), ..start });
+        self.switch_to(key);
+        self.visit = Some(Visit { key, from, from_tab });
+    }
+
+    pub(super) fn way_back(&self) -> Option<Visit> {
+        self.visit
+            .filter(|visit| visit.key == self.key && matches!(self.start.open, Open::Watch(_)))
+    }
+
+    /// Says from which pane the visit began, if there was one.
+    pub(super) fn end_visit(&mut self) -> Option<Tab> {
+        let visit = self.way_back()?;
+        self.switch_to(visit.from);
+        Some(visit.from_tab)
     }
 
     /// The session that it leaves is closed, unless something still runs there.

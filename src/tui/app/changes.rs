@@ -155,7 +155,7 @@ impl App {
         let way_back = match (purpose, self.tab) {
             (Purpose::Redo | Purpose::Retry, _) => None,
             (_, Tab::Review) => self.ui.keymap.key(Context::Review, Action::Redo),
-            (_, Tab::Chat | Tab::Sessions) => Some("/redo"),
+            _ => Some("/redo"),
         };
         let way_back = way_back.map(|way| format!(" {way} reverses this.")).unwrap_or_default();
         // In the conversation, the headline stands already.

@@ -22,6 +22,8 @@ const VERB_STEP: Duration = Duration::from_secs(3);
 const QUEUED_SHOWN: usize = 3;
 /// On a wider screen, the header has room for the session's title.
 const TITLE_FROM: usize = 110;
+/// On a narrower one, the tabs stand closer.
+const ROOMY_FROM: u16 = 100;
 /// The model's name gives way before the figures beside it do.
 const MODEL_WIDTHS: (usize, usize) = (10, 32);
 
@@ -58,14 +60,18 @@ impl App {
     /// The parts of the header's left side, and what a click on each does.
     fn tabs(&self) -> Vec<(Action, Row)> {
         let ui = &self.ui;
+        let (gap, current) = (
+            if self.area.width < ROOMY_FROM { "  " } else { "   " },
+            if self.tab == Tab::Card { Tab::Review } else { self.tab },
+        );
         let tab = |tab, action, name: &'static str, badge: Option<String>| {
             let key = ui
                 .keymap
                 .key(Context::Global, action)
                 .map(|key| ui.span(Role::Muted, format!(" {key}")));
-            let name = ui.span(if self.tab == tab { Role::Title } else { Role::Muted }, name);
+            let name = ui.span(if current == tab { Role::Title } else { Role::Muted }, name);
             let badge = badge.map(|badge| ui.span(Role::Accent, badge));
-            (action, [Span::raw("   "), name].into_iter().chain(key).chain(badge).collect())
+            (action, [Span::raw(gap), name].into_iter().chain(key).chain(badge).collect())
         };
         let (files, is_waiting) =
             (self.chat.changes.len(), self.tab != Tab::Chat && !self.chat.prompts.is_empty());
@@ -82,6 +88,14 @@ impl App {
                 (files > 0).then(|| format!(" ●{files}")),
             ));
             tabs.push(tab(Tab::Sessions, Action::Sessions, "Sessions", None));
+            tabs.push(tab(Tab::Board, Action::Board, "Board", None));
+            let unread = self.schedule.unread();
+            tabs.push(tab(
+                Tab::Cron,
+                Action::Cron,
+                "Cron",
+                (unread > 0).then(|| format!(" ●{unread}")),
+            ));
         }
         tabs
     }
@@ -248,7 +262,7 @@ impl App {
             context.filter(|_| is_chatting),
             chat.spent
                 .cost
-                .filter(|_| self.display.show_cost && self.tab != Tab::Sessions)
+                .filter(|_| self.display.show_cost && matches!(self.tab, Tab::Chat | Tab::Review))
                 .map(|cost| ui.span(Role::Muted, format!("${cost:.2}"))),
             (jobs > 0).then(|| ui.span(Role::Muted, text::counted(jobs, "job"))),
             self.servers().filter(|_| is_chatting),
@@ -277,6 +291,9 @@ impl App {
             (Some(overlay), ..) => return overlay.hints(),
             _ if self.tab == Tab::Review => return self.review.hints(),
             _ if self.tab == Tab::Sessions => return self.browser.hints(),
+            _ if self.tab == Tab::Board => return self.board.hints(),
+            _ if self.tab == Tab::Card => return self.card.pane.hints(),
+            _ if self.tab == Tab::Cron => return self.schedule.hints(),
             _ if self.finder.is_some() => return finder::HINTS.into(),
             (_, Some(_), _) => return attach::HINTS.into(),
             (.., Some(prompt)) => return prompt.hints(),

@@ -15,7 +15,7 @@ use crate::tui::finder::{self, Finder};
 use crate::tui::input::{Gesture, Input};
 use crate::tui::keymap::{Action, Context};
 use crate::tui::overlay::{Picker, Verdict};
-use crate::tui::{browser, selection};
+use crate::tui::{browser, schedule, selection};
 
 const QUIT_WINDOW: Duration = Duration::from_secs(2);
 
@@ -31,7 +31,16 @@ impl App {
                 self.press_talk_key(key.code)
             }
             Some(Gesture::Input(input)) => self.enter(input),
-            Some(Gesture::Drag { from, to }) => self.drag(from, to),
+            Some(Gesture::Drag { from, to }) => {
+                let is_on_board =
+                    self.tab == Tab::Board && self.overlay.is_none() && self.selection.is_none();
+                if !(is_on_board && self.board.drag(from, to)) {
+                    self.drag(from, to);
+                }
+            }
+            Some(Gesture::Drop) if let Some(response) = self.board.let_go() => {
+                self.follow_up(response)
+            }
             Some(Gesture::Drop) => self.drop_selection(),
             Some(Gesture::Point(at)) => self.open_at(at),
             None => {}
@@ -78,12 +87,15 @@ impl App {
         self.try_on();
     }
 
-    fn contexts(&self) -> &'static [Context] {
+    pub(super) fn contexts(&self) -> &'static [Context] {
         match (&self.overlay, &self.attached, self.chat.prompts.front()) {
             _ if self.selection.is_some() => selection::CONTEXTS,
             (Some(overlay), ..) => overlay.contexts(),
             _ if self.tab == Tab::Review => self.review.contexts(),
             _ if self.tab == Tab::Sessions => browser::CONTEXTS,
+            _ if self.tab == Tab::Board => self.board.contexts(),
+            _ if self.tab == Tab::Card => self.card.pane.contexts(),
+            _ if self.tab == Tab::Cron => schedule::CONTEXTS,
             _ if self.finder.is_some() => finder::CONTEXTS,
             (_, Some(_), _) => attach::CONTEXTS,
             (.., Some(prompt)) if prompt.has_focus => prompt.contexts(),
@@ -99,6 +111,7 @@ impl App {
                 Verdict::Nothing => {}
                 Verdict::Act(action) => self.act(action),
                 Verdict::Request(request) => self.grant(request),
+                Verdict::Do(chore) => self.do_chore(chore),
                 Verdict::Show(entry) => self.chat.transcript.land(entry, ""),
                 Verdict::Branch(length) => self.branch(length),
                 Verdict::Resume(resume, arrival) => self.resume(resume, arrival),
@@ -128,6 +141,9 @@ impl App {
                 (browser::Response::Ignored, Input::Action(action)) => self.act(action),
                 (response, _) => self.respond(response),
             };
+        }
+        if self.tab != Tab::Chat {
+            return self.desk_input(input);
         }
         let unwanted = match (&mut self.finder, &mut self.attached) {
             (Some(finder), _) => {
@@ -197,13 +213,15 @@ impl App {
         None
     }
 
-    fn act(&mut self, action: Action) {
+    pub(super) fn act(&mut self, action: Action) {
         match action {
             Action::Help => self.grant(Request::Help),
             Action::Quit => self.grant(Request::Quit),
             Action::Chat => self.tab = Tab::Chat,
             Action::Review => self.open_review(None),
             Action::Sessions => self.grant_on_sessions(SessionRequest::Browse(String::new())),
+            Action::Board => self.open_desk(Tab::Board),
+            Action::Cron => self.open_desk(Tab::Cron),
             Action::Find => (self.tab, self.finder) = (Tab::Chat, Some(Finder::default())),
             Action::Cancel if self.finder.is_some() => {
                 self.finder = None;
@@ -221,7 +239,7 @@ impl App {
                 Some(job) => self.attached = Some(Attachment::new(job)),
                 None => self.flash(Level::Info, "No command that takes input is running."),
             },
-            Action::Cancel if let Some(key) = self.way_back() => self.switch_to(key),
+            Action::Cancel if let Some(tab) = self.end_visit() => self.open_desk(tab),
             Action::Cancel if self.chat.turn.is_some() => self.stop(),
             Action::Cancel | Action::Bottom => {
                 self.chat.transcript.end_search();

@@ -1,6 +1,7 @@
 //! The whole screen as a state machine: events and the time go in, effects and frames come out.
 
 mod agents;
+mod background;
 mod changes;
 mod chrome;
 mod clipboard;
@@ -20,6 +21,7 @@ use ratatui::layout::Rect;
 use super::attach::Attachment;
 use super::browser::Browser;
 use super::chat::Chat;
+use super::chore::Chore;
 use super::composer::Composer;
 use super::effect::{Effect, Effects, Errand, Purpose, Report, SessionKey, Wish};
 use super::finder::Finder;
@@ -27,11 +29,11 @@ use super::input::Reader;
 use super::keymap::{Action, Context};
 use super::lookup::Arrival;
 use super::overlay::{Help, Overlay, Pager, Picker, Trust};
-use super::review;
 use super::selection::Selection;
 use super::skin::{Depth, Skin};
 use super::talk_key::Order;
 use super::ui::{Outfit, SPINNER_STEP, Ui};
+use super::{board, review, schedule};
 use crate::agent::{Open, Readiness, Start};
 use crate::checkpoint::Target;
 use crate::commands::{Request, SettingRequest};
@@ -43,10 +45,14 @@ const FLASH_TIME: Duration = Duration::from_secs(4);
 const READING_TIME: Duration = Duration::from_millis(80);
 
 #[derive(Clone, Copy, PartialEq)]
-enum Tab {
+pub enum Tab {
     Chat,
     Review,
     Sessions,
+    Board,
+    Cron,
+    /// The review of a card.
+    Card,
 }
 
 /// What the screen starts with, above its first session.
@@ -70,8 +76,7 @@ pub struct App {
     pub start: Start,
     parked: Vec<agents::Parked>,
     last_key: SessionKey,
-    /// A subagent's session that is being looked at, and the one that the user came from.
-    visit: Option<(SessionKey, SessionKey)>,
+    visit: Option<agents::Visit>,
     /// In the last frame's side pane, each with its subagent's id.
     subagent_rows: Vec<(Rect, String)>,
     /// What waits for the session in view to open.
@@ -93,6 +98,9 @@ pub struct App {
     review: review::Pane,
     loading: changes::Loading,
     browser: Browser,
+    board: board::Pane,
+    card: background::CardReview,
+    schedule: schedule::Pane,
     finder: Option<Finder>,
     overlay: Option<Box<dyn Overlay>>,
     /// The command that keys go to.
@@ -123,6 +131,9 @@ impl App {
             subagent_rows: Vec::new(),
             arrival: None,
             browser: Browser::default(),
+            board: board::Pane::default(),
+            card: background::CardReview::default(),
+            schedule: schedule::Pane::default(),
             finder: None,
             display: config.display,
             skin: outfit.skin.clone(),
@@ -199,6 +210,7 @@ impl App {
         };
         let deadlines = [
             animation.map(|step| self.now + step),
+            self.desk_pace().map(|step| self.now + step),
             prompt.and_then(|prompt| prompt.deadline(self.is_draft_idle())),
             self.flash.as_ref().map(|(_, until)| *until),
             self.voice.deadline(self.now),
@@ -266,8 +278,8 @@ impl App {
         }
         let tab = self.tab;
         self.set_draft(&messages.join("\n"));
-        // In the browser, the user may be typing a search.
-        self.tab = if tab == Tab::Sessions { tab } else { self.tab };
+        // In the other panes, the user may be typing.
+        self.tab = if tab == Tab::Review { self.tab } else { tab };
     }
 
     fn send(&mut self, op: Op) {
@@ -301,6 +313,7 @@ impl App {
             Report::Edited(text) => self.set_draft(&text),
             Report::Found(key, finding) if key == self.key => self.learn(finding),
             Report::LookedUp(outcome) => self.take_outcome(outcome),
+            Report::Done(done) => self.take_done(done),
             Report::Drafts(key, drafts) => {
                 let parked = self.parked.iter_mut().find(|parked| parked.key == key);
                 parked.map_or(&mut self.chat, |parked| &mut parked.chat).unsent.extend(drafts);
@@ -370,6 +383,10 @@ impl App {
             Request::Learning(request) => self.grant_on_learning(request),
             Request::Voice(request) => self.grant_on_voice(request),
             Request::Screen(request) => self.grant_on_screen(request),
+            Request::Cron(None) => self.open_desk(Tab::Cron),
+            Request::Cron(Some(order)) => self.do_chore(Chore::Job(order)),
+            Request::Kanban(None) => self.open_desk(Tab::Board),
+            Request::Kanban(Some(order)) => self.do_chore(Chore::Card(None, order)),
             Request::Review(scope) => self.open_review(scope),
             Request::Timeline => self.run(Errand::Timeline),
             Request::Rollback(turns, file) => {
@@ -406,7 +423,9 @@ impl App {
             Request::Help => {
                 let first = match self.tab {
                     Tab::Chat => None,
-                    Tab::Review => Some(Context::Review),
+                    Tab::Review | Tab::Card => Some(Context::Review),
+                    Tab::Board => Some(Context::Board),
+                    Tab::Cron => Some(Context::Cron),
                     Tab::Sessions => Some(Context::Sessions),
                 };
                 self.overlay = Some(Box::new(Pager::new(Help {

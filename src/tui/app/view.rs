@@ -5,6 +5,7 @@ use ratatui::layout::{Constraint, Layout, Margin, Rect};
 use super::{App, Tab};
 use crate::agent::Open;
 use crate::config::BusyMode;
+use crate::store::desk;
 use crate::tui::canvas::Canvas;
 use crate::tui::keymap::{Action, Context};
 use crate::tui::render::wrap;
@@ -44,7 +45,7 @@ impl App {
         match self.tab {
             _ if self.start.config.model.is_err() => {}
             Tab::Chat => self.draw_chat(canvas, main),
-            Tab::Review | Tab::Sessions => {
+            tab => {
                 let mut news = self.news(main.width.saturating_sub(2).into());
                 news.retain(|row| !row.spans.is_empty());
                 let [pane, told] = Layout::vertical([
@@ -52,13 +53,17 @@ impl App {
                     Constraint::Length(height(news.len().max(1))),
                 ])
                 .areas(main);
-                if self.tab == Tab::Review {
-                    self.review.draw(canvas, pane, &self.ui);
-                } else {
-                    let chats = std::iter::once(&self.chat)
-                        .chain(self.parked.iter().map(|parked| &parked.chat));
-                    let open: Vec<_> = chats.map(|chat| (chat.id(), chat.activity())).collect();
-                    self.browser.draw(canvas, pane, &self.ui, &self.display, &open, self.now);
+                match tab {
+                    Tab::Review => self.review.draw(canvas, pane, &self.ui),
+                    Tab::Card => self.card.pane.draw(canvas, pane, &self.ui),
+                    Tab::Board => self.board.draw(canvas, pane, &self.ui, desk::now()),
+                    Tab::Cron => self.schedule.draw(canvas, pane, &self.ui, desk::now()),
+                    Tab::Chat | Tab::Sessions => {
+                        let chats = std::iter::once(&self.chat)
+                            .chain(self.parked.iter().map(|parked| &parked.chat));
+                        let open: Vec<_> = chats.map(|chat| (chat.id(), chat.activity())).collect();
+                        self.browser.draw(canvas, pane, &self.ui, &self.display, &open, self.now);
+                    }
                 }
                 canvas.lines(told.inner(Margin::new(1, 0)), &news);
             }
@@ -108,7 +113,11 @@ impl App {
         }
         let placeholder = match (&self.chat.turn, has_focus) {
             (_, false) => "",
-            _ if self.way_back().is_some() => "A subagent's conversation, which is read-only",
+            _ if let Some(visit) = self.way_back() => match visit.from_tab {
+                Tab::Board => "A worker's conversation, which is read-only",
+                Tab::Cron => "A run's conversation, which is read-only",
+                _ => "A subagent's conversation, which is read-only",
+            },
             _ if self.chat.is_read_only() => "Read-only; /branch goes on in a copy",
             (Some(_), _) => match self.display.busy {
                 BusyMode::Steer => "Steer the agent while it works",

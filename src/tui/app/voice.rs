@@ -247,11 +247,10 @@ impl App {
         {
             self.say(words);
             self.voice.was_spoken_to = true;
-        } else if self.tab == Tab::Review
-            && self.overlay.is_none()
-            && self.review.contexts().contains(&Context::Text)
+        } else if !matches!(self.tab, Tab::Chat | Tab::Sessions)
+            && self.contexts().contains(&Context::Composer)
         {
-            self.review_input(Input::paste(words));
+            self.route(Input::paste(words));
         } else {
             self.composer.dictate(words);
             self.tab = Tab::Chat;

@@ -1,11 +1,12 @@
 //! The lookups in the stored sessions. They block.
 
+use crate::admin::import::Source;
 use anyhow::{Context, ensure};
 
 use crate::agent::{Manner, Resume, Start};
 use crate::commands::Sheet;
 use crate::session::export::Format;
-use crate::session::{self, Library, Query, Reach, Scope, Search, import};
+use crate::session::{self, Library, Query, Reach, Scope, Search};
 use crate::tui::lookup::{Arrival, Line, Listing, Lookup, Outcome, Spot, Wanted};
 use crate::{files, text};
 
@@ -68,8 +69,8 @@ fn attempt(lookup: Lookup, library: &Library, start: &Start) -> anyhow::Result<O
         }
         Lookup::Insights(days) => Outcome::Sheet(Sheet::insights(&library.insights(days)?)),
         Lookup::Import => {
-            let file = start.config.home.path().join(import::FILE);
-            Outcome::Done(library.import(&file, &start.config.secrets, |_, _| {})?.to_string())
+            let source = Source::at(start.config.home.path())?;
+            Outcome::Done(source.import(library, &start.config, |_, _| {})?.to_string())
         }
         Lookup::Index => {
             library

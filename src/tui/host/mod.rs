@@ -1,6 +1,7 @@
 //! Connects the [`App`] to the terminal, the session and the disk.
 
 mod changes;
+mod chores;
 pub mod desktop;
 mod errands;
 mod keyboard;
@@ -48,6 +49,7 @@ struct Host {
     app: App,
     sessions: Sessions,
     library: Library,
+    chores: chores::Chores,
     voice: voice::Voice,
     /// Closes once the last switch of a skill has been saved.
     last_switch: Option<oneshot::Receiver<()>>,
@@ -66,7 +68,9 @@ pub async fn run(start: Start, opening: Opening) -> anyhow::Result<ExitCode> {
     let (store, home) = (start.store.clone(), start.config.home.clone());
     let outfit = Outfit::load(&start.config)?;
     let pastes_as_keys = cfg!(windows) || outfit.keymap.is_windows;
+    let reports = mpsc::unbounded_channel();
     let mut host = Host {
+        chores: chores::Chores::begin(start.clone(), reports.0.clone()),
         app: App::new(start, outfit, opening, Instant::now())?,
         pastes_as_keys,
         sessions: Sessions::default(),
@@ -79,7 +83,7 @@ pub async fn run(start: Start, opening: Opening) -> anyhow::Result<ExitCode> {
             Screen::enter().context("cannot use this terminal")?,
             Keyboard::listen(pastes_as_keys),
         )),
-        reports: mpsc::unbounded_channel(),
+        reports,
         writes: TaskTracker::new(),
     };
     host.errand(async move { inputs::recent(&store).await.map(Report::History) });
@@ -185,6 +189,9 @@ impl Host {
                     .await
                     .map(|drafts| Report::Drafts(key, drafts))
             })),
+            Effect::Do(chore) => {
+                self.chores.add(chore, self.app.start.clone(), self.writes.token())?
+            }
             Effect::LookUp(lookup) => self.look_up(lookup),
             Effect::Ring(why) => {
                 self.terminal.iter().try_for_each(|(screen, _)| screen.ring(why))?

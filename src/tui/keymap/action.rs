@@ -32,6 +32,10 @@ pub enum Context {
     Review,
     /// Sessions
     Sessions,
+    /// Board
+    Board,
+    /// Schedule
+    Cron,
     /// Finding in the conversation
     Find,
     /// Selecting text
@@ -75,6 +79,10 @@ pub enum Action {
     Review,
     /// Browse the sessions
     Sessions,
+    /// Show the board
+    Board,
+    /// Show the schedule
+    Cron,
     /// Close what is open, or stop the agent
     Cancel,
     /// Stop the agent, or clear the draft; twice quits
@@ -127,8 +135,45 @@ pub enum Action {
     Rename,
     /// Save as Markdown
     Export,
-    /// Delete; in a list, remove
+    /// Delete, remove or archive
     Remove,
+
+    /// Make a new one
+    New,
+    /// Edit
+    Edit,
+    /// Open the agent's conversation
+    Follow,
+    /// Run it now
+    RunNow,
+    /// Pause or resume
+    Pause,
+    /// Show an older run
+    OlderRun,
+    /// Show a newer run
+    NewerRun,
+    /// Show the details
+    Details,
+    /// Review the card's changes
+    Diff,
+    /// Give it to a profile
+    Assign,
+    /// Have it wait for another card
+    Link,
+    /// Block or unblock
+    Block,
+    /// Choose a column for it
+    Move,
+    /// Move it to the left
+    MoveLeft,
+    /// Move it to the right
+    MoveRight,
+    /// Let a worker take an imported card
+    Release,
+    /// Switch boards
+    Boards,
+    /// Accept a card's changes, and merge them
+    Accept,
 
     /// Send, or choose
     Submit,
@@ -163,7 +208,7 @@ pub enum Action {
     Split,
     /// Choose a turn, the session, or git
     Scope,
-    /// Search the diffs and the names
+    /// Search the diffs and the names, or filter the cards
     Search,
     /// Next match
     NextMatch,
@@ -173,7 +218,7 @@ pub enum Action {
     MarkReviewed,
     /// Start or drop a range
     Select,
-    /// Comment on the line or the range
+    /// Comment on the line, the range or the card
     Comment,
     /// Send all comments to the agent
     SendComments,
@@ -297,7 +342,7 @@ impl Context {
             Composer | Insert | Normal => &[Composer, Text, Chat, Insert],
             Find => &[Text, Chat],
             Menu | Sessions => &[Text],
-            Review | Rollback | Selection => &[Pager],
+            Review | Rollback | Selection | Board | Cron => &[Pager],
             Chat | Approval | Text | Pager => &[],
         }
     }

@@ -39,6 +39,20 @@ impl Choice {
         }
     }
 
+    /// One thing to do, or to leave.
+    pub fn confirm(
+        title: &'static str,
+        explanation: String,
+        label: &str,
+        verdict: Verdict,
+    ) -> Self {
+        Self::new(
+            title,
+            explanation,
+            [(label.to_owned(), verdict), ("Cancel".to_owned(), Verdict::Nothing)],
+        )
+    }
+
     /// The verbs are for choosing and for removing.
     pub fn list(
         title: &'static str,

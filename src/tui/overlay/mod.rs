@@ -1,6 +1,7 @@
 //! Dialogs, which lie over the screen and take all input while they are open.
 
 mod choice;
+mod form;
 mod help;
 mod pager;
 mod picker;
@@ -18,6 +19,7 @@ use std::sync::Arc;
 use ratatui::layout::{Constraint, Rect};
 
 use super::canvas::Canvas;
+use super::chore::Chore;
 use super::effect::{Effects, Purpose, Report, SessionKey, Wish};
 use super::input::Input;
 use super::keymap::{Action, Context};
@@ -30,6 +32,7 @@ use crate::checkpoint::Plan;
 use crate::commands::Request;
 use crate::protocol::Event;
 pub use choice::Choice;
+pub use form::{Blank, Form};
 pub use help::Help;
 pub use pager::Pager;
 pub use picker::Picker;
@@ -51,6 +54,11 @@ pub trait Overlay {
 
     fn hear(&mut self, _report: &Report) {}
 
+    /// Whether it has asked for a chore, and closes once that is done.
+    fn is_waiting(&self) -> bool {
+        false
+    }
+
     /// Of the session in view.
     fn follow(&mut self, _event: &Event) {}
 
@@ -68,6 +76,7 @@ pub enum Verdict {
     Nothing,
     Act(Action),
     Request(Request),
+    Do(Chore),
     Draft(String),
     /// Goes to the session's entry with this index.
     Show(usize),

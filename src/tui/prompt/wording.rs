@@ -55,6 +55,9 @@ pub fn body(ask: &Ask, ui: &Ui, width: usize) -> Vec<Row> {
                 Subject::Read { path: text } | Subject::Fetch { request: text } => {
                     words(Role::Text, text)
                 }
+                Subject::Job { .. } => {
+                    subject.lines().iter().flat_map(|line| words(Role::Text, line)).collect()
+                }
                 Subject::Tool { arguments, .. } => {
                     markdown::code(ui, Language::named("json"), &text::revealed(arguments), width)
                 }

@@ -29,6 +29,7 @@ const PATCH_NAME: &str = "changes.patch";
 #[derive(Default)]
 pub struct Pane {
     pub scope: Scope,
+    is_of_card: bool,
     /// `None` while it is being loaded. An error is for the user.
     pub review: Option<Result<Review, String>>,
     /// A newer one, which waits so that the lines that a comment is being written on stay put.
@@ -63,6 +64,14 @@ pub enum Response {
 }
 
 impl Pane {
+    pub fn of_card() -> Self {
+        Self { is_of_card: true, ..Self::default() }
+    }
+
+    pub fn has_comments(&self) -> bool {
+        self.comments.len() > 0
+    }
+
     pub fn contexts(&self) -> &'static [Context] {
         match self.writing {
             Some(_) => &[Context::Composer, Context::Text, Context::Global],
@@ -73,8 +82,19 @@ impl Pane {
     pub fn hints(&self) -> Vec<Hint> {
         let key = |action, label| Hint(Context::Review, action, label);
         let cancel = |label| Hint(Context::Global, Action::Cancel, label);
+        let applies = |Hint(_, action, _): &Hint| match action {
+            Action::Accept => self.is_of_card && !self.has_comments(),
+            Action::RevertHunk | Action::Scope | Action::Redo => !self.is_of_card,
+            _ => true,
+        };
         let Some(viewer) = &self.viewer else {
-            return vec![key(Action::Scope, "scope"), key(Action::Redo, "redo"), cancel("back")];
+            let hints = [
+                key(Action::Accept, "accept"),
+                key(Action::Scope, "scope"),
+                key(Action::Redo, "redo"),
+                cancel("back"),
+            ];
+            return hints.into_iter().filter(applies).collect();
         };
         if self.writing.is_some() {
             return vec![Hint(Context::Composer, Action::Submit, "done"), cancel("cancel")];
@@ -87,7 +107,8 @@ impl Pane {
         }
         let first = [
             Some(Hint(Context::Global, Action::Help, "keys")),
-            (self.comments.len() > 0).then_some(key(Action::SendComments, "send comments")),
+            self.has_comments().then_some(key(Action::SendComments, "send comments")),
+            Some(key(Action::Accept, "accept")),
             self.search.as_ref().map(|_| key(Action::NextMatch, "next match")),
         ];
         let usual = [
@@ -100,7 +121,12 @@ impl Pane {
             (Action::Split, "split"),
             (Action::Search, "search"),
         ];
-        first.into_iter().flatten().chain(usual.map(|(action, label)| key(action, label))).collect()
+        first
+            .into_iter()
+            .flatten()
+            .chain(usual.map(|(action, label)| key(action, label)))
+            .filter(applies)
+            .collect()
     }
 
     pub fn set_scope(&mut self, scope: Scope) {

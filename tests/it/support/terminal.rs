@@ -26,6 +26,8 @@ pub mod key {
     pub const UP: &str = "\x1b[A";
     pub const DOWN: &str = "\x1b[B";
     pub const PAGE_UP: &str = "\x1b[5~";
+    pub const F5: &str = "\x1b[15~";
+    pub const F6: &str = "\x1b[17~";
     pub const PAGE_DOWN: &str = "\x1b[6~";
     pub const CTRL_HOME: &str = "\x1b[1;5H";
     pub const CTRL_END: &str = "\x1b[1;5F";

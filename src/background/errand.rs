@@ -1,0 +1,122 @@
+//! One turn that nobody watches, and all that can cut it short.
+
+use std::time::Duration;
+
+use anyhow::Context;
+use tokio::task::block_in_place;
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::agent::{Handle, Start};
+use crate::protocol::{Entry, Event, Level, Notice, Op, Outcome, Timing};
+use crate::signals::Endings;
+use crate::store::desk::{Bell, Desk};
+use crate::text;
+
+/// Why a run has ended before its work did.
+pub enum Halt {
+    Stopped,
+    Failed(String),
+}
+
+impl From<anyhow::Error> for Halt {
+    fn from(error: anyhow::Error) -> Self {
+        Self::Failed(format!("{error:#}"))
+    }
+}
+
+pub struct Leash {
+    endings: Endings,
+    bell: Bell,
+    began: Instant,
+    limit: Duration,
+    is_wanted: Box<dyn Fn() -> anyhow::Result<bool> + Send>,
+}
+
+impl Leash {
+    /// `is_wanted` is asked after each change to the desk.
+    pub fn new(
+        desk: &Desk,
+        seconds: Option<u32>,
+        is_wanted: impl Fn() -> anyhow::Result<bool> + Send + 'static,
+    ) -> anyhow::Result<Self> {
+        let limit = seconds.map_or(Duration::MAX, |seconds| Duration::from_secs(seconds.into()));
+        Ok(Self {
+            endings: Endings::listen()?,
+            bell: Bell::of(desk),
+            began: Instant::now(),
+            limit,
+            is_wanted: Box::new(is_wanted),
+        })
+    }
+
+    pub async fn hold<T>(
+        &mut self,
+        work: impl Future<Output = Result<T, Halt>>,
+    ) -> Result<T, Halt> {
+        let mut work = std::pin::pin!(work);
+        loop {
+            tokio::select! {
+                result = &mut work => return result,
+                _ = self.endings.next() => return Err(Halt::Stopped),
+                () = sleep(self.limit.saturating_sub(self.began.elapsed())) => {
+                    return Err(Halt::Failed(format!("it ran past its limit of {}", text::span(self.limit.as_secs()))));
+                }
+                () = self.bell.ring() => if !block_in_place(&self.is_wanted)? {
+                    return Err(Halt::Stopped);
+                },
+            }
+        }
+    }
+
+    /// Returns the last reply, unless `hear` breaks off first. The session has closed by then.
+    pub async fn turn(
+        &mut self,
+        start: Start,
+        material: String,
+        mut hear: impl FnMut(&Event, &Handle) -> Result<(), Halt>,
+    ) -> Result<String, Halt> {
+        let patience = start.config.cron.idle_timeout.unwrap_or(Duration::MAX);
+        let mut session = Handle::spawn(start, None);
+        session.send(Op::Submit { text: String::new(), material, timing: Timing::NextStep });
+        let (mut answer, mut complaint) = (String::new(), None);
+        let follow = async {
+            loop {
+                let silence = || {
+                    format!(
+                        "nothing happened for {} (cron.idle_timeout)",
+                        text::span(patience.as_secs())
+                    )
+                };
+                let event = timeout(patience, session.next())
+                    .await
+                    .ok()
+                    .with_context(silence)?
+                    .ok_or(Halt::Stopped)?;
+                block_in_place(|| hear(&event, &session))?;
+                let mut complain = |notice: &Notice| {
+                    complaint = (notice.level != Level::Info)
+                        .then(|| notice.text.clone())
+                        .or(complaint.take())
+                };
+                match event {
+                    Event::Entry { entry } => match &*entry {
+                        Entry::Reply(reply) => answer = reply.text().trim().to_owned(),
+                        Entry::Notice(notice) => complain(notice),
+                        _ => {}
+                    },
+                    Event::Notice { notice } => complain(&notice),
+                    Event::TurnEnded { outcome: Outcome::Done, .. } => return Ok(answer),
+                    Event::TurnEnded { .. } => {
+                        return Err(Halt::Failed(
+                            complaint.unwrap_or("its turn has failed".to_owned()),
+                        ));
+                    }
+                    _ => {}
+                }
+            }
+        };
+        let result = self.hold(follow).await;
+        session.close().await?;
+        result
+    }
+}

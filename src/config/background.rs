@@ -1,0 +1,72 @@
+//! The settings of the schedule and the board.
+
+use std::num::NonZeroU32;
+use std::time::Duration;
+
+use anyhow::Context;
+use jiff::tz::TimeZone;
+
+use super::reader::Reader;
+
+#[derive(Clone)]
+pub struct CronConfig {
+    timezone: Option<String>,
+    pub wraps_response: bool,
+    pub at_once: usize,
+    /// For a job's run, and for a card's.
+    pub idle_timeout: Option<Duration>,
+    pub toolsets: Option<Vec<String>>,
+}
+
+#[derive(Clone)]
+pub struct KanbanConfig {
+    pub dispatches: bool,
+    pub at_once: usize,
+    pub failure_limit: u32,
+    pub default_assignee: Option<String>,
+}
+
+/// The card that a session is the worker of.
+#[derive(Debug, Clone)]
+pub struct Assignment {
+    pub card: String,
+    pub run: i64,
+}
+
+impl CronConfig {
+    pub(super) fn read(file: &Reader) -> anyhow::Result<Self> {
+        let idle = file.overridden("cron.idle_timeout", "HERMES_CRON_TIMEOUT")?;
+        let idle: Duration = file.otherwise("cron.idle_timeout", idle, "600")?;
+        Ok(Self {
+            timezone: file.overridden("timezone", "HERMES_TIMEZONE")?,
+            wraps_response: file.or("cron.wrap_response", "true")?,
+            at_once: match file.or::<u32>("cron.max_parallel_jobs", "4")? {
+                0 => usize::MAX,
+                count => count as usize,
+            },
+            idle_timeout: Some(idle).filter(|time| !time.is_zero()),
+            toolsets: file.get("platform_toolsets.cron")?,
+        })
+    }
+
+    /// Looked up only now, since that reads the system's database of zones.
+    pub fn zone(&self) -> anyhow::Result<TimeZone> {
+        let Some(name) = &self.timezone else { return Ok(TimeZone::system()) };
+        TimeZone::get(name).ok().with_context(|| {
+            format!("`timezone` is {name}, and has to be a zone such as Europe/Berlin")
+        })
+    }
+}
+
+impl KanbanConfig {
+    pub(super) fn read(file: &Reader) -> anyhow::Result<Self> {
+        Ok(Self {
+            dispatches: file.or("kanban.dispatch_in_gateway", "true")?,
+            at_once: file.or::<NonZeroU32>("kanban.max_in_progress", "3")?.get() as usize,
+            failure_limit: file.or::<NonZeroU32>("kanban.failure_limit", "2")?.get(),
+            default_assignee: file
+                .get::<String>("kanban.default_assignee")?
+                .map(|name| name.to_lowercase()),
+        })
+    }
+}

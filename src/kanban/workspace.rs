@@ -1,0 +1,221 @@
+//! The folder that a card is worked in, and the way of its work into the repository. It blocks.
+
+use std::path::Path;
+
+use anyhow::{Context, bail, ensure};
+use bstr::ByteSlice;
+
+use super::{Card, Place, Workspace};
+use crate::checkpoint::Checkpoints;
+use crate::config::Config;
+use crate::project::Project;
+use crate::review::{self, Review, Scope};
+use crate::store::Store;
+use crate::{files, git, os, text};
+
+const FILES_NAMED: usize = 5;
+/// For a machine on which git has been told of nobody.
+const IDENTITY: [&str; 4] =
+    ["-c", "user.name=Hermes Workbench", "-c", "user.email=workbench@localhost"];
+
+/// Makes it, or finds it as an earlier run has left it.
+pub fn prepare(card: &Card, config: &Config) -> anyhow::Result<Place> {
+    let (folder, onto) = match &card.workspace {
+        Workspace::Dir(folder) => (folder.clone(), None),
+        Workspace::Scratch => {
+            let folder = config.home.workplace(&card.id);
+            os::create_private_folder(&folder).with_context(|| folder.display().to_string())?;
+            (folder, None)
+        }
+        Workspace::Worktree(repository) => {
+            ensure!(repository.is_dir(), "{} is gone", files::abbreviate(repository));
+            git::ask(config, repository, &["rev-parse", "--verify", "HEAD"])
+                .ok()
+                .context("its repository has no commit to start from")?;
+            let onto = card
+                .place
+                .as_ref()
+                .map_or_else(|| present_branch(config, repository), |place| place.onto.clone());
+            (git::add_worktree(config, repository, &card.id)?, onto)
+        }
+    };
+    Ok(Place { folder: files::existing_folder(&folder, &folder.to_string_lossy())?, onto })
+}
+
+fn present_branch(config: &Config, repository: &Path) -> Option<String> {
+    git::ask(config, repository, &["symbolic-ref", "--short", "HEAD"]).ok()
+}
+
+/// The repository and the worktree.
+fn worktree(card: &Card) -> Option<(&Path, &Place)> {
+    let Workspace::Worktree(repository) = &card.workspace else { return None };
+    Some((repository, card.place.as_ref()?))
+}
+
+/// What a card's workers have changed.
+pub fn changes(card: &Card, config: &Config) -> anyhow::Result<Review> {
+    let place =
+        card.place.as_ref().context("no worker has begun on it, so there is nothing to review")?;
+    let project =
+        Project::around(&place.folder).with_context(|| files::abbreviate(&place.folder))?;
+    let (profile, session) = card.session.clone().unwrap_or_default();
+    let mut config = config.clone();
+    config.home = config.home.of_profile(if profile.is_empty() { "default" } else { &profile });
+    let checkpoints =
+        Checkpoints::new(&config, Store::sessions(config.home.clone()), project, session);
+    let review = match worktree(card) {
+        Some((repository, place)) => {
+            review::since_commit(&checkpoints, &config, &base(repository, place, &config)?)?
+        }
+        None => review::load(&checkpoints, &config, Scope::Session)?,
+    };
+    Ok(Review { title: card.title.clone(), ..review })
+}
+
+pub fn needs_review(card: &Card, config: &Config) -> anyhow::Result<bool> {
+    let has_begun = card.place.as_ref().is_some_and(|place| place.folder.is_dir());
+    Ok(has_begun
+        && card.workspace != Workspace::Scratch
+        && !changes(card, config)?.deltas.is_empty())
+}
+
+/// The last commit that the worktree shares with the branch that it is to be merged into.
+fn base(repository: &Path, place: &Place, config: &Config) -> anyhow::Result<String> {
+    let tip = |name: &str| git::ask(config, repository, &["rev-parse", "--verify", name]);
+    let onto = place.onto.as_ref().and_then(|onto| tip(&format!("refs/heads/{onto}")).ok());
+    git::ask(config, &place.folder, &["merge-base", "HEAD", &onto.map_or_else(|| tip("HEAD"), Ok)?])
+}
+
+fn as_somebody(config: &Config, folder: &Path) -> std::process::Command {
+    let mut git = git::command(config, folder);
+    if git::ask(config, folder, &["var", "GIT_COMMITTER_IDENT"]).is_err() {
+        git.args(IDENTITY);
+    }
+    git
+}
+
+/// Commits what is in the card's worktree, and merges that. On any failure the repository stays as
+/// it was. Returns a sentence, with a space after it.
+pub fn merge(card: &Card, config: &Config) -> anyhow::Result<String> {
+    let Some((repository, place)) = worktree(card) else { return Ok(String::new()) };
+    let (lock, _) = config.home.base().lock_file("merge")?;
+    lock.lock()?;
+    let (here, present) = (files::abbreviate(repository), present_branch(config, repository));
+    let listed = |arguments: &[&str]| {
+        let listing = git::run(git::command(config, repository).args(arguments))?;
+        anyhow::Ok(Vec::from_iter(
+            git::items(&listing).map(|item| item.to_str_lossy().into_owned()),
+        ))
+    };
+    if let Some(onto) = place.onto.as_ref().filter(|&onto| Some(onto) != present.as_ref()) {
+        bail!(
+            "nothing was merged: the card has started from {onto}, and {here} is not on that branch"
+        );
+    }
+    let is_merging =
+        || git::ask(config, repository, &["rev-parse", "--verify", "MERGE_HEAD"]).is_ok();
+    ensure!(!is_merging(), "nothing was merged: {here} is in the middle of a merge");
+    let dirty = listed(&["status", "--porcelain", "-z", "--no-renames", "--untracked-files=no"])?;
+    let dirty = text::some_of(
+        dirty.iter().filter_map(|item| item.get(3..)).map(str::to_owned),
+        FILES_NAMED,
+    );
+    ensure!(dirty.is_empty(), "nothing was merged: commit or stash your changes to {dirty} first");
+
+    let tip = commit(card, &prepare(card, config)?.folder, config)?;
+    // Git itself would overwrite one that is ignored.
+    let added = listed(&[
+        "diff",
+        "-z",
+        "--name-only",
+        "--no-renames",
+        "--diff-filter=A",
+        &format!("HEAD...{tip}"),
+    ])?;
+    let tracked: std::collections::HashSet<_> = listed(&["ls-files", "-z"])?.into_iter().collect();
+    let is_in_the_way = |name: &String| {
+        !tracked.contains(name)
+            && repository.join(name).symlink_metadata().is_ok_and(|it| !it.is_dir())
+    };
+    let in_the_way = text::some_of(added.into_iter().filter(is_in_the_way), FILES_NAMED);
+    ensure!(
+        in_the_way.is_empty(),
+        "nothing was merged: it would overwrite your untracked {in_the_way}"
+    );
+
+    let message = format!("Merge {}: {}", git::branch_of(&card.id), card.title);
+    if let Err(error) = git::run(as_somebody(config, repository).args([
+        "merge",
+        "--quiet",
+        "--no-edit",
+        "-m",
+        &message,
+        &tip,
+    ])) {
+        let conflicts =
+            text::some_of(listed(&["diff", "-z", "--name-only", "--diff-filter=U"])?, FILES_NAMED);
+        if is_merging() {
+            git::ask(config, repository, &["merge", "--abort"])?;
+        }
+        ensure!(
+            conflicts.is_empty(),
+            "nothing was merged: it conflicts in {conflicts}. A comment sends it back for its worker to resolve"
+        );
+        return Err(error.context("nothing was merged"));
+    }
+    Ok(format!("Merged into {}. ", present.as_deref().unwrap_or("HEAD")))
+}
+
+/// Returns the worktree's last commit.
+fn commit(card: &Card, folder: &Path, config: &Config) -> anyhow::Result<String> {
+    // Its `.git` file is the worker's to write, and could lead git to any other repository.
+    ensure!(
+        Project::around(folder)?.git_folder().is_some(),
+        "{} is no longer a worktree",
+        files::abbreviate(folder)
+    );
+    let is_merging = git::ask(config, folder, &["rev-parse", "--verify", "MERGE_HEAD"]).is_ok();
+    if is_merging {
+        let open = git::ask(config, folder, &["diff", "--name-only", "-G^<<<<<<< ", "MERGE_HEAD"])?;
+        let open = text::some_of(open.lines().map(str::to_owned), FILES_NAMED);
+        ensure!(
+            open.is_empty(),
+            "nothing was merged: its worker has left conflicts in {open}. A comment sends it back"
+        );
+    }
+    git::ask(config, folder, &["add", "--all"])?;
+    if is_merging || git::ask(config, folder, &["diff", "--cached", "--quiet"]).is_err() {
+        git::run(as_somebody(config, folder).args([
+            "commit",
+            "--quiet",
+            "-m",
+            &card.title,
+            "-m",
+            &text::abridge(&card.result, 4000),
+        ]))?;
+    }
+    git::ask(config, folder, &["rev-parse", "HEAD"])
+}
+
+/// Removes a finished card's folder if all in it is merged, or if it is empty. Says whether it did.
+pub fn tidy(card: &Card, config: &Config) -> anyhow::Result<bool> {
+    let Some(place) =
+        card.place.as_ref().filter(|place| card.status.is_over() && place.folder.is_dir())
+    else {
+        return Ok(false);
+    };
+    let Some((repository, _)) = worktree(card) else {
+        return Ok(
+            card.workspace == Workspace::Scratch && std::fs::remove_dir(&place.folder).is_ok()
+        );
+    };
+    let branch = git::branch_of(&card.id);
+    let tips =
+        git::ask(config, &place.folder, &["rev-parse", "HEAD", &format!("refs/heads/{branch}")])?;
+    let base = base(repository, place, config)?;
+    if tips.lines().any(|tip| tip != base) || !review::is_clean(config, &place.folder)? {
+        return Ok(false);
+    }
+    git::run(git::command(config, repository).args(["worktree", "remove"]).arg(&place.folder))?;
+    git::ask(config, repository, &["branch", "--quiet", "-D", &branch]).map(|_| true)
+}

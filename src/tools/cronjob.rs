@@ -1,0 +1,127 @@
+use anyhow::Context as _;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use tokio::task::block_in_place;
+
+use super::{Caller, Context, Tool, Workspace};
+use crate::cron::{Draft, Job, Order, Schedules};
+use crate::policy::Effect;
+use crate::protocol::ToolOutput;
+use crate::store::desk::now;
+use crate::text;
+
+const JOBS_LISTED: usize = 200;
+
+/// Manage scheduled jobs. The user confirms each change. A run knows only its prompt.
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Cronjob {
+    action: Action,
+    job_id: Option<String>,
+    /// "30m" or an ISO time (once), "every 2h", "weekdays at 9:30", or five cron fields.
+    schedule: Option<String>,
+    prompt: Option<String>,
+    name: Option<String>,
+    skills: Option<Vec<String>>,
+    model: Option<String>,
+    enabled_toolsets: Option<Vec<String>>,
+    workdir: Option<String>,
+    /// A file whose output goes with the prompt, or with no_agent is the result.
+    script: Option<String>,
+    no_agent: Option<bool>,
+    /// Jobs whose latest output it gets.
+    context_from: Option<Vec<String>>,
+    repeat: Option<u32>,
+}
+
+#[derive(Clone, Copy, Deserialize, JsonSchema, strum::IntoStaticStr)]
+#[serde(rename_all = "lowercase")]
+enum Action {
+    Create,
+    List,
+    Update,
+    Pause,
+    Resume,
+    Run,
+    Remove,
+}
+
+impl Cronjob {
+    /// `None` for a listing.
+    fn order(self) -> anyhow::Result<Option<Order>> {
+        let job = self.job_id.context("that needs `job_id`");
+        let draft = Box::new(Draft {
+            schedule: self.schedule,
+            prompt: self.prompt,
+            name: self.name,
+            job_skills: self.skills,
+            model: self.model,
+            toolsets: self.enabled_toolsets.map(|names| names.join(",")),
+            workdir: self.workdir,
+            script: self.script,
+            no_agent: self.no_agent,
+            context_from: self.context_from.map(|jobs| jobs.join(",")),
+            repeat: self.repeat.map(|count| count.to_string()),
+            ..Draft::default()
+        });
+        Ok(Some(match self.action {
+            Action::List => return Ok(None),
+            Action::Create => Order::Create { when: None, what: None, draft },
+            Action::Update => Order::Edit { job: job?, draft },
+            Action::Pause => Order::Pause { job: job? },
+            Action::Resume => Order::Resume { job: job? },
+            Action::Run => Order::Run { job: job? },
+            Action::Remove => Order::Remove { job: job? },
+        }))
+    }
+}
+
+impl Tool for Cronjob {
+    const NAME: &str = "cronjob";
+    const TOOLSET: &str = "cronjob";
+    const VERB: &str = "schedule";
+    const LEAST_CALLER: Caller = Caller::Session;
+
+    fn subject(&self) -> String {
+        let about = [&self.name, &self.job_id, &self.schedule].into_iter().flatten().next();
+        format!("{} {}", <&str>::from(self.action).to_lowercase(), about.map_or("jobs", |it| it))
+    }
+
+    /// What is asked about is the job as it would be stored, and only its run can tell that.
+    fn effect(&self, _: &Workspace) -> Effect {
+        Effect::None
+    }
+
+    async fn run(self, context: Context) -> anyhow::Result<ToolOutput> {
+        let (config, here) = (&context.config, context.shell.folder());
+        let (jobs, zone) = (Schedules::of(&config.home), config.cron.zone()?);
+        let Some(order) = self.clone().order()? else {
+            let all = block_in_place(|| jobs.jobs())?;
+            let row = |job: &Job| {
+                let (when, prompt) =
+                    (job.spec.schedule.words(&zone), text::headline(&job.spec.prompt, 200));
+                format!(
+                    "{} “{}”, {when}, {}: {prompt}",
+                    job.id,
+                    job.spec.name,
+                    job.countdown(now())
+                )
+            };
+            let count = text::counted(all.len(), "job");
+            let rows = Vec::from_iter(all.iter().rev().take(JOBS_LISTED).map(row));
+            return Ok(ToolOutput::ok(
+                format!("{count}, the latest first:\n{}", rows.join("\n")),
+                count,
+            ));
+        };
+        let facts = block_in_place(|| jobs.preview(&order, config, &here, now()))?.facts(&zone);
+        let description =
+            facts.into_iter().map(|(label, text)| format!("{label}: {text}\n")).collect();
+        let effect = Effect::Schedules { verb: self.action.into(), description };
+        if let Err(refusal) = context.core.permit(&self, &effect, &context).await? {
+            return Ok(refusal);
+        }
+        let (id, news) = block_in_place(|| jobs.obey(&order, config, &here, now()))?;
+        Ok(ToolOutput::ok(format!("Job {id}: {news}"), id))
+    }
+}

@@ -1,0 +1,343 @@
+//! The tools of a card's worker, and of a session that plans work on the board.
+
+use anyhow::{Context as _, ensure};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use super::{Caller, Context, Tool, Workspace};
+use crate::kanban::{Actor, Boards, Card, Draft, Listed, Order};
+use crate::policy::Effect;
+use crate::protocol::ToolOutput;
+use crate::store::desk::now;
+use crate::text;
+
+const CARDS_LISTED: usize = 200;
+
+/// What differs between these tools.
+trait Step: Clone + DeserializeOwned + JsonSchema + Send + Sync + 'static {
+    const NAME: &str;
+
+    fn about(&self) -> String;
+
+    /// Blocks.
+    fn take(self, clerk: &Clerk) -> anyhow::Result<String>;
+}
+
+impl<T: Step> Tool for T {
+    const NAME: &str = <T as Step>::NAME;
+    const TOOLSET: &str = "kanban";
+    const VERB: &str = "board";
+    const LEAST_CALLER: Caller = Caller::Session;
+
+    fn subject(&self) -> String {
+        format!("{} {}", <T as Step>::NAME.trim_start_matches("kanban_"), self.about())
+    }
+
+    fn effect(&self, _: &Workspace) -> Effect {
+        Effect::None
+    }
+
+    async fn run(self, context: Context) -> anyhow::Result<ToolOutput> {
+        context.blocking(|context| Ok(ToolOutput::ok(self.take(&Clerk::of(context)?)?, ""))).await
+    }
+}
+
+struct Clerk<'a> {
+    workspace: &'a Workspace,
+    boards: Boards,
+    actor: Actor<'a>,
+    /// A worker's card and run.
+    own: Option<(Card, i64)>,
+}
+
+impl<'a> Clerk<'a> {
+    fn of(workspace: &'a Workspace) -> anyhow::Result<Self> {
+        let Workspace { config, project, .. } = workspace;
+        let boards = Boards::of(&config.home);
+        let own = config
+            .flags
+            .assignment
+            .as_ref()
+            .map(|it| anyhow::Ok((boards.card(&it.card)?, it.run)))
+            .transpose()?;
+        let board = boards.choose(own.as_ref().map(|(card, _)| &*card.board))?;
+        let actor =
+            Actor { config, project, board, agent: Some(config.home.profile()), now: now() };
+        Ok(Self { workspace, boards, actor, own })
+    }
+
+    fn id(&self, given: Option<String>) -> anyhow::Result<String> {
+        given.or(self.own.as_ref().map(|(card, _)| card.id.clone())).context("that needs `task_id`")
+    }
+
+    fn obey(&self, order: Order) -> anyhow::Result<String> {
+        ensure!(
+            !self.workspace.policy.is_planning(),
+            "the board stays as it is until the plan is accepted"
+        );
+        let (card, news) = self.boards.obey(&order, &self.actor)?;
+        Ok(format!("{}: {news}", card.map(|card| card.id).unwrap_or_default()))
+    }
+
+    /// A worker ends only its own card, and that takes effect once it has ended its turn.
+    fn conclude(
+        &self,
+        id: Option<String>,
+        is_complete: bool,
+        words: String,
+    ) -> anyhow::Result<String> {
+        let id = self.id(id)?;
+        match &self.own {
+            Some((card, run)) => {
+                ensure!(id == card.id, "your card is {}, and you can end no other", card.id);
+                self.boards.declare(
+                    *run,
+                    is_complete,
+                    &self.actor.config.secrets.mask(words.trim()),
+                )?;
+                Ok("Noted. End your turn now.".to_owned())
+            }
+            None if is_complete => {
+                self.obey(Order::Complete { cards: vec![id], result: Some(words) })
+            }
+            None => self.obey(Order::Block { card: id, reason: vec![words] }),
+        }
+    }
+}
+
+/// Read a card, with its comments and its parents' results. By default, your own.
+#[derive(Clone, Deserialize, JsonSchema)]
+pub(super) struct Show {
+    task_id: Option<String>,
+}
+
+impl Step for Show {
+    const NAME: &str = "kanban_show";
+
+    fn about(&self) -> String {
+        self.task_id.clone().unwrap_or_default()
+    }
+
+    fn take(self, clerk: &Clerk) -> anyhow::Result<String> {
+        let detail = clerk.boards.detail(&clerk.id(self.task_id)?)?;
+        ensure!(detail.card.board == clerk.actor.board, "there is no such card on this board");
+        Ok(detail.brief())
+    }
+}
+
+/// List the board's cards.
+#[derive(Clone, Deserialize, JsonSchema)]
+pub(super) struct List {
+    status: Option<String>,
+    assignee: Option<String>,
+}
+
+impl Step for List {
+    const NAME: &str = "kanban_list";
+
+    fn about(&self) -> String {
+        self.status.clone().unwrap_or_default()
+    }
+
+    fn take(self, clerk: &Clerk) -> anyhow::Result<String> {
+        let status = self
+            .status
+            .map(|word| word.parse())
+            .transpose()
+            .ok()
+            .context("there is no such status")?;
+        let mut cards = clerk.boards.list(&clerk.actor.board, status.is_some())?;
+        cards.retain(|it| it.card.fits(status, self.assignee.as_deref(), None));
+        let row = |Listed { card, parents, .. }: &Listed| {
+            let assignee = card.assignee.as_deref().unwrap_or("nobody");
+            format!(
+                "\n{} [{}, {assignee}] {} (after: {})",
+                card.id,
+                card.status,
+                card.title,
+                parents.join(", ")
+            )
+        };
+        Ok(text::counted(cards.len(), "card")
+            + &String::from_iter(cards.iter().take(CARDS_LISTED).map(row)))
+    }
+}
+
+/// Make a card. A worker starts on it once it has an assignee and its parents are done.
+#[derive(Clone, Deserialize, JsonSchema)]
+pub(super) struct Create {
+    title: String,
+    /// All that its worker needs to know.
+    body: Option<String>,
+    /// A profile, such as "default".
+    assignee: Option<String>,
+    #[serde(default)]
+    parents: Vec<String>,
+    priority: Option<i64>,
+    tenant: Option<String>,
+    skills: Option<Vec<String>>,
+    /// Work in an empty folder, and not on this project.
+    #[serde(default)]
+    scratch: bool,
+    #[serde(default)]
+    triage: bool,
+    idempotency_key: Option<String>,
+}
+
+impl Step for Create {
+    const NAME: &str = "kanban_create";
+
+    fn about(&self) -> String {
+        self.title.clone()
+    }
+
+    fn take(self, clerk: &Clerk) -> anyhow::Result<String> {
+        let Self { title, body, assignee, parents, triage, idempotency_key, .. } = self;
+        let own = clerk.own.as_ref().map(|(card, _)| card);
+        let draft = Box::new(Draft {
+            body,
+            assignee,
+            priority: self.priority.map(|number| number.to_string()),
+            tenant: own.and_then(|card| card.tenant.clone()).or(self.tenant),
+            // A folder of the model's choice would let it write wherever it likes.
+            workspace: if self.scratch {
+                Some("scratch".to_owned())
+            } else {
+                own.map(|card| card.workspace.text())
+            },
+            card_skills: self.skills,
+            ..Draft::default()
+        });
+        clerk.obey(Order::Create { title, parents, triage, idempotency_key, draft })
+    }
+}
+
+/// Have one card wait for another.
+#[derive(Clone, Deserialize, JsonSchema)]
+pub(super) struct Link {
+    parent_id: String,
+    child_id: String,
+}
+
+impl Step for Link {
+    const NAME: &str = "kanban_link";
+
+    fn about(&self) -> String {
+        format!("{} {}", self.parent_id, self.child_id)
+    }
+
+    fn take(self, clerk: &Clerk) -> anyhow::Result<String> {
+        clerk.obey(Order::Link { parent: self.parent_id, child: self.child_id })
+    }
+}
+
+/// Leave a note on a card, for the user and for later workers.
+#[derive(Clone, Deserialize, JsonSchema)]
+pub(super) struct Comment {
+    task_id: Option<String>,
+    body: String,
+}
+
+impl Step for Comment {
+    const NAME: &str = "kanban_comment";
+
+    fn about(&self) -> String {
+        self.body.clone()
+    }
+
+    fn take(self, clerk: &Clerk) -> anyhow::Result<String> {
+        clerk.obey(Order::Comment {
+            card: clerk.id(self.task_id)?,
+            text: vec![self.body],
+            author: None,
+        })
+    }
+}
+
+/// Say that a card's work is done.
+#[derive(Clone, Deserialize, JsonSchema)]
+pub(super) struct Complete {
+    task_id: Option<String>,
+    /// What was done, and how it was checked.
+    #[serde(alias = "result")]
+    summary: String,
+}
+
+impl Step for Complete {
+    const NAME: &str = "kanban_complete";
+
+    fn about(&self) -> String {
+        self.summary.clone()
+    }
+
+    fn take(self, clerk: &Clerk) -> anyhow::Result<String> {
+        clerk.conclude(self.task_id, true, self.summary)
+    }
+}
+
+/// Stop work on a card until a person has answered.
+#[derive(Clone, Deserialize, JsonSchema)]
+pub(super) struct Block {
+    task_id: Option<String>,
+    reason: String,
+}
+
+impl Step for Block {
+    const NAME: &str = "kanban_block";
+
+    fn about(&self) -> String {
+        self.reason.clone()
+    }
+
+    fn take(self, clerk: &Clerk) -> anyhow::Result<String> {
+        clerk.conclude(self.task_id, false, self.reason)
+    }
+}
+
+/// Let a blocked card be worked on again. Not for workers.
+#[derive(Clone, Deserialize, JsonSchema)]
+pub(super) struct Unblock {
+    task_id: String,
+}
+
+impl Step for Unblock {
+    const NAME: &str = "kanban_unblock";
+
+    fn about(&self) -> String {
+        self.task_id.clone()
+    }
+
+    fn take(self, clerk: &Clerk) -> anyhow::Result<String> {
+        ensure!(clerk.own.is_none(), "a worker cannot unblock a card");
+        clerk.obey(Order::Unblock { cards: vec![self.task_id], allow: false })
+    }
+}
+
+/// Tell the user how far your card has come. It stays yours without this.
+#[derive(Clone, Deserialize, JsonSchema)]
+pub(super) struct Heartbeat {
+    #[serde(default)]
+    note: String,
+}
+
+impl Step for Heartbeat {
+    const NAME: &str = "kanban_heartbeat";
+
+    fn about(&self) -> String {
+        self.note.clone()
+    }
+
+    fn take(self, clerk: &Clerk) -> anyhow::Result<String> {
+        let (card, _) = clerk.own.as_ref().context("only a card's worker has a heartbeat")?;
+        let Actor { config, now, .. } = clerk.actor;
+        clerk.boards.note(
+            &card.id,
+            &config.home.profile(),
+            "heartbeat",
+            &text::clip(&config.secrets.mask(&self.note), 500),
+            now,
+        )?;
+        Ok("Noted.".to_owned())
+    }
+}

@@ -1,0 +1,96 @@
+//! Runs jobs and cards while the workbench is open, and does the chores of their panes.
+
+use tokio::sync::mpsc;
+use tokio::task::spawn_blocking;
+use tokio_util::task::task_tracker::TaskTrackerToken;
+
+use crate::admin::profiles::Profiles;
+use crate::agent::Start;
+use crate::background;
+use crate::cron::Schedules;
+use crate::kanban::{Boards, workspace};
+use crate::text;
+use crate::tui::chore::{Chore, Done, Listing};
+use crate::tui::effect::Report;
+
+const RUNS_LISTED: u32 = 100;
+
+pub struct Chores(mpsc::UnboundedSender<(Chore, Start, TaskTrackerToken)>);
+
+impl Chores {
+    pub fn begin(Start { config, .. }: Start, reports: mpsc::UnboundedSender<Report>) -> Self {
+        // Once the screen has closed, nobody misses a report.
+        let tell = move |done| _ = reports.send(Report::Done(done));
+        let (sender, mut waiting) = mpsc::unbounded_channel::<(_, Start, _)>();
+        let report = tell.clone();
+        tokio::spawn(async move {
+            while let Some((chore, start, _unfinished)) = waiting.recv().await {
+                let done = spawn_blocking(move || perform(chore, &start))
+                    .await
+                    .map_err(anyhow::Error::from)
+                    .flatten();
+                report(
+                    done.unwrap_or_else(|error| {
+                        Done::Refused(text::sentence(&format!("{error:#}")))
+                    }),
+                );
+            }
+        });
+        tokio::spawn(async move {
+            let hear = |news| tell(Done::Heard(news));
+            let cards = background::keep_boards(config.clone(), config.kanban.dispatches, hear);
+            if let Err(error) = tokio::try_join!(background::keep_schedule(config, hear), cards) {
+                tell(Done::Refused(format!("No jobs or cards are run here: {error:#}.")));
+            }
+        });
+        Self(sender)
+    }
+
+    pub fn add(
+        &self,
+        chore: Chore,
+        start: Start,
+        unfinished: TaskTrackerToken,
+    ) -> anyhow::Result<()> {
+        self.0
+            .send((chore, start, unfinished))
+            .map_err(|_| anyhow::anyhow!("the board and the schedule have failed"))
+    }
+}
+
+fn perform(chore: Chore, start: &Start) -> anyhow::Result<Done> {
+    let config = &start.config;
+    let (jobs, boards) = (Schedules::of(&config.home), Boards::of(&config.home));
+    let obeyed = |(id, news)| Done::Obeyed(id, news);
+    Ok(match chore {
+        Chore::ListJobs => Done::Jobs(jobs.jobs()?, config.cron.zone()?),
+        Chore::ListRuns(job) => {
+            let runs = jobs.runs(&job, RUNS_LISTED)?;
+            runs.iter().any(|run| run.is_unread).then(|| jobs.mark_read(&job)).transpose()?;
+            Done::Runs(job, runs)
+        }
+        Chore::Job(order) => obeyed(background::order_job(start, &order)?),
+        Chore::ListCards => {
+            let (cards, profiles) = (
+                boards.list(&boards.choose(None)?, false)?,
+                Profiles::around(&config.home).names(),
+            );
+            Done::Cards(Box::new(Listing { boards: boards.names()?, cards, profiles }))
+        }
+        Chore::SwitchBoard(name) => boards
+            .switch(&name)
+            .map(|()| Done::Obeyed(String::new(), format!("The board is now {name}.")))?,
+        Chore::Card(board, order) => {
+            obeyed(background::order_card(start, board.as_deref(), &order)?)
+        }
+        Chore::Detail(card) => Done::Detail(boards.detail(&card)?.into()),
+        Chore::Changes(id) => {
+            let card = boards.card(&id)?;
+            let review = workspace::changes(&card, config)
+                .map_err(|error| text::sentence(&format!("{error:#}")));
+            let root =
+                card.place.and_then(|place| crate::project::Project::around(&place.folder).ok());
+            Done::Changes(id, root.map(|project| project.root).unwrap_or_default(), review)
+        }
+    })
+}
