@@ -8,7 +8,7 @@ use crate::policy::{Effect, Held, Verdict, tirith};
 use crate::protocol::{Answer, ApprovalMode, Ask, Status, Subject, ToolCall, ToolOutput};
 use crate::shell::Confinement;
 use crate::tools::{Context, Invocation};
-use crate::{files, text};
+use crate::{cron, files, text};
 
 const SECOND_OPINION: &str = include_str!("../../assets/prompts/approval.md");
 
@@ -106,8 +106,13 @@ pub async fn ask(
     let Held { reason, rules, confinement, .. } = held;
     if !context.asker.is_attended() {
         log::warn!("denied unattended: {reason}");
-        let way =
-            if context.policy.asks_in_every_mode(effect) { "" } else { " (--yolo would allow it)" };
+        let takes_flags =
+            !context.config.terminal.env.contains_key(std::ffi::OsStr::new(cron::IN_A_RUN));
+        let way = if takes_flags && !context.policy.asks_in_every_mode(effect) {
+            " (--yolo would allow it)"
+        } else {
+            ""
+        };
         return Ok(Err(denied(format!(
             "Denied: {reason}, and nobody is here to approve that{way}."
         ))));

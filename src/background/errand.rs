@@ -75,10 +75,10 @@ impl Leash {
         material: String,
         mut hear: impl FnMut(&Event, &Handle) -> Result<(), Halt>,
     ) -> Result<String, Halt> {
-        let patience = start.config.cron.idle_timeout.unwrap_or(Duration::MAX);
+        let limit = start.config.cron.idle_timeout.unwrap_or(Duration::MAX);
         let mut session = Handle::spawn(start, None);
         session.send(Op::Submit { text: String::new(), material, timing: Timing::NextStep });
-        let (mut answer, mut complaint) = (String::new(), None);
+        let (mut answer, mut complaint, mut patience) = (String::new(), None, limit);
         let follow = async {
             loop {
                 let silence = || {
@@ -104,6 +104,9 @@ impl Leash {
                         Entry::Notice(notice) => complain(notice),
                         _ => {}
                     },
+                    // A tool has a limit of its own, and a long build may well be quiet.
+                    Event::ToolStarted { .. } => patience = Duration::MAX,
+                    Event::Requested => patience = limit,
                     Event::Notice { notice } => complain(&notice),
                     Event::TurnEnded { outcome: Outcome::Done, .. } => return Ok(answer),
                     Event::TurnEnded { .. } => {

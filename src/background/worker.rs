@@ -167,7 +167,7 @@ impl Worker {
                 match blake3::hash(&serde_json::to_vec(subject)?).to_string() {
                     mark if self.card.allowed.contains(&mark) => Ok(Answer::Allow),
                     mark => Err(Ending::Asked(
-                        format!("{}\n{}\n{reason}", ask.title(), subject.lines().join("\n")),
+                        format!("Asks: {}\n{} {reason}", subject.lines().join("\n"), ask.title()),
                         Some(mark),
                     )),
                 }

@@ -21,6 +21,7 @@ pub enum Order {
         /// 30m, an ISO time, every 2h, every monday 9am, weekdays at 9:30, or five fields
         #[arg(value_name = "SCHEDULE", required_unless_present = "schedule")]
         when: Option<String>,
+        /// What it is to do
         #[arg(value_name = "PROMPT")]
         what: Option<String>,
         #[command(flatten)]

@@ -116,6 +116,9 @@ impl Schedule {
             Self::Interval { seconds } => format!("every {}", text::span((*seconds).into())),
             Self::Cron { expr } => in_words(expr).unwrap_or_else(|| {
                 let sentence = cron(expr).map_or(expr.clone(), |cron| cron.describe());
+                let sentence = sentence
+                    .replace("At every", "Every")
+                    .replace("Monday, Tuesday, Wednesday, Thursday, and Friday", "weekdays");
                 let mut letters = sentence.trim_end_matches('.').chars();
                 letters.next().into_iter().flat_map(char::to_lowercase).chain(letters).collect()
             }),

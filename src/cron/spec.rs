@@ -63,11 +63,13 @@ pub enum Delivery {
 /// What is not given stays as it is, and what is empty is unset.
 #[derive(Debug, Clone, Default, PartialEq, clap::Args)]
 pub struct Draft {
+    /// When it runs
     #[arg(long)]
     pub schedule: Option<String>,
     /// All that a run needs to know: it has no memory
     #[arg(long)]
     pub prompt: Option<String>,
+    /// [default: the start of the prompt]
     #[arg(long)]
     pub name: Option<String>,
     /// Skills to load, with commas between them

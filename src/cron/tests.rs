@@ -62,7 +62,7 @@ fn schedules_are_read_as_people_write_them() {
         ("tues and Thursdays at 12:05 am", "every Tuesday, Thursday at 0:05"),
         ("every day at noon", "daily at 12:00"),
         (" 0  9 * * mon-fri", "weekdays at 9:00"),
-        ("*/15 * * jan *", "at every 15 minutes, in January"),
+        ("*/15 * * jan *", "every 15 minutes, in January"),
     ];
     for (text, words) in cases {
         let schedule = Schedule::read(text, 0, &TimeZone::UTC).unwrap();

@@ -131,7 +131,7 @@ fn a_job_made_in_the_form_runs_and_its_output_shows() {
     terminal.send(key::ESC);
     terminal.wait_for("p pause");
     terminal.send("p");
-    terminal.wait_for("is paused");
+    terminal.wait_for("p resume");
 
     terminal.send(key::F2);
     terminal.wait_for("Ask for a change");

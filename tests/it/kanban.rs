@@ -78,7 +78,7 @@ fn two_linked_cards_are_worked_in_order_reviewed_and_merged() {
     reach(&bench, &second, "review");
     assert_has!(bench.model.last().said_by("user")[0], "# Chart it", "It is spelled right.");
 
-    terminal.wait_for("review 1");
+    terminal.wait_for("review 1  done 1");
     terminal.send("h");
     terminal.wait_for(&second);
     terminal.send("f");

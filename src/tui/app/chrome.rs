@@ -30,19 +30,23 @@ const MODEL_WIDTHS: (usize, usize) = (10, 32);
 impl App {
     pub(super) fn header(&self, width: usize) -> Row {
         let ui = &self.ui;
+        let tabs: Row = self.tabs().into_iter().flat_map(|(_, label)| label.spans).collect();
+        let spare = width.saturating_sub(tabs.width() + 2);
         let place =
             self.chat.info.iter().flat_map(|SessionInfo { title, folder, branch, .. }| {
                 let branch = branch
                     .as_ref()
-                    .map(|branch| ui.span(Role::Text, format!("  {}", text::clip(branch, 30))));
-                let room = width.saturating_sub(TITLE_FROM);
-                let title = (room > 0 && !title.is_empty()).then(|| {
-                    ui.span(Role::Text, format!("{}   ", text::clip(title, room / 2 + 10)))
-                });
-                title
-                    .into_iter()
-                    .chain([ui.span(Role::Muted, line::end_of(folder, width / 4))])
-                    .chain(branch)
+                    .map(|branch| format!("  {}", text::clip(branch, (spare / 2).clamp(6, 30))));
+                let branch = branch.unwrap_or_default();
+                let folder = line::end_of(
+                    folder,
+                    (width / 4).min(spare.saturating_sub(line::width(&branch)).max(6)),
+                );
+                let room = (width.saturating_sub(TITLE_FROM) / 2 + 10)
+                    .min(spare.saturating_sub(line::width(&folder) + line::width(&branch) + 4));
+                let title = (width > TITLE_FROM && room > 0 && !title.is_empty())
+                    .then(|| ui.span(Role::Text, format!("{}   ", text::clip(title, room))));
+                title.into_iter().chain([ui.span(Role::Muted, folder), ui.span(Role::Text, branch)])
             });
         // No dialog covers this row.
         let place = if self.voice.is_recording() {
@@ -50,11 +54,7 @@ impl App {
         } else {
             place.collect()
         };
-        line::spread(
-            &self.tabs().into_iter().flat_map(|(_, label)| label.spans).collect(),
-            &place,
-            width,
-        )
+        line::spread(&tabs, &place, width)
     }
 
     /// The parts of the header's left side, and what a click on each does.

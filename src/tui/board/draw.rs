@@ -33,7 +33,7 @@ impl Pane {
             .into_iter()
             .chain([Constraint::Fill(1), Constraint::Length(1)]);
         let [_, strip, _, body, foot] = Layout::vertical(heights).areas(area);
-        self.draw_strip(canvas, strip, ui, &board);
+        self.draw_strip(canvas, strip, ui);
         let shown = self.shown(usize::from(area.width / COLUMN_WIDTH).max(1));
         let places =
             Layout::horizontal(shown.iter().map(|_| Constraint::Fill(1))).spacing(1).split(body);
@@ -53,12 +53,17 @@ impl Pane {
             );
             canvas.cursor = self.is_filtering.then_some(cursor);
         } else if let Some(Listed { card, .. }) = self.chosen() {
+            let title = Row::from(vec![
+                ui.span(Role::Muted, format!(" {}  ", card.id)),
+                ui.span(Role::Text, card.title.clone()),
+            ]);
             canvas.line(
                 foot,
-                &Row::from(vec![
-                    ui.span(Role::Muted, format!(" {}  ", card.id)),
-                    ui.span(Role::Text, card.title.clone()),
-                ]),
+                &line::spread(
+                    &title,
+                    &ui.line(Role::Muted, format!("board {board} ")),
+                    foot.width.into(),
+                ),
             );
         }
     }
@@ -81,7 +86,7 @@ impl Pane {
         shown.into_iter().skip(first).take(room).collect()
     }
 
-    fn draw_strip(&mut self, canvas: &mut Canvas, area: Rect, ui: &Ui, board: &str) {
+    fn draw_strip(&mut self, canvas: &mut Canvas, area: Rect, ui: &Ui) {
         let (mut row, mut all) = (Row::default(), COLUMNS);
         all.sort();
         self.names.clear();
@@ -98,12 +103,7 @@ impl Pane {
             ));
             row.push_span(name);
         }
-        let name =
-            Some(board).filter(|name| row.width() + line::width(name) + 2 <= area.width.into());
-        canvas.line(
-            area,
-            &line::spread(&row, &ui.line(Role::Title, name.unwrap_or_default()), area.width.into()),
-        );
+        canvas.line(area, &row);
     }
 
     fn draw_column(&mut self, canvas: &mut Canvas, area: Rect, ui: &Ui, status: Status, now: Time) {

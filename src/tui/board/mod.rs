@@ -18,6 +18,8 @@ use crate::kanban::{Listed, Order, Status};
 pub use draw::draw_empty;
 
 const CARD_ROWS: u16 = 3;
+/// A board opens on the first of these that has a card.
+const MOST_PRESSING: [Status; 3] = [Status::Review, Status::Blocked, Status::Running];
 
 #[derive(Default)]
 pub struct Pane {
@@ -83,6 +85,12 @@ impl Pane {
     pub fn show(&mut self, listing: Listing) {
         let wanted = self.wanted.take_if(|id| listing.cards.iter().any(|it| it.card.id == *id));
         let id = wanted.or(self.chosen().map(|it| it.card.id.clone()));
+        if self.listing.boards.first() != listing.boards.first() {
+            let is_there =
+                |status: &Status| listing.cards.iter().any(|it| it.card.status == *status);
+            (self.status, self.row) =
+                (MOST_PRESSING.into_iter().find(is_there).unwrap_or_default(), 0);
+        }
         self.listing = listing;
         self.arrange(id);
     }

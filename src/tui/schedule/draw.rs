@@ -92,6 +92,13 @@ impl Pane {
             }));
             return canvas.lines(area, &rows);
         };
+        rows.extend(
+            job.spec
+                .prompt
+                .lines()
+                .next()
+                .map(|line| ui.line(Role::Muted, text::clip(line, width).into_owned())),
+        );
         let shown = self
             .runs
             .iter()
