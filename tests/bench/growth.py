@@ -73,14 +73,18 @@ def row(name: str, outcome: Outcome) -> list[str]:
     return [name, size, *map(cell, BOUNDS | FLAT_BOUNDS), "; ".join(outcome.faults) or "ok"]
 
 
+def report(outcomes: dict[str, Outcome], as_json: bool) -> str:
+    if as_json:
+        return json.dumps({name: asdict(outcome) for name, outcome in outcomes.items()})
+    labels = [bound.label for bound in (BOUNDS | FLAT_BOUNDS).values()]
+    rows = [row(name, outcome) for name, outcome in outcomes.items()]
+    return markdown(["Case", "Full size", *labels, "Verdict"], rows)
+
+
 def run(names: list[str], as_json: bool) -> bool:
     """Says whether every case is within its bounds."""
     with TemporaryDirectory(prefix="hermes-bench-") as scratch:
         outcomes = {name: measure(CASES[name], scratch) for name in names}
-    if as_json:
-        print(json.dumps({name: asdict(outcome) for name, outcome in outcomes.items()}))
-    else:
-        labels = [bound.label for bound in (BOUNDS | FLAT_BOUNDS).values()]
-        rows = [row(name, outcome) for name, outcome in outcomes.items()]
-        print(markdown(["Case", "Full size", *labels, "Verdict"], rows))
+        # Before the scratch folder is removed, which can take minutes.
+        print(report(outcomes, as_json), flush=True)
     return not any(outcome.faults for outcome in outcomes.values())
