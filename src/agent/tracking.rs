@@ -18,6 +18,7 @@ use crate::{review, text};
 
 const SIGN_OF_LIFE_EVERY: Duration = Duration::from_secs(1);
 const GAPS_NAMED: usize = 3;
+const NOT_RECORDED: &str = "The last step's changes were not recorded";
 const BACKGROUND: &str = "background commands";
 
 pub struct Tracking {
@@ -171,14 +172,29 @@ impl Tracking {
 
     pub async fn begin_turn(&self, turn: Option<EntryId>) {
         self.pass_turn(turn, Origin::Inferred).await;
+        self.tracker.watch();
     }
 
     /// What changes from now until the next turn is more likely the user's own work.
     pub async fn end_turn(&self, turn: Option<EntryId>) {
+        self.reconcile(turn).await;
         self.pass_turn(turn, Origin::Unsure).await;
         if self.checkpoints().is_enabled() && self.is_warm.is_cancelled() {
             self.attempt("Old checkpoints cannot be pruned", |tracker| tracker.checkpoints.tidy())
                 .await;
+        }
+    }
+
+    /// A step that is still open ends with a full walk, and so takes in what the watcher has missed.
+    async fn reconcile(&self, turn: Option<EntryId>) {
+        let stretch = self.stretch.lock().await;
+        if stretch.step.is_some() {
+            return drop(self.tracker.unwatch());
+        }
+        let missed = self.attempt(NOT_RECORDED, move |tracker| tracker.reconcile(turn)).await;
+        if let Some(missed) = missed.filter(|missed| !missed.is_empty()) {
+            self.events.send(Event::FilesChanged);
+            self.report_gaps(&missed);
         }
     }
 
@@ -263,10 +279,7 @@ impl Tracking {
             };
             Ok((changes, touched))
         };
-        let (changes, touched) = self
-            .attempt("The last step's changes were not recorded", finish)
-            .await
-            .unwrap_or_default();
+        let (changes, touched) = self.attempt(NOT_RECORDED, finish).await.unwrap_or_default();
         if !changes.is_empty() {
             self.events.send(Event::FilesChanged);
         }

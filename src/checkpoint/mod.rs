@@ -20,6 +20,7 @@ mod timeline;
 mod tracker;
 mod tree;
 mod walk;
+mod watcher;
 
 use std::fs::File;
 use std::path::{Path, PathBuf};

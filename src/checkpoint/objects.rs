@@ -5,10 +5,10 @@ use std::path::Path;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use rusqlite::{OptionalExtension, TransactionBehavior, params};
+use rusqlite::{OptionalExtension, params};
 
 use super::state::{Gap, Id, State};
-use crate::store::Store;
+use crate::store::{Store, StoredPath};
 
 const LEVEL: i32 = 3;
 /// Small enough that another process never waits long for the database.
@@ -38,7 +38,7 @@ impl<'a> Writer<'a> {
         batch.objects.push((id, packed));
         // The lock is held, so batches land in order, and a tree never lands before its files.
         if batch.bytes > BATCH_BYTES {
-            save(self.store, std::mem::take(&mut batch))
+            save(self.store, std::mem::take(&mut batch), None)
         } else {
             Ok(())
         }
@@ -52,22 +52,29 @@ impl<'a> Writer<'a> {
     }
 
     pub fn finish(self) -> anyhow::Result<()> {
-        save(self.store, self.batch.into_inner())
+        self.finish_with(None)
+    }
+
+    /// In the same commit, makes a tree the latest of a project.
+    pub fn finish_with(self, head: Option<(&Path, Id)>) -> anyhow::Result<()> {
+        save(self.store, self.batch.into_inner(), head)
     }
 }
 
-fn save(store: &Store, batch: Batch) -> anyhow::Result<()> {
-    if batch.objects.is_empty() {
+fn save(store: &Store, batch: Batch, head: Option<(&Path, Id)>) -> anyhow::Result<()> {
+    if batch.objects.is_empty() && head.is_none() {
         return Ok(());
     }
-    store.with(|db| {
-        let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
+    store.transaction(|db| {
+        let mut insert = db.prepare_cached("INSERT OR IGNORE INTO objects VALUES (?1, ?2)")?;
         for (id, packed) in batch.objects {
-            transaction
-                .prepare_cached("INSERT OR IGNORE INTO objects VALUES (?1, ?2)")?
-                .execute(params![id.0, packed])?;
+            insert.execute(params![id.0, packed])?;
         }
-        Ok(transaction.commit()?)
+        if let Some((root, tree)) = head {
+            let head = params![StoredPath(root), tree.0, super::ledger::now()];
+            db.prepare_cached("REPLACE INTO heads VALUES (?1, ?2, ?3)")?.execute(head)?;
+        }
+        Ok(())
     })
 }
 

@@ -168,11 +168,14 @@ fn differing(a: &Picture, b: &Picture) -> Vec<PathBuf> {
 }
 
 proptest! {
-    #![proptest_config(crate::seeded(60))]
+    #![proptest_config(crate::seeded(100))]
 
     #[test]
-    fn a_rollback_takes_only_the_agents_work_and_a_redo_returns_it(setup in vec(op(), 0..12), acts in vec(act(), 1..9)) {
+    fn a_rollback_takes_only_the_agents_work_and_a_redo_returns_it(setup in vec(op(), 0..12), acts in vec(act(), 1..9), is_watched: bool) {
         let mut world = World::new();
+        if is_watched {
+            world.tracker.watch();
+        }
         setup.iter().for_each(|op| world.try_op(op, "first"));
         let (start, mut users_paths) = (world.picture(), Vec::new());
         for act in &acts {
@@ -190,6 +193,7 @@ proptest! {
             }
         }
 
+        prop_assert_eq!(world.tracker.reconcile(Some(1)).unwrap(), []);
         let (checkpoints, end) = (&world.tracker.checkpoints, world.picture());
         checkpoints.prune().unwrap();
         let plan = checkpoints.plan_for("all".to_owned(), checkpoints.standing().unwrap()).unwrap();
@@ -212,6 +216,99 @@ proptest! {
             checkpoints.prune().unwrap();
             prop_assert_eq!(checkpoints.apply(checkpoints.plan(Target::Redo).unwrap()).unwrap().conflicts, 0);
             prop_assert_eq!(differing(&world.picture(), &end), Vec::<PathBuf>::new());
+        }
+    }
+}
+
+#[cfg(target_os = "linux")]
+mod watched {
+    use super::*;
+
+    /// With a file in `d/e`, and a watcher that covers it.
+    fn world() -> (World, PathBuf) {
+        let mut world = World::new();
+        world.try_op(&Op::Write(5), "first");
+        world.tracker.watch();
+        world.step(Reach::Project, Origin::Inferred, &[]);
+        let file = world.path(5);
+        (world, file)
+    }
+
+    fn changed_by(world: &World, work: impl FnOnce()) -> Vec<PathBuf> {
+        let step = world.tracker.begin(Some(1), "step", Reach::Project).unwrap();
+        work();
+        let changes = world.tracker.finish(step, Origin::Inferred).unwrap();
+        changes.into_iter().map(|change| change.path).collect()
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded(100))]
+
+        #[test]
+        fn a_snapshot_by_hints_equals_a_full_walk(steps in vec(vec(op(), 0..6), 1..9)) {
+            let (mut world, _) = world();
+            for ops in &steps {
+                world.step(Reach::Project, Origin::Inferred, ops);
+                let walker = Tracker::new(world.tracker.checkpoints.clone());
+                walker.warm_up(&Default::default()).unwrap();
+                let [hinted, walked] = [&world.tracker, &walker].map(|it| it.last.lock().clone().unwrap());
+                prop_assert!(hinted.differences(&walked).is_empty());
+            }
+        }
+    }
+
+    #[test]
+    fn a_write_that_makes_no_news_is_found_at_the_end_and_rolled_back() {
+        let (world, file) = world();
+        let (start, outside) = (world.picture(), world.root.with_file_name("outside"));
+        let seen = changed_by(&world, || {
+            fs::hard_link(&file, &outside).and_then(|()| fs::write(&outside, "new")).unwrap()
+        });
+        assert!(seen.is_empty(), "{seen:?}");
+        fs::write(world.path(0), "user").unwrap();
+        let missed = world.tracker.reconcile(Some(1)).unwrap();
+        assert_eq!(Vec::from_iter(missed.iter().map(|it| &it.path)), ["d/e/f"]);
+
+        let checkpoints = &world.tracker.checkpoints;
+        let plan = checkpoints.plan_for("all".to_owned(), checkpoints.standing().unwrap());
+        checkpoints.apply(plan.unwrap()).unwrap();
+        assert_eq!(differing(&start, &world.picture()), [world.path(0)]);
+    }
+
+    #[test]
+    fn a_file_with_another_name_is_always_looked_at() {
+        let (world, file) = world();
+        let outside = world.root.with_file_name("outside");
+        fs::hard_link(&file, &outside).and_then(|()| fs::write(&file, "seen")).unwrap();
+        assert_eq!(
+            changed_by(&world, || fs::write(&outside, "new").unwrap()),
+            [Path::new("d/e/f")]
+        );
+    }
+
+    #[test]
+    fn more_news_than_the_queue_holds_loses_nothing() {
+        let (world, file) = world();
+        let room = fs::read_to_string("/proc/sys/fs/inotify/max_queued_events").unwrap();
+        let flood = || {
+            for n in 0..room.trim().parse().unwrap() {
+                fs::write(world.path(n % 2), "").unwrap();
+            }
+            fs::write(&file, "after the overflow").unwrap();
+        };
+        assert_eq!(changed_by(&world, flood), ["a", "b", "d/e/f"].map(Path::new));
+    }
+
+    #[test]
+    fn a_folder_is_covered_as_soon_as_no_rule_ignores_it() {
+        for rules in [".gitignore", ".git/info/exclude"] {
+            let (world, file) = world();
+            fs::create_dir_all(world.root.join(".git/info")).unwrap();
+            fs::write(world.root.join(rules), "e/").unwrap();
+            assert!(changed_by(&world, || fs::write(&file, "ignored").unwrap()).is_empty());
+            fs::write(world.root.join(rules), "").unwrap();
+            let changed = changed_by(&world, || fs::write(&file, "covered").unwrap());
+            assert_eq!(changed, [Path::new("d/e/f")]);
         }
     }
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::Context;
 use parking_lot::Mutex;
-use rusqlite::{OptionalExtension, params};
+use rusqlite::OptionalExtension;
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
@@ -18,7 +18,8 @@ use super::objects::{self, Writer};
 use super::rules::Private;
 use super::state::{Gap, Id, State};
 use super::tree::{Difference, Snapshot};
-use super::walk::{Limits, Walk};
+use super::walk::{Limits, Moment, Walk};
+use super::watcher::Watcher;
 use crate::session::EntryId;
 use crate::store::{Store, StoredPath};
 use crate::{files, os, text};
@@ -27,6 +28,8 @@ const MAX_ENTRIES: usize = 250_000;
 /// The home folder and `/` are no projects, and get a smaller share.
 const WIDE_ENTRIES: usize = 20_000;
 const WIDE_BYTES: u64 = 64 << 20;
+/// With fewer entries, a walk costs less than a watcher.
+const WATCHED_FROM: usize = if cfg!(test) { 0 } else { 1000 };
 const GAPS_NAMED: usize = 3;
 /// Files' times come from a clock that lags by up to a tick.
 const CLOCK_LAG: Duration = Duration::from_millis(20);
@@ -77,11 +80,61 @@ pub struct Tracker {
     pub checkpoints: Checkpoints,
     pub(super) private: Private,
     pub(super) last: Mutex<Option<Arc<Snapshot>>>,
+    watch: Mutex<Watch>,
+}
+
+#[derive(Default)]
+enum Watch {
+    #[default]
+    Off,
+    Wanted,
+    /// Its news is of the time since the last snapshot.
+    On(Watcher),
+}
+
+impl Watch {
+    fn watcher(&self) -> Option<&Watcher> {
+        if let Self::On(watcher) = self { Some(watcher) } else { None }
+    }
 }
 
 impl Tracker {
     pub fn new(checkpoints: Checkpoints) -> Self {
-        Self { private: Private::new(&checkpoints.home), checkpoints, last: Mutex::default() }
+        let private = Private::new(&checkpoints.home);
+        Self { private, checkpoints, last: Mutex::default(), watch: Mutex::default() }
+    }
+
+    /// Lets a watcher spare the snapshots from looking everywhere, until [`Tracker::reconcile`].
+    pub fn watch(&self) {
+        *self.watch.lock() = Watch::Wanted;
+    }
+
+    /// The next snapshot looks everywhere again.
+    pub fn unwatch(&self) -> Option<Watcher> {
+        match std::mem::take(&mut *self.watch.lock()) {
+            Watch::On(watcher) => Some(watcher),
+            Watch::Off | Watch::Wanted => None,
+        }
+    }
+
+    /// Ends the watch with a full walk, and records as a step what the watcher has missed.
+    pub fn reconcile(&self, turn: Option<EntryId>) -> anyhow::Result<Vec<Change>> {
+        let (Some(watcher), Some(before)) = (self.unwatch(), self.last.lock().clone()) else {
+            return Ok(Vec::new());
+        };
+        let _held = self.checkpoints.hold_objects()?;
+        let after = self.snapshot(Some(before.clone()), &CancellationToken::new())?;
+        // What it has seen came after the last command: an edit tool's work, or the user's.
+        let seen = watcher.stirred();
+        let origin = if seen.is_some() { Origin::Inferred } else { Origin::Unsure };
+        let mut missed = changes_between(&before, &after, origin);
+        if let Some(seen) = seen {
+            missed.retain(|change| seen.spares(&self.checkpoints.place(&change.path)));
+        }
+        if !missed.is_empty() {
+            self.record_whole(turn, "commands of this turn", &missed)?;
+        }
+        Ok(missed)
     }
 
     /// Takes the first snapshot, which reads every file, so that the first step need not.
@@ -134,13 +187,18 @@ impl Tracker {
 
     /// Records that a step ran with no checkpoint, so that no rollback passes it in silence.
     pub fn miss(&self, turn: Option<EntryId>, label: &str) -> anyhow::Result<()> {
+        self.record_whole(turn, label, &[unknown()])
+    }
+
+    fn record_whole(
+        &self,
+        turn: Option<EntryId>,
+        label: &str,
+        changes: &[Change],
+    ) -> anyhow::Result<()> {
         self.checkpoints.ledger.transaction(|db| {
-            let id = ledger::open_step(
-                db,
-                self.checkpoints.new_step(Kind::Agent, turn, label, &()),
-                ledger::now(),
-            )?;
-            ledger::close_step(db, id, &[unknown()])
+            let step = self.checkpoints.new_step(Kind::Agent, turn, label, &());
+            ledger::close_step(db, ledger::open_step(db, step, ledger::now())?, changes)
         })
     }
 
@@ -168,8 +226,7 @@ impl Tracker {
         };
         let after = self.snapshot(Some(before.clone()), &CancellationToken::new())?;
         let began = SystemTime::UNIX_EPOCH + Duration::from_micros(step.began.unsigned_abs());
-        let change = |Difference { path, before, after }| Change { path, before, after, origin };
-        let mut changes: Vec<_> = before.differences(&after).into_iter().map(change).collect();
+        let mut changes = changes_between(&before, &after, origin);
         self.mark_strangers(&mut changes, began);
         Ok(changes)
     }
@@ -236,7 +293,8 @@ impl Tracker {
     ) -> anyhow::Result<Arc<Snapshot>> {
         let Checkpoints { project, settings, objects, .. } = &self.checkpoints;
         let mut last = self.last.lock();
-        let previous = match closes.clone().or(last.take()) {
+        let latest = last.take();
+        let previous = match closes.clone().or(latest.clone()) {
             // Pruning takes whole trees, so if the root is there, all below it is.
             Some(known) if objects::has(objects, known.root)? => Some(known),
             _ => self.head()?.map(Arc::new),
@@ -248,26 +306,37 @@ impl Tracker {
             file_size: settings.max_file_size,
             is_one_device: is_wide,
         };
+        let mut watch = self.watch.lock();
+        let is_latest = previous.as_ref().zip(latest).is_some_and(|(a, b)| Arc::ptr_eq(a, &b));
+        let stirred = watch.watcher().and_then(Watcher::stirred).filter(|_| is_latest);
+        if matches!(*watch, Watch::Wanted)
+            && previous.as_ref().is_some_and(|it| it.entries() > WATCHED_FROM)
+        {
+            let started = Watcher::start(&project.root);
+            let started = started.inspect_err(|why| log::debug!("no watcher: {why}"));
+            *watch = started.map_or(Watch::Off, Watch::On);
+        }
         let writer = Writer::new(objects);
         let walk = Walk {
             root: &project.root,
             limits,
             private: &self.private,
             previous: previous.as_deref(),
-            is_closing: closes.is_some(),
+            moment: match closes {
+                Some(_) => Moment::Closing,
+                None if is_latest => Moment::Opening,
+                None => Moment::First,
+            },
+            watcher: watch.watcher(),
+            stirred: stirred.as_ref(),
             writer: &writer,
             cancel,
         };
         let snapshot = walk.run().with_context(|| {
             format!("cannot take a snapshot of {}", files::abbreviate(&project.root))
         })?;
-        writer.finish()?;
-        if previous.is_none_or(|previous| previous.root != snapshot.root) {
-            let head = params![StoredPath(&project.root), snapshot.root.0, ledger::now()];
-            objects.with(|db| {
-                Ok(db.prepare_cached("REPLACE INTO heads VALUES (?1, ?2, ?3)")?.execute(head)?)
-            })?;
-        }
+        let is_new = previous.is_none_or(|previous| previous.root != snapshot.root);
+        writer.finish_with(is_new.then_some((&project.root, snapshot.root)))?;
         Ok(last.insert(Arc::new(snapshot)).clone())
     }
 
@@ -280,6 +349,11 @@ impl Tracker {
         })?;
         root.map_or(Ok(None), |root| Snapshot::load(objects, Id(root)))
     }
+}
+
+fn changes_between(before: &Snapshot, after: &Snapshot, origin: Origin) -> Vec<Change> {
+    let change = |Difference { path, before, after }| Change { path, before, after, origin };
+    before.differences(after).into_iter().map(change).collect()
 }
 
 /// Stands for whatever a step without a snapshot changed.

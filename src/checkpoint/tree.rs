@@ -27,6 +27,15 @@ pub struct Entry {
     pub tree: Option<Id>,
 }
 
+impl Entry {
+    /// Whether a later one says the same, if perhaps with more certainty.
+    pub fn is_confirmed_by(&self, later: &Self) -> bool {
+        let Self { name, state, stat, is_racy, tree } = later;
+        (&self.name, &self.state, &self.stat, &self.tree) == (name, state, stat, tree)
+            && (self.is_racy || !is_racy)
+    }
+}
+
 /// No program can set `changed` back, so an edit that keeps the size and `modified` still shows.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Stat {
@@ -83,6 +92,10 @@ impl Snapshot {
 
     pub fn tree(&self, id: Option<Id>) -> &[Entry] {
         id.and_then(|id| self.trees.get(&id)).map_or(&[], |tree| tree)
+    }
+
+    pub fn entries(&self) -> usize {
+        self.trees.values().map(|tree| tree.len()).sum()
     }
 
     /// The number of files that it covers, and what it leaves out unexpectedly, nearest first.

@@ -16,7 +16,8 @@ use tokio_util::sync::CancellationToken;
 use super::objects::Writer;
 use super::rules::{CACHE_MARKS, Ignores, Private};
 use super::state::{Gap, Id, State};
-use super::tree::{self, Entry, Snapshot, Stat};
+use super::tree::{self, Entry, Snapshot, Stat, Tree};
+use super::watcher::{Stirred, Watcher};
 
 const MAX_TIME: Duration = Duration::from_secs(15);
 const MAX_IN_FOLDER: usize = 50_000;
@@ -34,14 +35,25 @@ pub struct Limits {
     pub is_one_device: bool,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Moment {
+    First,
+    /// Before a step. If it only confirms `previous`, it writes nothing, which spares a commit.
+    Opening,
+    /// After a step. Each folder of `previous` is entered, so that a step cannot hide its changes.
+    Closing,
+}
+
 pub struct Walk<'a> {
     pub root: &'a Path,
     pub limits: Limits,
     pub private: &'a Private,
     /// What need not be read again.
     pub previous: Option<&'a Snapshot>,
-    /// Whether each folder of `previous` is entered, so that a step cannot hide its own changes.
-    pub is_closing: bool,
+    pub moment: Moment,
+    pub watcher: Option<&'a Watcher>,
+    /// What has changed since `previous`, if that is known. The other folders are taken from there.
+    pub stirred: Option<&'a Stirred>,
     pub writer: &'a Writer<'a>,
     pub cancel: &'a CancellationToken,
 }
@@ -79,9 +91,27 @@ impl Walk<'_> {
             device: os::device(&self.root.metadata()?),
         };
         let mut folders = self.list_all(start)?;
-        self.read_all(&mut folders, start)?;
+        let spared = self.spared_trees(&folders);
+        self.read_all(&mut folders, &spared, start)?;
         ensure!(!self.cancel.is_cancelled(), "it was cancelled");
-        self.build(folders)
+        // What there was no time for is still to be read.
+        if let Some(watcher) = self.watcher.filter(|_| self.is_over(start)) {
+            watcher.distrust(self.root.to_owned());
+        }
+        self.build(folders, spared)
+    }
+
+    /// Those of `previous` that the listed folders refer to, with all below them.
+    fn spared_trees(&self, folders: &[Listed]) -> HashMap<Id, Tree> {
+        let entries = folders.iter().flat_map(|folder| &folder.entries);
+        let (mut wanted, mut trees) =
+            (Vec::from_iter(entries.filter_map(|entry| entry.tree)), HashMap::new());
+        while let Some(id) = wanted.pop() {
+            let tree = self.previous.and_then(|snapshot| snapshot.trees.get(&id));
+            wanted.extend(self.known(Some(id)).iter().filter_map(|entry| entry.tree));
+            trees.extend(tree.map(|tree| (id, tree.clone())));
+        }
+        trees
     }
 
     fn is_over(&self, start: Start) -> bool {
@@ -139,7 +169,7 @@ impl Walk<'_> {
     }
 
     fn is_owed(&self, previous: Option<Id>) -> bool {
-        self.is_closing && previous.is_some()
+        self.moment == Moment::Closing && previous.is_some()
     }
 
     fn known(&self, id: Option<Id>) -> &[Entry] {
@@ -148,6 +178,7 @@ impl Walk<'_> {
 
     /// A folder's entries, or the state that stands for the folder if it is not entered.
     fn list(&self, visit: &Visit, start: Start) -> Result<Vec<Entry>, State> {
+        self.watcher.inspect(|watcher| watcher.cover(&visit.path));
         let listing = fs::read_dir(&visit.path)
             .and_then(|listing| listing.take(MAX_IN_FOLDER + 1).collect::<io::Result<Vec<_>>>());
         let listing = listing.map_err(|error| State::after(&error))?;
@@ -164,8 +195,17 @@ impl Walk<'_> {
                 tree: None,
             };
             match os::metadata_of(found) {
-                _ if entry.name == ".git" => entry.state = State::Uncovered(Gap::Git),
-                Ok(metadata) => self.describe(&mut entry, &metadata, known, start),
+                _ if entry.name == ".git" => {
+                    self.watcher.inspect(|watcher| watcher.cover(&found.path().join("info")));
+                    entry.state = State::Uncovered(Gap::Git);
+                }
+                Ok(metadata) => {
+                    let is_mount = metadata.is_dir() && os::device(&metadata) != start.device;
+                    if is_mount || os::has_aliases(&metadata) {
+                        self.watcher.inspect(|watcher| watcher.distrust(found.path()));
+                    }
+                    self.describe(&mut entry, &metadata, known, start);
+                }
                 Err(error) => entry.state = State::after(&error),
             }
             entry
@@ -215,8 +255,12 @@ impl Walk<'_> {
             entries.iter_mut().enumerate().filter(|(_, entry)| entry.state.is_folder())
         {
             let path = visit.path.join(&entry.name);
-            let previous =
-                tree::find(self.known(visit.previous), &entry.name).and_then(|old| old.tree);
+            let old = tree::find(self.known(visit.previous), &entry.name);
+            if let Some(old) = old.filter(|_| self.stirred.is_some_and(|it| it.spares(&path))) {
+                *entry = old.clone();
+                continue;
+            }
+            let previous = old.and_then(|old| old.tree);
             let ignored =
                 || (!self.is_owed(previous) && ignores.ignores(&path)).then_some(Gap::Ignored);
             match self.private.gap(&path).or_else(ignored) {
@@ -235,15 +279,22 @@ impl Walk<'_> {
     }
 
     /// Files that were covered before come first, and then the smallest, while there is room.
-    fn read_all(&self, folders: &mut [Listed], start: Start) -> anyhow::Result<()> {
-        let (mut room, mut unread) = (self.limits.bytes, Vec::new());
+    fn read_all(
+        &self,
+        folders: &mut [Listed],
+        spared: &HashMap<Id, Tree>,
+        start: Start,
+    ) -> anyhow::Result<()> {
+        let kept = spared.values().flat_map(|tree| &**tree).filter(|it| it.state.id().is_some());
+        let taken = kept.filter_map(|entry| Some(entry.stat?.size)).sum();
+        let (mut room, mut unread) = (self.limits.bytes.saturating_sub(taken), Vec::new());
         for Listed { visit, entries } in folders {
             for entry in entries {
                 match (entry.state, entry.stat) {
                     (State::Uncovered(Gap::NoRoom), Some(stat)) => {
                         let old = tree::find(self.known(visit.previous), &entry.name);
-                        let is_new = old.is_none_or(|old| old.state.id().is_none());
-                        unread.push(((is_new, stat.size), &visit.path, entry));
+                        let stored = old.and_then(|old| old.state.id());
+                        unread.push(((stored.is_none(), stat.size), &visit.path, stored, entry));
                     }
                     (State::File { .. }, Some(stat)) => room = room.saturating_sub(stat.size),
                     _ => {}
@@ -257,7 +308,7 @@ impl Walk<'_> {
             });
         }
         unread.into_par_iter().filter(|_| !self.is_over(start)).try_for_each(
-            |(_, folder, entry)| {
+            |(_, folder, stored, entry)| {
                 let path = folder.join(&entry.name);
                 let read = path
                     .symlink_metadata()
@@ -267,19 +318,31 @@ impl Walk<'_> {
                 // A file that has just become a folder has not been listed.
                 entry.state =
                     if state.is_folder() { State::Uncovered(Gap::Unreadable) } else { state };
-                state.id().map_or(Ok(()), |id| self.writer.put(id, &bytes))
+                let is_confirmed = self.moment == Moment::Opening && state.id() == stored;
+                let fresh = state.id().filter(|_| !is_confirmed);
+                fresh.map_or(Ok(()), |id| self.writer.put(id, &bytes))
             },
         )
     }
 
     /// Every folder was listed after its parent, so from the last to the first is bottom up.
-    fn build(&self, mut folders: Vec<Listed>) -> anyhow::Result<Snapshot> {
-        let mut trees = HashMap::with_capacity(folders.len());
+    fn build(
+        &self,
+        mut folders: Vec<Listed>,
+        mut trees: HashMap<Id, Tree>,
+    ) -> anyhow::Result<Snapshot> {
         loop {
             let Listed { visit, mut entries } = folders.pop().context("the root was not listed")?;
             entries.retain(|entry| entry.state != State::Absent);
             let known = visit.previous.and_then(|id| self.previous?.trees.get_key_value(&id));
-            let (id, tree) = match known.filter(|(_, tree)| ***tree == *entries) {
+            let is_same = |old: &Entry, new: &Entry| match self.moment {
+                Moment::Opening => old.is_confirmed_by(new),
+                Moment::First | Moment::Closing => old == new,
+            };
+            let is_kept = |tree: &Tree| {
+                tree.len() == entries.len() && tree.iter().zip(&entries).all(|(a, b)| is_same(a, b))
+            };
+            let (id, tree) = match known.filter(|(_, tree)| is_kept(tree)) {
                 Some((&id, tree)) => (id, tree.clone()),
                 None => {
                     let bytes = postcard::to_stdvec(&entries)?;

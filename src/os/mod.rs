@@ -1,5 +1,9 @@
 //! What Unix and Windows do differently with files and processes, under one set of names.
 
+#[cfg_attr(target_os = "linux", path = "inotify.rs")]
+#[cfg_attr(not(target_os = "linux"), path = "no_news.rs")]
+mod folder_news;
+mod mount;
 #[cfg(unix)]
 mod unix;
 #[cfg(windows)]
@@ -9,6 +13,8 @@ use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 
+pub use folder_news::FolderNews;
+pub use mount::is_shared;
 #[cfg(unix)]
 pub use unix::*;
 #[cfg(windows)]

@@ -65,6 +65,11 @@ pub fn links(file: &File) -> io::Result<u64> {
     Ok(file.metadata()?.nlink())
 }
 
+/// Whether a write under another name could change it.
+pub fn has_aliases(metadata: &Metadata) -> bool {
+    metadata.is_file() && metadata.nlink() > 1
+}
+
 pub fn links_at(path: &Path) -> io::Result<u64> {
     Ok(path.symlink_metadata()?.nlink())
 }

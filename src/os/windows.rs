@@ -76,6 +76,11 @@ pub fn links(file: &File) -> io::Result<u64> {
     Ok(winapi_util::file::information(file)?.number_of_links())
 }
 
+/// A listing does not tell, so any file may have another name.
+pub fn has_aliases(metadata: &Metadata) -> bool {
+    metadata.is_file()
+}
+
 pub fn links_at(path: &Path) -> io::Result<u64> {
     const OF_FOLDERS_AND_LINKS_TOO: u32 = 0x0220_0000;
     links(&File::options().access_mode(0).custom_flags(OF_FOLDERS_AND_LINKS_TOO).open(path)?)

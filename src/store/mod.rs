@@ -2,7 +2,6 @@
 
 pub mod desk;
 mod foreign;
-mod mount;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -164,7 +163,8 @@ fn open(path: &Path, migrations: &[&str]) -> anyhow::Result<Connection> {
     if version == 0 {
         connection.execute_batch("PRAGMA auto_vacuum = INCREMENTAL")?;
     }
-    let is_shared = mount::is_shared(path)?;
+    // The write-ahead log needs shared memory, which machines that share a folder do not have.
+    let is_shared = crate::os::is_shared(path)?;
     connection
         .pragma(None, "journal_mode", if is_shared { "TRUNCATE" } else { "WAL" }, |_| Ok(()))?;
     connection.execute_batch(

@@ -1,4 +1,4 @@
-//! SQLite's write-ahead log needs shared memory, which machines that share a folder do not have.
+//! File systems that other machines write to as well.
 
 use std::io;
 use std::path::Path;

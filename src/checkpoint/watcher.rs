@@ -1,0 +1,85 @@
+//! Knows where a large project has changed, so that a snapshot need not look everywhere.
+//!
+//! It is a hint. It lives for one turn, whose first snapshot and whose end are full walks.
+
+use std::collections::BTreeSet;
+use std::io::{self, ErrorKind};
+use std::ops::Bound;
+use std::path::{Path, PathBuf};
+
+use parking_lot::Mutex;
+
+use crate::os::{self, FolderNews};
+
+/// A change to one of these can change which folders are covered, anywhere below it.
+const RULES: [&str; 4] = [".gitignore", ".git", ".git/info", ".git/info/exclude"];
+
+pub struct Watcher {
+    /// `None` once it has failed. The user's other programs then get its watches back.
+    news: Mutex<Option<FolderNews>>,
+    /// What can change without any news.
+    restless: Mutex<BTreeSet<PathBuf>>,
+    root: PathBuf,
+    inode: u64,
+}
+
+/// The paths that may have changed, each with all that is below it.
+pub struct Stirred(BTreeSet<PathBuf>);
+
+impl Watcher {
+    /// It covers a folder once a walk has come to it.
+    pub fn start(root: &Path) -> io::Result<Self> {
+        if os::is_shared(root)? {
+            return Err(io::Error::other("other machines write to it"));
+        }
+        Ok(Self {
+            news: Mutex::new(Some(FolderNews::new()?)),
+            restless: Mutex::default(),
+            root: root.to_owned(),
+            inode: os::inode(&root.metadata()?),
+        })
+    }
+
+    /// Must come before the folder is listed, so that no change falls in between.
+    pub fn cover(&self, folder: &Path) {
+        let mut news = self.news.lock();
+        let Some(Err(error)) = news.as_mut().map(|news| news.subscribe(folder)) else { return };
+        // It cannot be listed either, and its parent will tell when that changes.
+        use ErrorKind::{NotADirectory, NotFound, PermissionDenied};
+        if !matches!(error.kind(), NotADirectory | NotFound | PermissionDenied) {
+            log::info!("cannot watch {}: {error}", folder.display());
+            *news = None;
+        }
+    }
+
+    pub fn distrust(&self, path: PathBuf) {
+        self.restless.lock().insert(path);
+    }
+
+    /// Since the last call. `None` if anything may have changed.
+    pub fn stirred(&self) -> Option<Stirred> {
+        let mut slot = self.news.lock();
+        let news = slot.as_mut()?.take();
+        // The rest of a queue that has overflowed comes with the next call, and does no harm.
+        let paths =
+            news.inspect_err(|error| log::debug!("the watcher has lost track: {error}")).ok()?;
+        let is_same = self.root.metadata().is_ok_and(|root| os::inode(&root) == self.inode);
+        let paths =
+            paths.into_iter().map(|path| match RULES.iter().find(|it| path.ends_with(it)) {
+                Some(rule) => {
+                    path.ancestors().nth(rule.split('/').count()).unwrap_or(&path).to_owned()
+                }
+                None => path,
+            });
+        is_same.then(|| Stirred(paths.chain(self.restless.lock().iter().cloned()).collect()))
+    }
+}
+
+impl Stirred {
+    /// Whether nothing has happened at, above or below a path.
+    pub fn spares(&self, path: &Path) -> bool {
+        let mut later = self.0.range::<Path, _>((Bound::Excluded(path), Bound::Unbounded));
+        later.next().is_none_or(|next| !next.starts_with(path))
+            && !path.ancestors().any(|above| self.0.contains(above))
+    }
+}

@@ -1,0 +1,20 @@
+//! Other systems tell of changes in folders some time afterwards, which is too late for a checkpoint.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+pub enum FolderNews {}
+
+impl FolderNews {
+    pub fn new() -> io::Result<Self> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    pub fn subscribe(&mut self, _: &Path) -> io::Result<()> {
+        match *self {}
+    }
+
+    pub fn take(&mut self) -> io::Result<Vec<PathBuf>> {
+        match *self {}
+    }
+}
