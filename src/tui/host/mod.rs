@@ -8,6 +8,7 @@ mod keyboard;
 mod library;
 mod paint;
 mod screen;
+mod scroll;
 mod sessions;
 mod setup;
 mod voice;

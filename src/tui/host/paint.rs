@@ -55,6 +55,9 @@ pub fn difference(
             distrust(&mut shown.buffer[at]);
         }
     }
+    if shown.pictures.is_empty() && next.pictures.is_empty() {
+        super::scroll::towards(to, &mut shown.buffer, &next.buffer)?;
+    }
     distrust_clusters(&mut shown.buffer, &next.buffer);
     cells(to, shown.buffer.diff(&next.buffer))?;
     if has_new_pictures { pictures(to, next, graphics) } else { Ok(()) }
@@ -123,4 +126,64 @@ fn distrust_clusters(shown: &mut Buffer, next: &Buffer) {
 /// Makes it differ from any that is drawn.
 fn distrust(cell: &mut Cell) {
     cell.modifier = Modifier::all();
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use ratatui::layout::Rect;
+    use ratatui::text::Line;
+
+    use super::*;
+
+    const AREA: Rect = Rect::new(0, 0, 30, 12);
+
+    /// Rows of a long text from `top` on, between a header and a footer, beside a pane that stays.
+    fn frame(top: usize) -> Canvas {
+        let mut canvas = Canvas::new(AREA);
+        for (y, row) in AREA.rows().enumerate() {
+            let text = match (y, (top + y) % 5) {
+                (0 | 11, _) => "fixed".to_owned(),
+                (_, 0) => String::new(),
+                (_, length) => format!("{} {}", top + y, "潮".repeat(length)),
+            };
+            canvas.line(row, &Line::raw(text));
+            canvas.line(Rect { x: 26, ..row }, &Line::raw(format!("│{}", y / 4)));
+        }
+        canvas
+    }
+
+    fn bytes(shown: Canvas, next: &Canvas) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        difference(&mut bytes, shown, next, Graphics::Kitty).unwrap();
+        bytes
+    }
+
+    fn screen(tops: &[usize]) -> Vec<String> {
+        let size = [AREA.height, AREA.width].map(|it| it.try_into().unwrap());
+        let (mut terminal, mut shown) =
+            (vt100::Parser::new(size[0], size[1], 0), Canvas::new(AREA));
+        for &top in tops {
+            terminal.process(&bytes(std::mem::replace(&mut shown, frame(top)), &frame(top)));
+        }
+        terminal.screen().rows(0, AREA.width).map(|row| row.trim_end().to_owned()).collect()
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded(100))]
+
+        #[test]
+        fn any_way_to_a_frame_gives_that_frame(tops in vec(0..16usize, 1..6)) {
+            prop_assert_eq!(screen(&tops), screen(&tops[tops.len() - 1..]));
+        }
+    }
+
+    #[test]
+    fn a_row_that_has_only_moved_is_not_drawn_again() {
+        for (from, to, fresh) in [(0, 1, "11 "), (1, 0, "1 ")] {
+            let drawn = String::from_utf8(bytes(frame(from), &frame(to))).unwrap();
+            assert!(drawn.contains(fresh.trim()) && drawn.matches('潮').count() == 1, "{drawn:?}");
+        }
+    }
 }
