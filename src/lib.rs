@@ -50,3 +50,8 @@ pub mod text;
 mod seeded;
 #[cfg(test)]
 use seeded::seeded;
+#[cfg(test)]
+#[path = "../tests/it/support/mutants.rs"]
+mod mutants;
+#[cfg(test)]
+use mutants::mutants;

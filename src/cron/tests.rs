@@ -104,6 +104,32 @@ proptest! {
     }
 }
 
+const SCHEDULES: [&str; 9] = [
+    "30m",
+    "every 2h",
+    "every 15 minutes",
+    "every monday 9am",
+    "weekdays at 9:30",
+    "every day at 12:05pm",
+    "2027-03-14T02:30:00-04:00",
+    "*/5 0-3 1,15 jan-mar mon-fri",
+    "30 2 29 2 *",
+];
+
+proptest! {
+    #![proptest_config(crate::seeded(500))]
+
+    #[test]
+    fn fuzz_schedules(text in crate::mutants(SCHEDULES)) {
+        let (zone, now) = (TimeZone::get("America/New_York").unwrap(), 1_800_000_000);
+        let Ok(schedule) = Schedule::read(&text, now, &zone) else { return Ok(()) };
+        let times = Vec::from_iter(schedule.times(now, &zone).take(3));
+        prop_assert!(times.is_sorted_by(|a, b| a < b) && !schedule.words(&zone).is_empty());
+        let again = Schedule::read(&schedule.text(&zone), now, &zone).unwrap();
+        prop_assert_eq!(Vec::from_iter(again.times(now, &zone).take(3)), times);
+    }
+}
+
 struct Clockwork {
     jobs: Schedules,
     config: Config,

@@ -113,6 +113,9 @@ impl Script {
                 WordPiece::CommandSubstitution(code)
                 | WordPiece::BackquotedCommandSubstitution(code) => (self.substitute(&code), false),
             };
+            if !self.affords(value.text.len()) {
+                return vec![Word::unknown()];
+            }
             let splits = splits && quoting == Quoting::None;
             for (index, part) in value.text.split(|c: char| splits && c.is_whitespace()).enumerate()
             {

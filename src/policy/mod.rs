@@ -416,3 +416,7 @@ impl Policy {
 }
 
 const PLANNING: &str = "the session is read-only until the user accepts a plan";
+
+#[cfg(test)]
+#[cfg(unix)]
+mod tests;

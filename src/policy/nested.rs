@@ -15,6 +15,10 @@ impl Script {
     pub(super) fn add(&mut self, mut run: Run) {
         self.follow_builtin(&run);
         for _ in 0..MAX_WRAPPERS {
+            let words = run.words.iter().chain(&run.input.words);
+            if !self.affords(words.map(|word| word.text.len() + 1).sum()) {
+                return;
+            }
             if run
                 .words
                 .first()
@@ -175,6 +179,10 @@ impl Script {
                     .collect(),
                 _ => continue,
             };
+            let places = words.iter().filter(|word| word.text == "{}").count();
+            if !self.affords(places * found.iter().map(|word| word.text.len() + 1).sum::<usize>()) {
+                return None;
+            }
             if words.first().is_some_and(|program| program.text.rsplit('/').next() == Some("rm")) {
                 words.insert(1, Word::exact("-r"));
             }
@@ -187,7 +195,7 @@ impl Script {
                 folder: run.folder.clone(),
                 ..Run::default()
             };
-            self.apart(|script| script.add(inner));
+            self.deeper(|script| script.apart(|script| script.add(inner)));
             run.is_wrapper =
                 !arguments.iter().any(|word| word.text.starts_with("-fp") || word.text == "-fls");
         }

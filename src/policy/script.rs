@@ -1,6 +1,7 @@
 //! Reads a shell command into the list of all the programs that it may run.
 
 use std::collections::BTreeMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 
 use brush_parser::ast::{
@@ -12,6 +13,9 @@ use super::word::Word;
 
 const MAX_BYTES: usize = 256 << 10;
 const MAX_DEPTH: usize = 12;
+/// Variables, loops and wrappers multiply a command's text. This bounds all that is made of it.
+const MAX_EXPANSION: usize = 16 * MAX_BYTES;
+const UNREADABLE: &str = "cannot be read as a shell command";
 pub(super) const TOO_MUCH: &str = "is too long or too deeply nested to check";
 const MAX_RUNS: usize = 5000;
 const LOOP_VALUES: usize = 16;
@@ -137,6 +141,7 @@ pub struct Script {
     pub(super) scope: Scope,
     pub(super) root: PathBuf,
     depth: usize,
+    expansion: usize,
     functions: Vec<String>,
 }
 
@@ -148,9 +153,14 @@ impl Script {
             scope,
             root: root.to_owned(),
             depth: 0,
+            expansion: 0,
             functions: Vec::new(),
         };
-        script.source(&Word::exact(command), &input);
+        // The parser panics on some malformed here-documents.
+        let read = AssertUnwindSafe(|| script.source(&Word::exact(command), &input));
+        if catch_unwind(read).is_err() {
+            script.doubt = Some(UNREADABLE);
+        }
         script
     }
 
@@ -174,7 +184,7 @@ impl Script {
                 program.complete_commands.iter().for_each(|list| self.list(list, input))
             }
             Ok(None) => self.doubt = Some(TOO_MUCH),
-            _ => self.doubt = Some("cannot be read as a shell command"),
+            _ => self.doubt = Some(UNREADABLE),
         }
     }
 
@@ -200,12 +210,32 @@ impl Script {
         self.scope = before;
     }
 
-    pub(super) fn list(&mut self, list: &ast::CompoundList, input: &Input) {
-        if self.depth == MAX_DEPTH || self.runs.len() > MAX_RUNS {
+    /// Counts more text, and says whether the script is still small enough to be checked.
+    pub(super) fn affords(&mut self, bytes: usize) -> bool {
+        self.expansion += bytes;
+        let fits = self.expansion <= MAX_EXPANSION && self.runs.len() <= MAX_RUNS;
+        self.doubt = if fits { self.doubt } else { Some(TOO_MUCH) };
+        fits
+    }
+
+    pub(super) fn deeper(&mut self, read: impl FnOnce(&mut Self)) {
+        if self.depth == MAX_DEPTH {
             return self.doubt = Some(TOO_MUCH);
         }
         self.depth += 1;
+        read(self);
+        self.depth -= 1;
+    }
+
+    pub(super) fn list(&mut self, list: &ast::CompoundList, input: &Input) {
+        self.deeper(|script| script.chains(list, input));
+    }
+
+    fn chains(&mut self, list: &ast::CompoundList, input: &Input) {
         for ast::CompoundListItem(chain, separator) in &list.0 {
+            if !self.affords(0) {
+                return;
+            }
             let read = |script: &mut Self| {
                 script.pipeline(&chain.first, input);
                 script.perhaps(|script| {
@@ -227,17 +257,21 @@ impl Script {
             }
             self.scope.folder.take_if(|folder| !folder.is_dir() && !is_scratch(folder));
         }
-        self.depth -= 1;
     }
 
     fn pipeline(&mut self, pipeline: &ast::Pipeline, input: &Input) {
         let [first, rest @ ..] = &pipeline.seq[..] else { return };
-        if rest.is_empty() {
+        if !self.affords(0) {
+            return;
+        } else if rest.is_empty() {
             return self.command(first, input);
         }
         let start = self.runs.len();
         self.apart(|script| script.command(first, input));
         for command in rest {
+            if !self.affords(0) {
+                return;
+            }
             let words = self.runs[start..].iter().rev().take(MAX_DEPTH).flat_map(|run| {
                 run.words
                     .iter()

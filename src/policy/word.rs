@@ -7,6 +7,7 @@ use crate::files;
 /// Stands for text that only running the command would tell.
 pub const UNKNOWN: char = '\u{fffc}';
 const MAX_MATCHES: usize = 10_000;
+const MAX_BRACES: usize = 16;
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Word {
@@ -68,6 +69,9 @@ impl Word {
 
 /// `a{b,c}` as `ab` and `ac`. `None` if there are too many.
 fn alternatives(text: &str) -> Option<Vec<String>> {
+    if text.matches('}').count() > MAX_BRACES {
+        return None;
+    }
     let braces = text.find('}').and_then(|end| Some((text[..end].rfind('{')?, end)));
     let Some((start, end)) = braces else { return Some(vec![text.to_owned()]) };
     let mut all = Vec::new();

@@ -142,3 +142,25 @@ proptest! {
         }
     }
 }
+
+const BODY: &str = "fn a() {\r\n\tone();\r\n}\n\nfn b() {\n    two(“x”);\n    one();\n}";
+const PATCHES: [&str; 3] = [
+    "*** Begin Patch\n*** Update File: f\n@@ fn b() {\n     two(\"x\");\n-    one();\n+    three();\n }\n*** End of File\n*** End Patch",
+    "*** Begin Patch\n*** Update File: f\n*** Move to: g\n@@ -1,3 +1,3 @@\n fn a() {\n-    one();\n+    uno();\n@@\n+// end\n*** End Patch",
+    "*** Begin Patch\n*** Add File: h\n+new\n*** Delete File: i\n*** Update File: f\n-fn a() {\n+fn c() {\n*** End Patch",
+];
+
+proptest! {
+    #![proptest_config(crate::seeded(500))]
+
+    #[test]
+    fn fuzz_patches(patch in crate::mutants(PATCHES), body in crate::mutants([BODY]), old in crate::mutants(BODY.split("\n\n"))) {
+        let mut edited = Vec::from_iter(replace(body.as_bytes(), &old, &patch, true));
+        for operation in v4a::parse(&patch).unwrap_or_default() {
+            if let Operation::Update { hunks, .. } = operation {
+                edited.extend([&body, BODY].into_iter().flat_map(|it| v4a::apply(it.as_bytes(), &hunks)));
+            }
+        }
+        prop_assert!(edited.iter().all(|bytes| bytes.is_utf8()), "a character was split");
+    }
+}

@@ -260,6 +260,25 @@ mod tests {
         }
     }
 
+    proptest::proptest! {
+        #![proptest_config(crate::seeded(200))]
+
+        #[test]
+        fn fuzz_keymaps(text in crate::mutants([VIM, EMACS, WINDOWS].into_iter().flat_map(|it| it.split("\n\n")))) {
+            static USUAL: std::sync::LazyLock<Keymap> =
+                std::sync::LazyLock::new(|| Keymap::built_in(KeymapName::Vim, false).unwrap());
+            let mut keymap = Keymap::default();
+            let file = Layer::parse(Path::new("keymap.yaml"), text, false);
+            if let Err(error) = file.and_then(|file| keymap.lay(&file, Some(&USUAL))) {
+                proptest::prop_assert!(format!("{error:#}").contains("keymap.yaml"), "{error:#}");
+            }
+            for Binding { name, keys, .. } in keymap.contexts.values().flatten() {
+                let again: Result<Vec<Key>, _> = name.split(' ').map(str::parse).collect();
+                proptest::prop_assert!(again.as_ref() == Ok(keys), "{name}");
+            }
+        }
+    }
+
     /// With `UPDATE_DOCS` set, it rewrites them.
     #[test]
     fn the_manuals_tables_are_those_of_the_keymaps() {

@@ -110,3 +110,29 @@ proptest! {
         }
     }
 }
+
+fn any_stream() -> impl Strategy<Value = (Wire, String)> {
+    let of = |wire: Wire| {
+        let text = Part::Text("<think>a</think> b".into());
+        let replies = [vec![thought("hm"), call("a"), call("b")], vec![text, call("")]];
+        let usage = json!({"prompt_tokens": 9, "completion_tokens": 2});
+        let streams = replies.map(|parts| events(wire, &parts) + &server_of(wire).ending(&usage));
+        (Just(wire), crate::mutants(streams))
+    };
+    prop::strategy::Union::new(WIRES.map(of))
+}
+
+proptest! {
+    #![proptest_config(crate::seeded(500))]
+
+    #[test]
+    fn fuzz_streams((wire, body) in any_stream(), size in 1..200usize) {
+        let [whole, split] = [usize::MAX, size].map(|size| parse_in_pieces(wire, &body, size).ok());
+        prop_assert_eq!(&whole, &split);
+        let Some(reply) = whole else { return Ok(()) };
+        let entries = [prompt("go"), Entry::Reply(reply), prompt("on")].map(Arc::new);
+        for (provider, model) in SERVICES {
+            Service::new(provider, model).ask(&entries);
+        }
+    }
+}

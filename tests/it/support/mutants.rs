@@ -1,0 +1,72 @@
+//! Good input, spoiled at random: what a parser is fuzzed with.
+
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::sample::{Index, select};
+
+const ODD: [&str; 34] = [
+    "",
+    " ",
+    "\n",
+    "\r\n",
+    "\t",
+    "\0",
+    "\u{feff}",
+    "\u{a0}",
+    "é",
+    "İ",
+    "潮",
+    "👩‍💻",
+    "\\",
+    "\"",
+    "'",
+    "`",
+    "$(",
+    "${",
+    "(",
+    ")",
+    "[",
+    "]",
+    "{",
+    "}",
+    "*",
+    "-",
+    "0",
+    "-1",
+    "65536",
+    "4294967296",
+    "9223372036854775807",
+    "18446744073709551615",
+    "1e999",
+    "null",
+];
+
+/// One of the samples, with parts cut, repeated, replaced by oddities, or taken from the others.
+pub fn mutants<S: AsRef<str>>(
+    samples: impl IntoIterator<Item = S>,
+) -> impl Strategy<Value = String> {
+    let samples: Vec<String> = samples.into_iter().map(|it| it.as_ref().to_owned()).collect();
+    let parts = tokens(&samples.join("\n"));
+    let stranger = (0..parts.len(), 1..12usize)
+        .prop_map(move |(start, count)| parts[start..parts.len().min(start + count)].concat());
+    let insert = prop_oneof![select(&ODD).prop_map(str::to_owned), stranger];
+    let repeats = prop_oneof![12 => Just(1), 1 => 2..40usize];
+    let edit = (any::<Index>(), select(&[0, 0, 1, 1, 1, 2, 9]), insert, repeats);
+    (select(samples), vec(edit, 1..6)).prop_map(|(sample, edits)| {
+        let mut tokens = tokens(&sample);
+        for (place, cut, insert, repeats) in edits {
+            let start = place.index(tokens.len() + 1);
+            tokens.splice(start..tokens.len().min(start + cut), [insert.repeat(repeats)]);
+        }
+        tokens.concat()
+    })
+}
+
+/// Words, numbers, and single signs.
+fn tokens(text: &str) -> Vec<String> {
+    let chars = Vec::from_iter(text.chars());
+    let joins = |a: &char, b: &char| {
+        (a.is_alphabetic() && b.is_alphabetic()) || (a.is_ascii_digit() && b.is_ascii_digit())
+    };
+    chars.chunk_by(joins).map(String::from_iter).collect()
+}
