@@ -189,7 +189,7 @@ impl Tracking {
     async fn reconcile(&self, turn: Option<EntryId>) {
         let stretch = self.stretch.lock().await;
         if stretch.step.is_some() {
-            return drop(self.tracker.unwatch());
+            return self.tracker.unwatch();
         }
         let missed = self.attempt(NOT_RECORDED, move |tracker| tracker.reconcile(turn)).await;
         if let Some(missed) = missed.filter(|missed| !missed.is_empty()) {

@@ -26,7 +26,7 @@ pub enum Origin {
     Known,
     /// It happened while the agent's command ran.
     Inferred,
-    /// It happened between turns beside a background command, after a crash, or unwatched.
+    /// It happened between turns beside a background command, or after a crash.
     Unsure,
     /// A command made it, perhaps out of something that no checkpoint holds.
     Stranger,

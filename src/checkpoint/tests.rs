@@ -257,22 +257,54 @@ mod watched {
         }
     }
 
-    #[test]
-    fn a_write_that_makes_no_news_is_found_at_the_end_and_rolled_back() {
-        let (world, file) = world();
-        let (start, outside) = (world.picture(), world.root.with_file_name("outside"));
-        let seen = changed_by(&world, || {
-            fs::hard_link(&file, &outside).and_then(|()| fs::write(&outside, "new")).unwrap()
-        });
-        assert!(seen.is_empty(), "{seen:?}");
-        fs::write(world.path(0), "user").unwrap();
-        let missed = world.tracker.reconcile(Some(1)).unwrap();
-        assert_eq!(Vec::from_iter(missed.iter().map(|it| &it.path)), ["d/e/f"]);
+    /// By way of a second name, outside the project.
+    fn write_silently(world: &World, file: &Path) {
+        let outside = world.root.with_file_name("outside");
+        fs::hard_link(file, &outside).and_then(|()| fs::write(&outside, "new\n")).unwrap();
+        fs::remove_file(outside).unwrap();
+    }
 
+    fn roll_back(world: &World) {
+        world.tracker.reconcile(Some(1)).unwrap();
         let checkpoints = &world.tracker.checkpoints;
         let plan = checkpoints.plan_for("all".to_owned(), checkpoints.standing().unwrap());
         checkpoints.apply(plan.unwrap()).unwrap();
-        assert_eq!(differing(&start, &world.picture()), [world.path(0)]);
+    }
+
+    #[test]
+    fn a_commands_write_that_makes_no_news_is_rolled_back_whatever_follows() {
+        let sequels: [fn(&mut World); 3] = [
+            |_| {},
+            |world| {
+                world.step(Reach::Paths(vec![world.path(5)]), Origin::Known, &[Op::Insert(5, 1)])
+            },
+            |world| {
+                let beside = world.path(5).with_file_name("beside");
+                fs::write(&beside, "").and_then(|()| fs::remove_file(&beside)).unwrap();
+                world.step(Reach::Project, Origin::Inferred, &[]);
+            },
+        ];
+        for sequel in sequels {
+            let (mut world, file) = world();
+            let start = world.picture();
+            assert!(changed_by(&world, || write_silently(&world, &file)).is_empty());
+            sequel(&mut world);
+            roll_back(&world);
+            assert_eq!(start, world.picture());
+        }
+    }
+
+    #[test]
+    fn the_users_write_that_makes_no_news_stays() {
+        let (mut world, file) = world();
+        world.step(Reach::Project, Origin::Inferred, &[Op::Write(0)]);
+        // Until the files' own clock, which lags, has passed the command's end.
+        let ended = std::time::SystemTime::now();
+        while file.metadata().unwrap().modified().unwrap() <= ended {
+            write_silently(&world, &file);
+        }
+        roll_back(&world);
+        assert_eq!((fs::read(file).unwrap(), world.path(0).exists()), (b"new\n".into(), false));
     }
 
     #[test]

@@ -24,7 +24,7 @@ use crate::session::EntryId;
 use crate::store::{Store, StoredPath};
 use crate::{files, os, text};
 
-const MAX_ENTRIES: usize = 250_000;
+const MAX_ENTRIES: usize = 500_000;
 /// The home folder and `/` are no projects, and get a smaller share.
 const WIDE_ENTRIES: usize = 20_000;
 const WIDE_BYTES: u64 = 64 << 20;
@@ -110,31 +110,45 @@ impl Tracker {
     }
 
     /// The next snapshot looks everywhere again.
-    pub fn unwatch(&self) -> Option<Watcher> {
-        match std::mem::take(&mut *self.watch.lock()) {
-            Watch::On(watcher) => Some(watcher),
-            Watch::Off | Watch::Wanted => None,
-        }
+    pub fn unwatch(&self) {
+        *self.watch.lock() = Watch::Off;
     }
 
-    /// Ends the watch with a full walk, and records as a step what the watcher has missed.
+    /// Ends the watch with a full walk. Returns what the watcher had missed.
     pub fn reconcile(&self, turn: Option<EntryId>) -> anyhow::Result<Vec<Change>> {
-        let (Some(watcher), Some(before)) = (self.unwatch(), self.last.lock().clone()) else {
-            return Ok(Vec::new());
-        };
+        let missed = self.look_again(turn, std::slice::from_ref(&self.checkpoints.project.root));
+        self.unwatch();
+        missed
+    }
+
+    /// If a watcher is on, takes a snapshot that does not rely on it for these places.
+    fn look_again(&self, turn: Option<EntryId>, places: &[PathBuf]) -> anyhow::Result<Vec<Change>> {
+        match self.watch.lock().watcher() {
+            Some(watcher) => places.iter().for_each(|place| watcher.distrust(place.clone())),
+            None => return Ok(Vec::new()),
+        }
         let _held = self.checkpoints.hold_objects()?;
-        let after = self.snapshot(Some(before.clone()), &CancellationToken::new())?;
-        // What it has seen came after the last command: an edit tool's work, or the user's.
-        let seen = watcher.stirred();
-        let origin = if seen.is_some() { Origin::Inferred } else { Origin::Unsure };
-        let mut missed = changes_between(&before, &after, origin);
-        if let Some(seen) = seen {
-            missed.retain(|change| seen.spares(&self.checkpoints.place(&change.path)));
+        Ok(self.snapshot_between_steps(turn)?.1)
+    }
+
+    /// Records as a step of its own what earlier commands prove to have written with no news.
+    fn snapshot_between_steps(
+        &self,
+        turn: Option<EntryId>,
+    ) -> anyhow::Result<(Arc<Snapshot>, Vec<Change>)> {
+        let before = self.last.lock().clone();
+        let (after, mut missed) = (self.snapshot(None, &CancellationToken::new())?, Vec::new());
+        if let (Some(watcher), Some(before)) = (self.watch.lock().watcher(), before) {
+            missed = changes_between(&before, &after, Origin::Inferred);
+            missed.retain(|change| {
+                matches!((change.before, change.after), (State::File { .. }, State::File { .. }))
+                    && watcher.has_missed(&self.checkpoints.place(&change.path))
+            });
         }
         if !missed.is_empty() {
             self.record_whole(turn, "commands of this turn", &missed)?;
         }
-        Ok(missed)
+        Ok((after, missed))
     }
 
     /// Takes the first snapshot, which reads every file, so that the first step need not.
@@ -156,13 +170,20 @@ impl Tracker {
 
     pub fn begin(&self, turn: Option<EntryId>, label: &str, reach: Reach) -> anyhow::Result<Step> {
         let checkpoints = &self.checkpoints;
-        let (_held, began) = (checkpoints.hold_objects()?, ledger::now());
-        let last = self.last.lock().clone();
+        let (_held, last) = (checkpoints.hold_objects()?, self.last.lock().clone());
+        let mut began = ledger::now();
         let (baseline, snapshot) = match (reach, last) {
-            (Reach::Paths(paths), _) => (Baseline::Paths(self.capture(&paths)?), None),
+            (Reach::Paths(paths), _) => {
+                let places = Vec::from_iter(paths.iter().flat_map(|path| files::resolve(path)));
+                self.look_again(turn, &places)?;
+                began = ledger::now();
+                (Baseline::Paths(self.capture(&paths)?), None)
+            }
             (Reach::Onwards, Some(last)) => (Baseline::Tree(last.root), Some(last)),
             _ => {
-                let snapshot = self.snapshot(None, &CancellationToken::new())?;
+                let (snapshot, missed) = self.snapshot_between_steps(turn)?;
+                // A step that was recorded since this one began would count as overlapping it.
+                began = if missed.is_empty() { began } else { ledger::now() };
                 (Baseline::Tree(snapshot.root), Some(snapshot))
             }
         };
@@ -224,8 +245,11 @@ impl Tracker {
                 None => return Ok(vec![unknown()]),
             },
         };
-        let after = self.snapshot(Some(before.clone()), &CancellationToken::new())?;
         let began = SystemTime::UNIX_EPOCH + Duration::from_micros(step.began.unsigned_abs());
+        if let Some(watcher) = self.watch.lock().watcher() {
+            watcher.note_command(began - CLOCK_LAG..SystemTime::now());
+        }
+        let after = self.snapshot(Some(before.clone()), &CancellationToken::new())?;
         let mut changes = changes_between(&before, &after, origin);
         self.mark_strangers(&mut changes, began);
         Ok(changes)

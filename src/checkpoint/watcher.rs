@@ -4,8 +4,9 @@
 
 use std::collections::BTreeSet;
 use std::io::{self, ErrorKind};
-use std::ops::Bound;
+use std::ops::{Bound, Range};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
 
@@ -19,6 +20,10 @@ pub struct Watcher {
     news: Mutex<Option<FolderNews>>,
     /// What can change without any news.
     restless: Mutex<BTreeSet<PathBuf>>,
+    /// The news that was last taken, unless some was lost.
+    heard: Mutex<Option<Stirred>>,
+    /// When this turn's commands ran.
+    commands: Mutex<Vec<Range<SystemTime>>>,
     root: PathBuf,
     inode: u64,
 }
@@ -35,6 +40,8 @@ impl Watcher {
         Ok(Self {
             news: Mutex::new(Some(FolderNews::new()?)),
             restless: Mutex::default(),
+            heard: Mutex::default(),
+            commands: Mutex::default(),
             root: root.to_owned(),
             inode: os::inode(&root.metadata()?),
         })
@@ -56,13 +63,34 @@ impl Watcher {
         self.restless.lock().insert(path);
     }
 
+    pub fn note_command(&self, time: Range<SystemTime>) {
+        self.commands.lock().push(time);
+    }
+
+    /// Whether a file that the last snapshot found changed was written by a command, with no news.
+    pub fn has_missed(&self, file: &Path) -> bool {
+        let Ok((seconds, nanos)) = file.symlink_metadata().map(|it| os::changed(&it)) else {
+            return false;
+        };
+        let since = Duration::from_secs(seconds.unsigned_abs())
+            + Duration::from_nanos(nanos.unsigned_abs());
+        self.heard.lock().as_ref().is_none_or(|heard| heard.spares(file))
+            && self
+                .commands
+                .lock()
+                .iter()
+                .any(|time| time.contains(&(SystemTime::UNIX_EPOCH + since)))
+    }
+
     /// Since the last call. `None` if anything may have changed.
     pub fn stirred(&self) -> Option<Stirred> {
-        let mut slot = self.news.lock();
+        let (mut slot, mut heard) = (self.news.lock(), self.heard.lock());
+        *heard = None;
         let news = slot.as_mut()?.take();
         // The rest of a queue that has overflowed comes with the next call, and does no harm.
         let paths =
             news.inspect_err(|error| log::debug!("the watcher has lost track: {error}")).ok()?;
+        *heard = Some(Stirred(paths.iter().cloned().collect()));
         let is_same = self.root.metadata().is_ok_and(|root| os::inode(&root) == self.inode);
         let paths =
             paths.into_iter().map(|path| match RULES.iter().find(|it| path.ends_with(it)) {
