@@ -1,11 +1,12 @@
 //! Reading, finding and replacing the user's files without harming them.
 
 use std::fs::{self, File, OpenOptions};
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
 use std::path::{Component, Path, PathBuf};
 
 use crate::os;
 
+const MAX_TEXT: u64 = 8 << 20;
 const MAX_SYMLINKS: usize = 40;
 /// Starts the name of a file that is about to take another's place.
 const SWAP: &str = ".hermes-swap-";
@@ -19,21 +20,36 @@ pub fn open(path: &Path, limit: u64) -> io::Result<File> {
     if !metadata.is_file() {
         return Err(io::Error::other("it is not a regular file"));
     }
-    if metadata.len() > limit {
-        let message = format!("it is larger than the limit of {} MiB", limit >> 20);
-        return Err(io::Error::new(ErrorKind::FileTooLarge, message));
-    }
-    File::open(path)
+    if metadata.len() > limit { Err(too_large(limit)) } else { File::open(path) }
+}
+
+fn too_large(limit: u64) -> io::Error {
+    let message = format!("it is larger than the limit of {} MiB", limit >> 20);
+    io::Error::new(ErrorKind::FileTooLarge, message)
 }
 
 /// A file's bytes, or `None` if it does not exist.
 pub fn read(path: &Path, limit: u64) -> io::Result<Option<Vec<u8>>> {
+    let file = match open(path, limit) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+        file => file?,
+    };
+    let mut bytes = Vec::with_capacity(file.metadata()?.len() as usize);
+    // A file can grow, and those in `/proc` state no size.
+    let count = file.take(limit.saturating_add(1)).read_to_end(&mut bytes)?;
+    if count as u64 > limit { Err(too_large(limit)) } else { Ok(Some(bytes)) }
+}
+
+/// The last 8 MiB of a log, or `None` if it does not exist.
+pub fn tail(path: &Path) -> io::Result<Option<String>> {
+    let mut file = match open(path, u64::MAX) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+        file => file?,
+    };
+    file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(MAX_TEXT)))?;
     let mut bytes = Vec::new();
-    match open(path, limit) {
-        Ok(mut file) => file.read_to_end(&mut bytes).map(|_| Some(bytes)),
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        Err(error) => Err(error),
-    }
+    file.take(MAX_TEXT).read_to_end(&mut bytes)?;
+    Ok(Some(String::from_utf8_lossy(&bytes).into_owned()))
 }
 
 /// A hand-edited file's text, with no BOM and with LF endings, or `None` if it does not exist.
@@ -41,7 +57,7 @@ pub fn read_text(path: &Path) -> io::Result<Option<String>> {
     let decode = |bytes: Vec<u8>| {
         encoding_rs::UTF_8.decode(&bytes).0.replace("\r\n", "\n").replace('\r', "\n")
     };
-    Ok(read(path, 8 << 20)?.map(decode))
+    Ok(read(path, MAX_TEXT)?.map(decode))
 }
 
 /// Where a write to this absolute path would land, even if parts of it do not exist yet.

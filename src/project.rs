@@ -38,7 +38,7 @@ impl Project {
     ///
     /// A `.git` file can be written by the agent, so it counts only if git's side agrees with it.
     pub fn git_folder(&self) -> Option<PathBuf> {
-        let read = |path: PathBuf| std::fs::read_to_string(path).ok();
+        let read = |path: PathBuf| crate::files::read_text(&path).ok()?;
         let dot_git = self.root.join(".git");
         if dot_git.symlink_metadata().ok()?.is_dir() {
             return Some(dot_git);
@@ -59,7 +59,7 @@ impl Project {
 
     /// The branch that is checked out, or the start of the commit's id. It runs no program.
     pub fn branch(&self) -> Option<String> {
-        let read = |path: PathBuf| std::fs::read_to_string(path).ok();
+        let read = |path: PathBuf| crate::files::read_text(&path).ok()?;
         let mut git = self.root.join(".git");
         if git.is_file() {
             git = self.root.join(read(git)?.strip_prefix("gitdir:")?.trim());

@@ -87,8 +87,14 @@ pub fn size(bytes: u64) -> String {
     }
 }
 
-pub fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+/// An error and its causes, as a sentence.
+pub fn explain(error: anyhow::Error) -> String {
+    sentence(&format!("{error:#}"))
+}
+
+/// A code fence that is longer than any run of backticks in the text.
+pub fn fence(text: &str) -> String {
+    "`".repeat(text.split(|c| c != '`').map(str::len).max().unwrap_or(0).max(2) + 1)
 }
 
 /// "950", "12k", "1.2M".

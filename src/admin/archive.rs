@@ -60,9 +60,16 @@ fn remove_secrets(config: &Config, draft: &Path, paths: &[PathBuf]) -> anyhow::R
     }
     let mask = concealer.mask()?;
     for path in paths.iter().map(|path| draft.join(path)) {
-        let Ok(text) = String::from_utf8(fs::read(&path)?) else { continue };
-        if let Some(masked) = Some(mask(&text)).filter(|masked| *masked != text) {
-            files::replace(&path, masked.as_bytes(), 0o600)?;
+        let (bytes, mut masked) = (fs::read(&path)?, Vec::new());
+        // Such as a picture or a database, which would not survive a change of its length.
+        if bytes.contains(&0) && str::from_utf8(&bytes).is_err() {
+            continue;
+        }
+        for chunk in bytes.utf8_chunks() {
+            masked.extend(mask(chunk.valid()).bytes().chain(chunk.invalid().iter().copied()));
+        }
+        if masked != bytes {
+            files::replace(&path, &masked, 0o600)?;
         }
     }
     if draft.join(tree::SESSIONS).exists() {

@@ -11,6 +11,7 @@ use crate::project::Project;
 use crate::provider::{self, local};
 use crate::shell::{Program, Sandbox};
 use crate::store::Store;
+use crate::store::desk::Desk;
 use crate::{files, os, text};
 
 const MODEL_PATIENCE: Duration = Duration::from_secs(90);
@@ -179,18 +180,20 @@ fn stores(home: &Home, is_fixing: bool) -> Vec<Check> {
     let own = [
         ("sessions", Store::sessions(home.clone())),
         ("checkpoints", Store::objects(home.clone())),
+        ("jobs", Desk::cron(home).store),
+        ("board", Desk::kanban(home).store),
     ];
-    let mut checks: Vec<_> = own
-        .iter()
-        .map(|(name, store)| match store.check() {
-            Ok(()) => Check::ok(name, "the database is sound"),
-            Err(error) => Check::failed(
-                name,
-                format!("{error:#}"),
-                "Restore that file from a backup, or move it away to start afresh.",
-            ),
-        })
-        .collect();
+    let check = |(name, store): (&str, Store)| match store.check() {
+        Ok(()) => Check::ok(name, "the database is sound"),
+        Err(error) if store.is_damaged() => {
+            let remedy = "Close every workbench. Then restore that file from a backup, or run \
+                          `hermes doctor --fix` to set it aside and start afresh.";
+            Check::failed(name, format!("{error:#}"), remedy)
+                .fixable(is_fixing, || store.set_aside())
+        }
+        Err(error) => Check::failed(name, format!("{error:#}"), "Remove the cause, and try again."),
+    };
+    let mut checks = Vec::from_iter(own.map(check));
     let index = Store::search(home.clone());
     checks.push(match index.check() {
         Ok(()) => Check::ok("search", "the index is sound"),
@@ -201,6 +204,9 @@ fn stores(home: &Home, is_fixing: bool) -> Vec<Check> {
         )
         .fixable(is_fixing, || index.remove()),
     });
+    for news in Store::take_news(home).unwrap_or_else(|error| vec![error.to_string()]) {
+        checks.push(Check { health: Health::Warning, ..Check::ok("databases", news) });
+    }
     checks.extend(fs4::available_space(home.path()).map(|free| match free {
         free @ ..LOW_DISK => Check::warning(
             "disk",

@@ -84,7 +84,7 @@ pub fn debug(config: &Config) -> anyhow::Result<PathBuf> {
         let Known { key, value, origin, .. } = settings::concealed(&mut concealer, known);
         writeln!(report, "{key} = {} ({origin})", value.unwrap_or_default())?;
     }
-    let log = files::read_text(&config.home.state().join("logs/agent.log"))?.unwrap_or_default();
+    let log = files::tail(&config.home.state().join("logs/agent.log"))?.unwrap_or_default();
     writeln!(report, "\nThe end of the log:\n{}", text::last_lines(&log, LOG_LINES))?;
 
     let name = format!("{}.txt", jiff::ZonedDateTime::now().strftime("%Y%m%d_%H%M%S"));

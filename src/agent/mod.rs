@@ -332,6 +332,7 @@ impl Agent {
 
     async fn work(mut self, is_reset: bool) {
         self.recover().await;
+        self.tell_of_damage();
         self.show_unseen_lessons();
         if let Err(error) = self.pause_goal().await {
             self.events.notice(Level::Error, format!("{error:#}"));
@@ -353,6 +354,13 @@ impl Agent {
         }
         if tokio::time::timeout(TITLE_PATIENCE, self.titling.join_next()).await.is_err() {
             log::info!("the session has ended before its title was made");
+        }
+    }
+
+    fn tell_of_damage(&self) {
+        let news = Store::take_news(&self.workspace.config.home);
+        for news in news.unwrap_or_else(|error| vec![text::sentence(&error.to_string())]) {
+            self.events.notice(Level::Warning, news);
         }
     }
 

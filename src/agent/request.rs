@@ -180,7 +180,9 @@ impl Agent {
             Entry::Reply(reply) => Some(reply.calls()),
             _ => None,
         });
-        let mut taken: HashSet<_> = earlier.flatten().map(|call| call.id.clone()).collect();
+        let own: Vec<_> = reply.calls().map(|call| &call.id).collect();
+        let used = earlier.flatten().map(|call| &call.id).filter(|id| own.contains(id));
+        let mut taken: HashSet<_> = used.cloned().collect();
         for block in &mut reply.blocks {
             if let Block::Call(call) = block {
                 while call.id.is_empty() || !taken.insert(call.id.clone()) {

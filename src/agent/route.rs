@@ -32,7 +32,7 @@ impl Router {
                 op = ops.recv() => {
                     let Some(op) = op else { return self.inbox.close() };
                     if let Err(error) = self.route(op).await {
-                        self.events.notice(Level::Warning, text::sentence(&format!("{error:#}")));
+                        self.events.notice(Level::Warning, text::explain(error));
                     }
                 }
             }

@@ -65,6 +65,7 @@ impl Agent {
             context.hooks.fire(HookEvent::OnSessionEnd, None, extra, &context.cancel).await;
         }
         self.tracking.end_turn(self.session.turn()).await;
+        self.tell_of_damage();
         self.events.send(Event::TurnEnded { outcome, branch: self.workspace.project.branch() });
     }
 
@@ -193,7 +194,7 @@ impl Agent {
             Work::Adjust(adjustment) => self.adjust(adjustment).await.map(|()| Due::Nothing),
             Work::Learn(order) => {
                 if let Err(error) = self.obey(order).await {
-                    self.events.notice(Level::Warning, text::sentence(&format!("{error:#}")));
+                    self.events.notice(Level::Warning, text::explain(error));
                 }
                 Ok(Due::Nothing)
             }

@@ -33,10 +33,9 @@ pub fn shell(config: &Arc<Config>, project: &Project) -> Shell {
 pub async fn run(path: &Path, shell: &Shell, config: &Config) -> anyhow::Result<String> {
     let (name, argument) = (files::abbreviate(path), vec![path.display().to_string()]);
     ensure!(path.is_file(), "its script {name} is gone");
-    let python = || ["python3", "python"].iter().find_map(|name| shell.find(name, &shell.folder()));
     let partner = match &*path.extension().unwrap_or_default().to_string_lossy().to_lowercase() {
         "sh" | "bash" => (shell.program.path.clone(), argument),
-        "py" => (python().context("its script needs Python")?, argument),
+        "py" => (shell.python().context("its script needs Python")?, argument),
         _ => (path.to_owned(), Vec::new()),
     };
     // An agent can rewrite a script anywhere else, and must not leave the sandbox by that.

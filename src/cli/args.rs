@@ -157,7 +157,7 @@ pub enum Command {
     },
     /// Test the home, the sandbox and the model, and say what to do about a failure
     Doctor {
-        /// Mend the modes of files, and a damaged search index
+        /// Mend the modes of files, and set damaged databases aside
         #[arg(long)]
         fix: bool,
     },
@@ -191,6 +191,11 @@ pub enum Command {
     },
     /// Print a script that completes this program's commands
     Completion { shell: clap_complete::Shell },
+    /// Write the man pages into a folder, such as ~/.local/share/man/man1
+    Man {
+        #[arg(value_name = "FOLDER")]
+        into: PathBuf,
+    },
     /// List, search, read, export and delete sessions
     Sessions {
         #[command(subcommand)]

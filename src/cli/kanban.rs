@@ -128,9 +128,8 @@ pub async fn run(
             ))?;
         }
         Command::Log { card, tail } => {
-            let log = std::fs::read(boards.log_file(&boards.card(card)?.id)?)
+            let log = crate::files::tail(&boards.log_file(&boards.card(card)?.id)?)?
                 .context("no worker has left a log for it")?;
-            let log = String::from_utf8_lossy(&log);
             tail.map_or(&*log, |count| text::last_lines(log.trim_end(), count))
                 .lines()
                 .try_for_each(say)?;

@@ -5,10 +5,13 @@ mod auth;
 mod changes;
 mod console;
 mod cron;
+mod doctor;
 mod gateway;
 mod kanban;
+mod keys;
 mod learning;
 mod mcp;
+mod models;
 mod one_shot;
 mod plain;
 mod printer;
@@ -88,13 +91,22 @@ fn run(args: &Args) -> anyhow::Result<ExitCode> {
         Some(Command::Config { command }) => {
             settings::config(&setting, command.as_ref(), args.json)
         }
-        Some(Command::Doctor { fix }) => settings::doctor(&setting, *fix, args.json),
+        Some(Command::Doctor { fix }) => doctor::run(&setting, *fix, args.json),
         Some(Command::Completion { shell }) => {
             let mut script = Vec::new();
             clap_complete::generate(*shell, &mut Args::command(), "hermes", &mut script);
             Ok(io::stdout().write_all(&script).map(|()| ExitCode::SUCCESS)?)
         }
-        _ => run_configured(args, setting.load()?, setting.project),
+        Some(Command::Man { into: folder }) => std::fs::create_dir_all(folder)
+            .and_then(|()| clap_mangen::generate_to(Args::command(), folder))
+            .map(|()| ExitCode::SUCCESS)
+            .with_context(|| format!("cannot write to {}", folder.display())),
+        _ => {
+            let code = run_configured(args, setting.load()?, setting.project);
+            let damage = Store::take_news(&setting.home);
+            damage.unwrap_or_else(|error| vec![error.to_string()]).iter().for_each(|it| tell(it));
+            code
+        }
     }
 }
 
@@ -109,16 +121,16 @@ fn run_configured(args: &Args, config: Config, project: Project) -> anyhow::Resu
         is_attended: args.query.is_none(),
     };
     match &args.command {
-        Some(Command::Model { refresh: true, .. }) => settings::refresh_catalog(&start.config),
-        Some(Command::Model { spec: Some(spec), .. }) => settings::choose_model(start.config, spec),
+        Some(Command::Model { refresh: true, .. }) => models::refresh_catalog(&start.config),
+        Some(Command::Model { spec: Some(spec), .. }) => models::choose(start.config, spec),
         Some(Command::Model { list, .. }) if *list || args.json || !io::stdout().is_terminal() => {
-            settings::list_models(&start.config, args.json)
+            models::list(&start.config, args.json)
         }
         Some(Command::Auth { command }) => auth::run(&start.config, command.as_ref(), args.json),
         Some(Command::Tools { command }) => {
             settings::tools(&start.config, command.as_ref(), args.json)
         }
-        Some(Command::Keys { list }) => settings::keys(&start.config, *list, args.json),
+        Some(Command::Keys { list }) => keys::run(&start.config, *list, args.json),
         Some(Command::Memory { command }) => learning::memory(start, command.as_ref(), args.json),
         Some(Command::Unlearn { number }) => learning::unlearn(&start, *number, args.json),
         Some(Command::Curator { order }) => {

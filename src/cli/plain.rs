@@ -100,7 +100,7 @@ impl Plain {
                     match self.take(&line) {
                         Ok(true) => {}
                         Ok(false) => return Ok(ExitCode::SUCCESS),
-                        Err(error) => remark(&text::sentence(&format!("{error:#}")))?,
+                        Err(error) => remark(&text::explain(error))?,
                     }
                 }
             }
@@ -298,7 +298,7 @@ impl Plain {
                 remark("Copied.")?;
             }
             Request::Settings(SettingRequest::ChooseModel) => {
-                block_in_place(|| settings::list_models(&start.config, false))?;
+                block_in_place(|| super::models::list(&start.config, false))?;
                 remark("/model NAME changes to one of these.")?;
             }
             Request::Settings(SettingRequest::Browse(query)) => {

@@ -1,20 +1,15 @@
-//! `hermes config`, `tools`, `status`, `doctor` and `model`.
+//! Showing and changing the settings: `hermes config`, `tools` and `status`.
 
-use std::io::IsTerminal;
 use std::process::ExitCode;
-use std::sync::Arc;
 
 use anyhow::{Context, bail};
 use clap::Subcommand;
-use serde_json::json;
 
+use super::Setting;
 use super::console::{self, remark, say};
-use super::{Setting, runtime};
-use crate::admin::doctor::{self, Check, Health};
-use crate::admin::{self, reports, settings, toolsets};
-use crate::config::{self, Config, Known, Model, edit};
-use crate::tui::keys::{self, Bound};
-use crate::{editor, provider, text};
+use crate::admin::{reports, settings, toolsets};
+use crate::config::{Config, Known, edit};
+use crate::{editor, text};
 
 #[derive(Subcommand)]
 pub enum ConfigCommand {
@@ -174,88 +169,4 @@ pub fn status(config: &Config, is_json: bool) -> anyhow::Result<ExitCode> {
         true => console::object(&serde_json::Value::from_iter(reports::status(config)?)),
         false => console::sheet(&reports::status_sheet(config)?),
     }
-}
-
-pub fn keys(config: &Config, is_listing: bool, is_json: bool) -> anyhow::Result<ExitCode> {
-    if is_json {
-        return console::json(&keys::list(config)?);
-    } else if !is_listing && std::io::stdin().is_terminal() {
-        return keys::watch(config).map(|()| ExitCode::SUCCESS);
-    }
-    let row =
-        |Bound { context, action, keys, help }| [context, action, keys.join(", "), help.to_owned()];
-    console::table(&Vec::from_iter(keys::list(config)?.into_iter().map(row)))?;
-    Ok(ExitCode::SUCCESS)
-}
-
-pub fn doctor(setting: &Setting, is_fixing: bool, is_json: bool) -> anyhow::Result<ExitCode> {
-    let (mut checks, mut printed) = (Vec::new(), Ok(()));
-    let print = |Check { name, health, finding, remedy }: &Check| {
-        let mark = match health {
-            Health::Ok => "✓",
-            Health::Fixed => "✓ fixed:",
-            Health::Warning => "!",
-            Health::Failed => "✗",
-        };
-        say(&format!("{mark} {name}: {finding}"))?;
-        remedy.iter().try_for_each(|remedy| say(&format!("    {remedy}")))
-    };
-    runtime()?.block_on(doctor::examine(
-        &setting.home,
-        setting.load(),
-        setting.project.clone(),
-        is_fixing,
-        |check| {
-            if !is_json && printed.is_ok() {
-                printed = print(&check);
-            }
-            checks.push(check);
-        },
-    ));
-    printed?;
-    is_json.then(|| console::json(&checks)).transpose()?;
-    Ok(if checks.iter().any(|check| check.health == Health::Failed) {
-        ExitCode::FAILURE
-    } else {
-        ExitCode::SUCCESS
-    })
-}
-
-pub fn refresh_catalog(config: &Config) -> anyhow::Result<ExitCode> {
-    let count = runtime()?.block_on(provider::refresh_catalog(config))?;
-    say(&format!("The catalogue now has {}.", text::counted(count, "model")))?;
-    Ok(ExitCode::SUCCESS)
-}
-
-pub fn list_models(config: &Config, is_json: bool) -> anyhow::Result<ExitCode> {
-    let usable = runtime()?.block_on(admin::usable_models(config));
-    let models = usable.iter().flat_map(|(endpoint, models)| {
-        models.iter().map(move |(name, facts)| (endpoint, name, facts))
-    });
-    if is_json {
-        let json = |(endpoint, name, facts): (&config::Endpoint, _, &provider::Facts)| {
-            let rate = |index: usize| facts.prices.first().map(|price| price.1[index]);
-            json!({"provider": endpoint.id, "model": name, "context": facts.context, "input_price": rate(0), "output_price": rate(1)})
-        };
-        return console::json(&Vec::from_iter(models.map(json)));
-    }
-    console::table(&Vec::from_iter(models.map(|(endpoint, name, facts)| {
-        [format!("{}:{name}", endpoint.id), facts.summary(endpoint.is_own_server())]
-    })))?;
-    Ok(ExitCode::SUCCESS)
-}
-
-/// Tests it with one request first.
-pub fn choose_model(config: Arc<Config>, spec: &str) -> anyhow::Result<ExitCode> {
-    let model: Model = config.directory.spec(spec, config.model.as_ref().ok())?;
-    let tested = runtime()?
-        .block_on(provider::test(config.clone(), model.clone(), |what| console::progress(&what)));
-    console::progress("");
-    tested.map_err(|error| {
-        anyhow::anyhow!("nothing was saved: {}: {}", model.endpoint.host(), error.explain())
-    })?;
-    let aside = edit::save_model(&config, &model)?;
-    say(&format!("The model is now {}.", model.spec()))?;
-    aside.iter().try_for_each(|aside| say(&aside.to_string()))?;
-    Ok(ExitCode::SUCCESS)
 }

@@ -221,5 +221,5 @@ impl Credential {
 }
 
 fn fingerprint(key: &str) -> String {
-    format!("sha256:{}", crate::text::hex(&Sha256::digest(key)[..8]))
+    format!("sha256:{}", hex::encode(&Sha256::digest(key)[..8]))
 }

@@ -234,10 +234,11 @@ impl Hooks {
     }
 }
 
-async fn read(pipe: Option<impl AsyncRead + Unpin>) -> std::io::Result<String> {
+async fn read(pipe: Option<impl AsyncRead + Unpin>) -> anyhow::Result<String> {
     let mut bytes = Vec::new();
     if let Some(pipe) = pipe {
-        pipe.take(MAX_OUTPUT).read_to_end(&mut bytes).await?;
+        pipe.take(MAX_OUTPUT + 1).read_to_end(&mut bytes).await?;
     }
+    ensure!(bytes.len() as u64 <= MAX_OUTPUT, "it printed more than {}", text::size(MAX_OUTPUT));
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }

@@ -122,7 +122,7 @@ impl Boards {
         self.desk.change(|db| {
             Ok(_ = db.execute(
                 "UPDATE runs SET outcome = ?2, summary = ?3 WHERE id = ?1",
-                params![run, outcome, summary],
+                params![run, outcome, crate::text::abridge(summary, super::card::MAX_TEXT)],
             )?)
         })
     }

@@ -313,18 +313,22 @@ fn relocate(from: &Path, to: &Path) -> anyhow::Result<()> {
 /// Whether a folder has each file of another, with the same bytes.
 fn holds(folder: &Path, other: &Path) -> bool {
     let read = |top: &Path, name: &Path| std::fs::read(top.join(name)).ok();
-    skills::contents(other).all(|name| read(folder, &name) == read(other, &name))
+    let is_held =
+        |name: &PathBuf| read(other, name).is_some_and(|it| read(folder, name) == Some(it));
+    skills::contents(other).is_ok_and(|names| names.iter().all(is_held))
 }
 
 fn copy(from: &Path, to: &Path) -> anyhow::Result<()> {
-    skills::contents(from).filter(|name| from.join(name).is_file()).try_for_each(|name| {
-        let source = from.join(&name);
-        Ok(files::replace(
-            &to.join(name),
-            &std::fs::read(&source)?,
-            crate::os::mode(&source.metadata()?),
-        )?)
-    })
+    skills::contents(from)?.into_iter().filter(|name| from.join(name).is_file()).try_for_each(
+        |name| {
+            let source = from.join(&name);
+            Ok(files::replace(
+                &to.join(name),
+                &std::fs::read(&source)?,
+                crate::os::mode(&source.metadata()?),
+            )?)
+        },
+    )
 }
 
 #[cfg(test)]

@@ -33,6 +33,7 @@ use crate::config::mcp::Remote;
 use crate::provider::{client, root_cause};
 use crate::text;
 
+const MAX_LISTED: usize = 100_000;
 const MAX_MESSAGE: usize = 64 << 20;
 const MAX_PAGES: usize = 1000;
 const PROGRESS_KEPT: usize = 64;
@@ -193,6 +194,7 @@ impl Link {
         loop {
             let page = self.request(method, params, &CancellationToken::new(), drop).await?;
             items.extend(page[key].as_array().into_iter().flatten().cloned());
+            ensure!(items.len() <= MAX_LISTED, "its {method} has over {MAX_LISTED} items");
             match page["nextCursor"].as_str().filter(|next| !next.is_empty()) {
                 Some(cursor) if cursors.insert(cursor.to_owned()) => {
                     params = json!({"cursor": cursor})

@@ -8,6 +8,8 @@ use super::Hub;
 use crate::protocol::{Attachment, Image};
 use crate::text;
 
+const MAX_PROMPT: usize = 200_000;
+
 pub struct Prompt {
     /// Without its slash.
     pub command: String,
@@ -107,7 +109,10 @@ impl Hub {
         let params = json!({"name": prompt.name, "arguments": prompt.arguments(line)?});
         let output =
             server.present(server.request("prompts/get", params, cancel, drop).await?).await?;
-        let text = format!("The user has called on this prompt. Follow it.\n\n{}", output.text);
+        let text = format!(
+            "The user has called on this prompt. Follow it.\n\n{}",
+            text::abridge(&output.text, MAX_PROMPT)
+        );
         let summary = text::clip(&prompt.description, 80).into_owned();
         Ok(Some((
             Attachment { label: format!("prompt {command}"), summary, text, stamp: None },

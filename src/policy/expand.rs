@@ -5,6 +5,7 @@ use brush_parser::word::{
 };
 use brush_parser::{ParserOptions, ast};
 
+use super::doubt::Doubt;
 use super::script::{Input, SCRATCH, Script};
 use super::word::{UNKNOWN, Word};
 
@@ -62,7 +63,7 @@ impl Script {
         quoting: Quoting,
     ) -> Vec<Word> {
         let Some(pieces) = pieces else {
-            self.doubt = Some("has a word that cannot be read");
+            self.suspect(Doubt::Word);
             return vec![Word::unknown()];
         };
         let mut words = vec![Word::default()];

@@ -73,7 +73,8 @@ impl GitState {
             .filter_map(hash)
             .collect();
 
-        let packed = std::fs::read_to_string(git.join("packed-refs")).unwrap_or_default();
+        let packed = crate::files::read(&git.join("packed-refs"), 1 << 30).ok().flatten();
+        let packed = String::from_utf8_lossy(packed.as_deref().unwrap_or_default());
         let packed = packed.lines().filter_map(|line| Some(line.split_once(' ')?.1.to_owned()));
         let loose = ["refs/heads", "refs/tags"]
             .into_iter()

@@ -2,6 +2,7 @@
 
 mod asker;
 mod command;
+mod doubt;
 mod expand;
 mod git_watch;
 mod nested;
@@ -27,6 +28,7 @@ use crate::project::Project;
 use crate::protocol::{ApprovalMode, Stance};
 use crate::shell::{Confinement, Dialect, Sandbox, Shell};
 pub use asker::Asker;
+use doubt::Doubt;
 pub use git_watch::GitWatch;
 use rules::Rules;
 use script::{Feed, Input, Run, Scope, Script};
@@ -307,16 +309,18 @@ impl Policy {
         if typed.is_some_and(|text| !text.ends_with('\n'))
             && script.runs.iter().any(|run| nested::SHELLS.contains(&run.program()))
         {
-            script.doubt = Some("types half a line into a shell");
+            script.suspect(Doubt::HalfALine);
         }
         if is_powershell && !script::reads_alike_in_powershell(command) {
-            script.doubt = Some("uses PowerShell's own syntax, which cannot be checked");
+            script.suspect(Doubt::PowerShell);
         }
         let all_text = [command, typed.unwrap_or_default()].join("\n");
         let is_passive = |run: &Run| command::only_reads(run) && !self.is_shadowed(run, shell);
         let only_reads = script.doubt.is_none() && script.runs.iter().all(is_passive);
         if let Some(rule) = self.rules.denial(all_text.trim(), &script) {
             return Ok(Verdict::Deny(format!("it matches `{rule}` in approvals.deny")));
+        } else if script.doubt == Some(Doubt::TooMuch) && self.rules.denies_anything() {
+            return Ok(Verdict::Deny(format!("it {} against approvals.deny", Doubt::TooMuch)));
         } else if !only_reads && self.is_planning() {
             return Ok(Verdict::Deny(PLANNING.to_owned()));
         } else if !only_reads && let Some(denial) = self.mask_in(&all_text) {
@@ -335,7 +339,7 @@ impl Policy {
         let (granted, mut open) = (self.rules.granted()?, Vec::new());
         let (mut needs_outside, mut is_all_vouched_for) = (false, true);
         open.extend(script.doubt.map(|doubt| {
-            (Concern { is_grave: doubt.starts_with("runs"), ..Concern::low(doubt) }, None)
+            (Concern { is_grave: doubt.is_grave(), ..Concern::low(doubt.to_string()) }, None)
         }));
         for (index, run) in script.runs.iter().enumerate() {
             let (concerns, rule) =

@@ -1,7 +1,8 @@
 //! Programs that run other programs, and builtins that change what the shell knows.
 
+use super::doubt::Doubt;
 use super::pattern::TABLE;
-use super::script::{Feed, Input, Run, SCRATCH, Script, TOO_MUCH};
+use super::script::{Feed, Input, Run, SCRATCH, Script};
 use super::word::{UNKNOWN, Word};
 
 pub const SHELLS: [&str; 8] = ["sh", "bash", "dash", "zsh", "ksh", "ash", "fish", "csh"];
@@ -24,14 +25,14 @@ impl Script {
                 .first()
                 .is_some_and(|program| program.is_pattern || !Word::exact(run.program()).is_known())
             {
-                self.doubt = Some("runs a program whose name is only known once it runs");
+                self.suspect(Doubt::UnknownProgram);
             }
             let inner = self.look_inside(&mut run);
             self.runs.push(run);
             let Some(inner) = inner else { return };
             run = inner;
         }
-        self.doubt = Some(TOO_MUCH);
+        self.suspect(Doubt::TooMuch);
     }
 
     fn follow_builtin(&mut self, run: &Run) {

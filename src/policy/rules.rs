@@ -37,6 +37,10 @@ impl Rules {
         }
     }
 
+    pub fn denies_anything(&self) -> bool {
+        !self.denied.is_empty()
+    }
+
     /// The deny rule that a command meets, however its programs are named or wrapped.
     pub fn denial(&self, command: &str, script: &Script) -> Option<&str> {
         let bare = |run: &Run| {
@@ -46,11 +50,11 @@ impl Rules {
         let texts =
             script.runs.iter().flat_map(|run| [bare(run), run.text()]).chain([command.to_owned()]);
         let texts: Vec<_> = texts.map(|text| text.to_lowercase()).collect();
+        let unquoted = command.to_lowercase().replace(['"', '\'', '\\'], "");
         let meets = |rule: &&String| {
             let rule = rule.to_lowercase();
             // What cannot be read is denied if the rule's words are in it at all.
-            let is_mentioned =
-                || rule.split(['*', '?', ' ']).all(|word| command.to_lowercase().contains(word));
+            let is_mentioned = || rule.split(['*', '?', ' ']).all(|word| unquoted.contains(word));
             texts.iter().any(|text| fits(&rule, text) || text.starts_with(&format!("{rule} ")))
                 || (script.doubt.is_some() && is_mentioned())
         };

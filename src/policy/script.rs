@@ -9,14 +9,14 @@ use brush_parser::ast::{
 };
 use brush_parser::{ParserOptions, Token};
 
+use super::doubt::Doubt;
 use super::word::Word;
 
 const MAX_BYTES: usize = 256 << 10;
 const MAX_DEPTH: usize = 12;
 /// Variables, loops and wrappers multiply a command's text. This bounds all that is made of it.
 const MAX_EXPANSION: usize = 16 * MAX_BYTES;
-const UNREADABLE: &str = "cannot be read as a shell command";
-pub(super) const TOO_MUCH: &str = "is too long or too deeply nested to check";
+
 const MAX_RUNS: usize = 5000;
 const LOOP_VALUES: usize = 16;
 
@@ -136,8 +136,8 @@ pub struct Scope {
 
 pub struct Script {
     pub runs: Vec<Run>,
-    /// Why the list may not be whole, as a clause.
-    pub doubt: Option<&'static str>,
+    /// The gravest, if there are several.
+    pub doubt: Option<Doubt>,
     pub(super) scope: Scope,
     pub(super) root: PathBuf,
     depth: usize,
@@ -159,18 +159,22 @@ impl Script {
         // The parser panics on some malformed here-documents.
         let read = AssertUnwindSafe(|| script.source(&Word::exact(command), &input));
         if catch_unwind(read).is_err() {
-            script.doubt = Some(UNREADABLE);
+            script.suspect(Doubt::Unreadable);
         }
         script
+    }
+
+    pub fn suspect(&mut self, doubt: Doubt) {
+        self.doubt = self.doubt.max(Some(doubt));
     }
 
     /// Reads text that a shell will run.
     pub(super) fn source(&mut self, code: &Word, input: &Input) {
         if !code.is_known() {
-            self.doubt = Some("runs code that is only known once it runs");
+            self.suspect(Doubt::UnknownCode);
         }
         if code.text.len() > MAX_BYTES || substitution_depth(&code.text) > MAX_DEPTH {
-            return self.doubt = Some(TOO_MUCH);
+            return self.suspect(Doubt::TooMuch);
         }
         let tokens = brush_parser::uncached_tokenize_str(
             &code.text,
@@ -183,8 +187,8 @@ impl Script {
             Ok(Some(Ok(program))) => {
                 program.complete_commands.iter().for_each(|list| self.list(list, input))
             }
-            Ok(None) => self.doubt = Some(TOO_MUCH),
-            _ => self.doubt = Some(UNREADABLE),
+            Ok(None) => self.suspect(Doubt::TooMuch),
+            _ => self.suspect(Doubt::Unreadable),
         }
     }
 
@@ -214,13 +218,15 @@ impl Script {
     pub(super) fn affords(&mut self, bytes: usize) -> bool {
         self.expansion += bytes;
         let fits = self.expansion <= MAX_EXPANSION && self.runs.len() <= MAX_RUNS;
-        self.doubt = if fits { self.doubt } else { Some(TOO_MUCH) };
+        if !fits {
+            self.suspect(Doubt::TooMuch);
+        }
         fits
     }
 
     pub(super) fn deeper(&mut self, read: impl FnOnce(&mut Self)) {
         if self.depth == MAX_DEPTH {
-            return self.doubt = Some(TOO_MUCH);
+            return self.suspect(Doubt::TooMuch);
         }
         self.depth += 1;
         read(self);
@@ -303,7 +309,7 @@ impl Script {
                     .flat_map(|suffix| &suffix.0)
                     .for_each(|item| self.item(item, &mut run));
                 if self.functions.iter().any(|name| name == run.program()) {
-                    self.doubt = Some("has a function that calls itself");
+                    self.suspect(Doubt::Recursion);
                 }
                 self.add(run);
             }

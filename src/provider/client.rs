@@ -15,10 +15,13 @@ use crate::config::{self, Config, Endpoint, Quirk, Wire};
 use crate::text;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
+const DOWNLOAD_TIME: Duration = Duration::from_mins(1);
 /// A hosted model can think in silence for minutes.
 const STALL: Duration = Duration::from_mins(5);
 /// A local one can take far longer over a long prompt, or over a call that its server holds back.
 const NEAR_STALL: Duration = Duration::from_mins(60);
+/// For an answer that is not streamed. The largest real ones are pictures, and the catalogue.
+pub const MAX_BODY: u64 = 64 << 20;
 
 pub struct Client {
     http: reqwest::Client,
@@ -120,7 +123,7 @@ impl Client {
     pub(super) async fn fetch(&self, path: &str, body: Option<Value>) -> Result<Value, Error> {
         let method = if body.is_some() { Method::POST } else { Method::GET };
         let request = self.request(method, path, self.wire(None)).timeout(CONNECT_TIMEOUT);
-        Ok(send(body.iter().fold(request, RequestBuilder::json)).await?.json().await?)
+        json(send(body.iter().fold(request, RequestBuilder::json)).await?).await
     }
 
     fn request(&self, method: Method, path: &str, wire: Wire) -> RequestBuilder {
@@ -174,4 +177,27 @@ pub async fn send(request: RequestBuilder) -> Result<Response, Error> {
     } else {
         Err(Error::from_response(response).await)
     }
+}
+
+pub async fn body(mut response: Response, limit: u64) -> Result<Vec<u8>, Error> {
+    let (mut bytes, stated) = (Vec::new(), response.content_length().unwrap_or(0));
+    while let Some(chunk) = response.chunk().await? {
+        bytes.extend(chunk);
+        if stated.max(bytes.len() as u64) > limit {
+            let message = format!("it is over the limit of {}", text::size(limit));
+            return Err(Error::new(Kind::Refused, message));
+        }
+    }
+    Ok(bytes)
+}
+
+pub async fn json(response: Response) -> Result<Value, Error> {
+    serde_json::from_slice(&body(response, MAX_BODY).await?)
+        .map_err(|error| Error::new(Kind::Passing, format!("the answer is not JSON: {error}")))
+}
+
+/// All that is at an address of the user's choice.
+pub async fn download(config: &Config, address: Url, limit: u64) -> Result<Vec<u8>, Error> {
+    let http = build(http(config, &address).timeout(DOWNLOAD_TIME)).await?;
+    body(send(http.get(address)).await?, limit).await
 }

@@ -27,8 +27,7 @@ pub fn address(config: &Config, repository: &str, file: &str) -> anyhow::Result<
 
 /// For a small file, of which the hub states no SHA-256.
 pub async fn read(config: &Config, address: Url) -> anyhow::Result<Vec<u8>> {
-    let http = client::build(client::http(config, &address).timeout(SILENCE)).await?;
-    Ok(client::send(http.get(address)).await?.bytes().await?.into())
+    Ok(client::download(config, address, client::MAX_BODY).await?)
 }
 
 /// It goes on where it broke off, and the file appears once the whole has been checked.
@@ -121,5 +120,5 @@ fn sha256(file: &mut File) -> std::io::Result<String> {
     while let count @ 1.. = file.read(&mut buffer)? {
         hash.update(&buffer[..count]);
     }
-    Ok(text::hex(&hash.finalize()))
+    Ok(hex::encode(hash.finalize()))
 }

@@ -79,8 +79,8 @@ pub async fn test(
 pub async fn refresh_catalog(config: &Config) -> anyhow::Result<usize> {
     let address = &config.requests.catalog_url;
     let fetch = async {
-        let http = client::build(client::http(config, address)).await?;
-        let all = client::send(http.get(address.clone())).await?.json().await?;
+        let all = client::download(config, address.clone(), client::MAX_BODY).await?;
+        let all = serde_json::from_slice(&all)?;
         tokio::task::block_in_place(|| Table::replace_catalog(&config.home, &all))
     };
     fetch.await.with_context(|| address.to_string())

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
+use reqwest::RequestBuilder;
 use reqwest::redirect::Policy;
-use reqwest::{RequestBuilder, Response};
 use serde_json::Value;
 use url::Url;
 
@@ -46,11 +46,15 @@ impl<'a> Client<'a> {
         self.service.key.iter().fold(request, RequestBuilder::bearer_auth)
     }
 
-    pub async fn send(&self, request: RequestBuilder) -> anyhow::Result<Response> {
+    pub async fn bytes(&self, request: RequestBuilder) -> anyhow::Result<Vec<u8>> {
         let host = self.service.base_url.host_str().unwrap_or_default();
-        client::send(request)
+        async { client::body(client::send(request).await?, client::MAX_BODY).await }
             .await
             .map_err(|error| anyhow!("{host}: {}", self.config.secrets.mask(&error.message)))
+    }
+
+    pub async fn json(&self, request: RequestBuilder) -> anyhow::Result<Value> {
+        serde_json::from_slice(&self.bytes(request).await?).context("the answer is not JSON")
     }
 }
 

@@ -246,7 +246,7 @@ pub fn quote(delta: &Delta, range: Range<usize>, secrets: &Secrets) -> (String, 
     };
     let more = (lines.len() > LINES_QUOTED).then(|| "…\n".to_owned());
     let body: String = lines.iter().take(LINES_QUOTED).map(show).chain(more).collect();
-    let fence = "`".repeat(body.split(|c| c != '`').map(str::len).max().unwrap_or(0).max(2) + 1);
+    let fence = crate::text::fence(&body);
     let quote = if body.is_empty() { body } else { format!("{fence}diff\n{body}{fence}") };
     (format!("{}{place}", delta.new.name), quote)
 }

@@ -118,9 +118,7 @@ fn block(block: &Block) -> Option<String> {
     }
 }
 
-/// The fence is longer than any run of backticks inside.
 fn fenced(text: &str) -> String {
-    let longest = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
-    let fence = "`".repeat(longest.max(2) + 1);
+    let fence = crate::text::fence(text);
     format!("{fence}\n{}\n{fence}", text.trim_end())
 }

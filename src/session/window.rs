@@ -16,6 +16,8 @@ pub struct Window<'a> {
     pub entries: &'a [Arc<Entry>],
     /// Those that have not been taken back, oldest first.
     pub compactions: Vec<&'a Compaction>,
+    /// Theirs, less those that a later one goes beyond. So they stay few, however long the session.
+    trims: Vec<&'a Trim>,
 }
 
 /// What fills the context.
@@ -45,12 +47,21 @@ impl<'a> Window<'a> {
                 _ => {}
             }
         }
-        Self { entries, compactions }
+        Self::narrowed(entries, compactions)
+    }
+
+    fn narrowed(entries: &'a [Arc<Entry>], compactions: Vec<&'a Compaction>) -> Self {
+        let mut trims: Vec<&Trim> = Vec::new();
+        for trim in compactions.iter().flat_map(|compaction| &compaction.trims) {
+            trims.retain(|earlier| earlier.until > trim.until || earlier.bytes < trim.bytes);
+            trims.push(trim);
+        }
+        Self { entries, compactions, trims }
     }
 
     /// As it would be after a further compaction.
     pub fn with(&self, compaction: &'a Compaction) -> Self {
-        Self { entries: self.entries, compactions: [&self.compactions[..], &[compaction]].concat() }
+        Self::narrowed(self.entries, [&self.compactions[..], &[compaction]].concat())
     }
 
     pub fn prefix(&self) -> Option<&'a Prefix> {
@@ -72,8 +83,8 @@ impl<'a> Window<'a> {
     /// An entry with its output trimmed as the compactions say.
     pub fn entry(&self, index: usize) -> Arc<Entry> {
         let entry = &self.entries[index];
-        let trims = self.compactions.iter().flat_map(|compaction| &compaction.trims);
-        let limit = trims.filter(|trim| index < trim.until).map(|&Trim { bytes, .. }| bytes).min();
+        let limit =
+            self.trims.iter().filter(|trim| index < trim.until).map(|trim| trim.bytes).min();
         let short =
             entry.output().zip(limit).map(|(output, bytes)| text::abridge(&output.text, bytes));
         let Some(std::borrow::Cow::Owned(short)) = short else { return entry.clone() };

@@ -25,6 +25,8 @@ const STATE: &str = r#"printf '%s\0' "$PWD"; /usr/bin/env -0"#;
 /// With the folder and the search path as Windows has them.
 const GIT_BASH_STATE: &str =
     r#"printf '%s\0' "$(pwd -W)"; /usr/bin/env -0 "PATH=$(/usr/bin/cygpath -wp "$PATH")""#;
+/// Linux starts no program with an argument of 128 KiB.
+const MAX_ARGUMENT: usize = 100 << 10;
 const POWERSHELL_WRAPPER: &str = include_str!("../../assets/wrapper.ps1");
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -101,6 +103,11 @@ impl Program {
     ) -> io::Result<Option<TempPath>> {
         let (name, command) = (self.path.file_name().unwrap_or_default(), &*self.adapt(command));
         let (suffix, script) = match (self.dialect, report) {
+            (Dialect::Posix, _) if command.len() > MAX_ARGUMENT => {
+                let script = script_file(".sh", command)?;
+                let source = format!(". {}", shell_words::quote(&os::slashed(&script)));
+                return self.instruct(shell, &source, report).map(|_| Some(script));
+            }
             (Dialect::Posix, report) => {
                 #[cfg(unix)]
                 shell.arg0(name);
@@ -130,17 +137,23 @@ impl Program {
                 )
             }
         };
-        let mut file = tempfile::Builder::new().prefix("hermes-").suffix(suffix).tempfile()?;
-        file.write_all(script.as_bytes())?;
-        shell.arg(os::slashed(file.path()));
-        Ok(Some(file.into_temp_path()))
+        let file = script_file(suffix, &script)?;
+        shell.arg(os::slashed(&file));
+        Ok(Some(file))
     }
+}
+
+fn script_file(suffix: &str, script: &str) -> io::Result<TempPath> {
+    let mut file = tempfile::Builder::new().prefix("hermes-").suffix(suffix).tempfile()?;
+    file.write_all(script.as_bytes()).map(|()| file.into_temp_path())
 }
 
 /// In Git Bash, `2>NUL` makes a file of that name, which other programs cannot even delete.
 fn without_nul(command: &str) -> String {
+    // The parser panics on some malformed here-documents.
+    let tokens = std::panic::catch_unwind(|| brush_parser::tokenize_str(command).ok());
     let (tokens, mut chars) =
-        (brush_parser::tokenize_str(command).unwrap_or_default(), Vec::from_iter(command.chars()));
+        (tokens.ok().flatten().unwrap_or_default(), Vec::from_iter(command.chars()));
     let is_operator = |index: Option<usize>, start: &str| matches!(index.map(|index| &tokens[index]), Some(Token::Operator(sign, _)) if sign.trim_start_matches('&').starts_with(start));
     let words = tokens.iter().enumerate().filter_map(|(index, token)| {
         let Token::Word(word, place) = token else { return None };

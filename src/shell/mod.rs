@@ -32,6 +32,9 @@ pub use state::AGENT_MARK;
 use state::State;
 use system::Group;
 
+/// On Windows, `python3` is often only a link to the store.
+pub const PYTHONS: [&str; 2] = if cfg!(windows) { ["python", "py"] } else { ["python3", "python"] };
+
 /// A command and the way to run it.
 #[derive(Debug, Default)]
 pub struct Launch {
@@ -114,6 +117,10 @@ impl Shell {
     pub fn find(&self, program: &str, folder: &Path) -> Option<PathBuf> {
         let path = self.variables().into_iter().find(|(name, _)| name == "PATH");
         which::which_in(program, path.map(|(_, path)| path), folder).ok()
+    }
+
+    pub fn python(&self) -> Option<PathBuf> {
+        PYTHONS.iter().find_map(|name| self.find(name, &self.folder()))
     }
 
     /// Whether a command of this shell started that process.

@@ -25,6 +25,9 @@ const UNATTENDED: [(&str, &str); 7] = [
 /// Without these, Windows cannot even open a socket.
 const ESSENTIAL: [&str; 5] = ["SYSTEMROOT", "SYSTEMDRIVE", "WINDIR", "COMSPEC", "PATHEXT"];
 
+/// More than any system lets a program's variables hold.
+const MAX_REPORT: u64 = 16 << 20;
+
 /// Set for every command, so that `hermes` run by one knows that a model reads its output.
 pub const AGENT_MARK: &str = "HERMES_WORKBENCH";
 
@@ -87,7 +90,8 @@ impl State {
 
     /// A shell that was killed, or replaced by `exec`, reports nothing, and nothing changes.
     pub fn absorb(&mut self, report: Report) {
-        let Some(Ok(bytes)) = report.file.map(std::fs::read) else { return };
+        let read = |file: TempPath| crate::files::read(&file, MAX_REPORT);
+        let Some(Ok(Some(bytes))) = report.file.map(read) else { return };
         let Some((folder, variables)) = bytes.split_once_str(b"\0") else { return };
         if report.keeps_folder {
             self.folder = folder.to_path_lossy().into();

@@ -4,7 +4,7 @@ use anyhow::ensure;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use reqwest::multipart::{Form, Part};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::RATE;
 use crate::audio::Sound;
@@ -34,7 +34,7 @@ impl<'a> Client<'a> {
             .fold(form, |form, code| form.text(field, code.clone()));
         let request =
             self.0.with_bearer(self.0.post(&["audio", "transcriptions"])?).multipart(form);
-        field_of(&self.0.send(request).await?.json().await?, "/text").map(str::to_owned)
+        field_of(&self.0.json(request).await?, "/text").map(str::to_owned)
     }
 
     /// As MP3.
@@ -52,14 +52,13 @@ impl<'a> Client<'a> {
                 self.0.with_bearer(self.0.http.post(base_url.join("/v1/t2a_v2")?)).json(&body)
             }
         };
-        let response = self.0.send(request).await?;
         match api {
-            SpeechApi::OpenAi | SpeechApi::ElevenLabs => Ok(response.bytes().await?.into()),
+            SpeechApi::OpenAi | SpeechApi::ElevenLabs => self.0.bytes(request).await,
             SpeechApi::Mistral => {
-                Ok(STANDARD.decode(field_of(&response.json().await?, "/audio_data")?)?)
+                Ok(STANDARD.decode(field_of(&self.0.json(request).await?, "/audio_data")?)?)
             }
             SpeechApi::MiniMax => {
-                let body: Value = response.json().await?;
+                let body = self.0.json(request).await?;
                 ensure!(
                     body["base_resp"]["status_code"] == 0,
                     "MiniMax says {}",

@@ -1,8 +1,10 @@
 //! The SQLite databases in `workbench/db`, and their forward migrations.
 
+mod damage;
 pub mod desk;
 mod foreign;
 
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,6 +12,7 @@ use std::time::Duration;
 use anyhow::ensure;
 use bstr::ByteSlice;
 use parking_lot::Mutex;
+use rusqlite::config::DbConfig;
 use rusqlite::types::{Assign, FromSql, FromSqlError, FromSqlResult, ValueRef};
 use rusqlite::{Connection, ToSql, TransactionBehavior};
 
@@ -40,7 +43,8 @@ const SEARCH: Format = Format { file: "search.db", migrations: &[include_str!("s
 pub struct Store {
     home: Home,
     format: &'static Format,
-    connection: Arc<Mutex<Option<Connection>>>,
+    /// With the shared lock that keeps its file from being set aside.
+    connection: Arc<Mutex<Option<(Connection, File)>>>,
 }
 
 impl Store {
@@ -62,25 +66,49 @@ impl Store {
         home.state().join("db")
     }
 
+    fn path(&self) -> PathBuf {
+        Self::folder(&self.home).join(self.format.file)
+    }
+
     /// Blocks. An error of the database's own names its file.
     pub fn with<T>(
         &self,
         work: impl FnOnce(&mut Connection) -> anyhow::Result<T>,
     ) -> anyhow::Result<T> {
-        let path = || Self::folder(&self.home).join(self.format.file);
         let mut slot = self.connection.lock();
-        let connection = match &mut *slot {
+        let (connection, _) = match &mut *slot {
             Some(connection) => connection,
             None => {
                 self.home.state_folder("db")?;
-                let opened = open(&path(), self.format.migrations);
-                slot.insert(opened.map_err(|error| explain(&path(), &error))?)
+                let opened = self.open();
+                slot.insert(opened.map_err(|error| explain(&self.path(), &error))?)
             }
         };
         work(connection).map_err(|error| match error.is::<rusqlite::Error>() {
-            true => explain(&path(), &error),
+            true => explain(&self.path(), &error),
             false => error,
         })
+    }
+
+    fn open(&self) -> anyhow::Result<(Connection, File)> {
+        let (_turn, users) = self.take_turn()?;
+        let connection = match connect(&self.path(), self.format.migrations) {
+            Err(error) if damage::is_cause_of(&error) => {
+                damage::set_aside(&self.path(), &users)?;
+                connect(&self.path(), self.format.migrations)?
+            }
+            connection => connection?,
+        };
+        users.lock_shared()?;
+        Ok((connection, users))
+    }
+
+    /// SQLite does not wait for a rival's switch to WAL, so processes set up one at a time. Returns
+    /// the lock of that turn, and the file that each user of the database locks.
+    fn take_turn(&self) -> std::io::Result<(File, File)> {
+        let turnstile = File::create(self.path().with_extension("lock"))?;
+        turnstile.lock()?;
+        Ok((turnstile, crate::os::lock_file(&self.path().with_extension("users"))?))
     }
 
     /// Blocks, and returns once all of the work is on disk.
@@ -141,17 +169,18 @@ fn explain(path: &Path, error: &anyhow::Error) -> anyhow::Error {
         .is_some_and(|disk| disk.total_space() > 0 && disk.available_space() < 64 << 10)
     {
         true => "the disk is full; what was stored before is safe".to_owned(),
+        false if damage::is_cause_of(error) => {
+            "it is damaged; `hermes doctor --fix` sets it aside, and starts a new one".to_owned()
+        }
         false => error.to_string(),
     };
     anyhow::anyhow!("{}: {cause}", path.display())
 }
 
-fn open(path: &Path, migrations: &[&str]) -> anyhow::Result<Connection> {
-    // SQLite does not wait for a rival's switch to WAL, so processes set up one at a time.
-    let turnstile = std::fs::File::create(path.with_extension("lock"))?;
-    turnstile.lock()?;
-
+fn connect(path: &Path, migrations: &[&str]) -> anyhow::Result<Connection> {
     let mut connection = Connection::open(path)?;
+    // If it proves damaged, closing it must not write its log into it.
+    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
     connection.busy_timeout(BUSY_TIMEOUT)?;
     let version: u32 = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
     let version = version as usize;
@@ -177,6 +206,7 @@ fn open(path: &Path, migrations: &[&str]) -> anyhow::Result<Connection> {
         transaction.pragma_update(None, "user_version", next)?;
         transaction.commit()?;
     }
+    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
     Ok(connection)
 }
 

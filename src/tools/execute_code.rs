@@ -17,8 +17,6 @@ use crate::shell::{Confinement, Launch};
 use crate::text;
 
 const RUNNER: &str = include_str!("../../assets/script.py");
-/// On Windows, `python3` is often only a link to the store.
-const PYTHONS: [&str; 2] = if cfg!(windows) { ["python", "py"] } else { ["python3", "python"] };
 
 /// Run a Python script in which your tools are functions, to loop over or filter many calls in one
 /// step. Each returns {"ok", "output", "exit_code"}, as in `terminal("ls")["output"]`, with the
@@ -37,7 +35,7 @@ impl Tool for ExecuteCode {
 
     fn lack(config: &Config) -> Option<String> {
         let is_there = |name| which::which_in(name, config.env.get("PATH"), "").is_ok();
-        (!PYTHONS.into_iter().any(is_there)).then(|| "it needs Python".to_owned())
+        (!crate::shell::PYTHONS.into_iter().any(is_there)).then(|| "it needs Python".to_owned())
     }
 
     fn subject(&self) -> String {
@@ -51,7 +49,11 @@ impl Tool for ExecuteCode {
             end += &fastrand::uppercase().to_string();
         }
         Effect::Runs {
-            command: format!("{} - <<'{end}'\n{}\n{end}", PYTHONS[0], self.code.trim_end()),
+            command: format!(
+                "{} - <<'{end}'\n{}\n{end}",
+                crate::shell::PYTHONS[0],
+                self.code.trim_end()
+            ),
             folder: workspace.shell.folder(),
             wanted: Confinement::Sandboxed,
         }
@@ -59,8 +61,7 @@ impl Tool for ExecuteCode {
 
     async fn run(self, context: Context) -> anyhow::Result<ToolOutput> {
         ensure!(!self.code.trim().is_empty(), "the script is empty");
-        let python =
-            PYTHONS.iter().find_map(|name| context.shell.find(name, &context.shell.folder()));
+        let python = context.shell.python();
         let arguments = ["-X", "utf8", "-c", RUNNER].map(str::to_owned).into();
         let launch = Launch {
             command: self.code.clone(),

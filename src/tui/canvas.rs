@@ -106,8 +106,10 @@ impl Canvas {
     /// Gives its colours to the cells in `area` that have none.
     pub fn underlay(&mut self, area: Rect, style: Style) {
         let or = |own, given: Option<Color>| given.filter(|_| own == Color::Reset).unwrap_or(own);
-        for at in area.intersection(self.buffer.area).positions().filter(|_| style != Style::new())
-        {
+        if style == Style::new() {
+            return;
+        }
+        for at in area.intersection(self.buffer.area).positions() {
             let cell = &mut self.buffer[at];
             (cell.fg, cell.bg) = (or(cell.fg, style.fg), or(cell.bg, style.bg));
         }

@@ -17,7 +17,7 @@ use super::keymap::Action;
 use super::render::wrap::{self, Break};
 use super::render::{diff, line, origin};
 use super::skin::Role;
-use super::ui::{Row, Ui, height};
+use super::ui::{Row, Ui, height, in_view};
 use crate::text;
 
 /// A longer paste is folded.
@@ -298,10 +298,7 @@ impl Field {
         self.width = area.width.saturating_sub(1).into();
         let (rows, visible) = (self.rows(), usize::from(area.height.max(1)));
         let (row, column) = self.caret(&rows);
-        self.top = self
-            .top
-            .min(rows.len().saturating_sub(visible))
-            .clamp(row.saturating_sub(visible - 1), row);
+        self.top = in_view(self.top, row, visible, rows.len());
 
         let labels: Vec<_> = self.folded().into_iter().map(|(label, _)| label).collect();
         for (place, row) in area.rows().zip(&rows[self.top..]) {

@@ -12,7 +12,7 @@ use super::input::Input;
 use super::keymap::Action;
 use super::render::{line, origin};
 use super::skin::Role;
-use super::ui::{Ui, height};
+use super::ui::{Ui, height, in_view};
 
 /// The indices of the texts that match, best first. Equals keep their order.
 pub fn rank<'a>(query: &str, texts: impl IntoIterator<Item = &'a str>) -> Vec<usize> {
@@ -93,10 +93,11 @@ impl<T> Menu<T> {
 
     pub fn draw(&mut self, canvas: &mut Canvas, area: Rect, ui: &Ui, has_focus: bool) {
         let visible = usize::from(area.height.max(1));
-        self.top = self.top.clamp(self.selected.saturating_sub(visible - 1), self.selected);
+        self.top = in_view(self.top, self.selected, visible, self.items.len());
         self.area = area;
         let described = self.items.iter().filter(|item| !item.detail.is_empty());
         let column = described.map(|item| line::width(&item.label)).max().unwrap_or(0);
+        let column = column.min(area.width.into());
         for (place, (index, item)) in area.rows().zip(self.items.iter().enumerate().skip(self.top))
         {
             let is_selected = has_focus && index == self.selected;

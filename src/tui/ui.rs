@@ -154,6 +154,12 @@ pub fn frame<T>(frames: &[T], elapsed: Duration, step: Duration) -> Option<&T> {
     frames.get(((elapsed.as_millis() / step.as_millis()) as usize).checked_rem(frames.len())?)
 }
 
+/// The first item to show of a list: as near to `top` as keeps the selected one in a full view.
+pub fn in_view(top: usize, selected: usize, visible: usize, count: usize) -> usize {
+    top.min(count.saturating_sub(visible))
+        .clamp((selected + 1).saturating_sub(visible.max(1)), selected)
+}
+
 /// A count of rows as a height, for layouts.
 pub fn height(rows: usize) -> u16 {
     rows.try_into().unwrap_or(u16::MAX)

@@ -14,7 +14,6 @@ use url::Url;
 use super::guard::{self, Blocklist};
 use crate::config::Config;
 use crate::provider::{self, client};
-use crate::text;
 
 /// After it is unpacked.
 const MAX_BYTES: usize = 20 << 20;
@@ -104,21 +103,12 @@ async fn get(
     Ok(request.header(ACCEPT, "text/markdown, text/html;q=0.9, */*;q=0.8").send().await?)
 }
 
-async fn read(mut response: Response) -> anyhow::Result<Fetched> {
+async fn read(response: Response) -> anyhow::Result<Fetched> {
     ensure!(response.status().is_success(), "the server says {}", response.status());
     let kind =
         response.headers().get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok()?.parse().ok());
-    let mut bytes = Vec::new();
-    while let Some(chunk) = response.chunk().await.map_err(provider::Error::from)? {
-        bytes.extend(chunk);
-        let size = response.content_length().unwrap_or(0).max(bytes.len() as u64);
-        ensure!(
-            size <= MAX_BYTES as u64,
-            "it is over the limit of {}",
-            text::size(MAX_BYTES as u64)
-        );
-    }
-    Ok(Fetched { url: response.url().clone(), kind, bytes })
+    let url = response.url().clone();
+    Ok(Fetched { url, kind, bytes: client::body(response, MAX_BYTES as u64).await? })
 }
 
 #[cfg(test)]

@@ -3,7 +3,7 @@
 use anyhow::anyhow;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::Network;
 use crate::config::{Config, Painter};
@@ -51,7 +51,7 @@ pub async fn draw(
             )
         }
     };
-    let answer: Value = client.send(request).await?.json().await?;
+    let answer = client.json(request).await?;
     if let Ok(encoded) = field_of(&answer, &format!("{first}/b64_json")) {
         return Ok(STANDARD.decode(encoded)?);
     }

@@ -52,11 +52,10 @@ pub async fn search(config: &Config, query: &str, limit: usize) -> anyhow::Resul
         (Engine::Exa | Engine::Parallel, Some(key)) => request.header("x-api-key", key),
         _ => client.with_bearer(request),
     };
-    let answer = client.send(request).await.map_err(|error| match engine {
+    let answer = client.json(request).await.map_err(|error| match engine {
         Engine::Searxng => anyhow!("{error:#} (SearXNG must have `json` among its search.formats)"),
         _ => error,
-    });
-    let answer: Value = answer?.json().await?;
+    })?;
     // Firecrawl leaves out a list that would be empty.
     let nothing = (answer["success"] == true).then_some(&[][..]);
     let results = answer.pointer(list).and_then(Value::as_array).map(Vec::as_slice).or(nothing);

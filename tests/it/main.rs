@@ -21,12 +21,14 @@ cfg_select! {
         mod cron;
         mod durability;
         mod editing;
+        mod faults;
         mod feedback;
         mod first_run;
         mod hooks;
         mod hub;
         mod images;
         mod import;
+        mod installed;
         mod kanban;
         mod keys;
         mod mcp;

@@ -23,6 +23,7 @@ fn what_one_session_learns_the_next_has_until_it_is_taken_back() {
     bench.model.script([remember("memory", "Depths are in fathoms."), learn("soundings", "Lower the LEAD.")]);
     let first = bench.open(&[]);
     first.submit("go");
+    first.wait_for("●2");
     insta::assert_snapshot!("lessons", first.wait_idle("Done."));
     assert_lacks!(bench.model.last().system(), "fathoms", "soundings");
 

@@ -259,7 +259,7 @@ fn the_doctor_tries_the_model_and_mends_what_it_can() {
     bench.write("../.hermes/workbench/db/search.db", "not a database".repeat(100));
     bench.model.script([Reply::error(401, &format!("bad key {KEY}"))]);
     let report = bench.hermes(&["doctor"]).failure();
-    assert_has!(report, "✗ privacy", "✗ search", "doctor --fix", "✗ model", "Check the key");
+    assert_has!(report, "✗ privacy", "search.db was damaged", "doctor --fix", "✗ model", "Check the key");
     assert_lacks!(report, KEY);
     assert_has!(bench.hermes(&["doctor", "--fix"]).ok().stdout, "fixed", "custom:scripted answers");
     assert_eq!((bench.mode(DOT_ENV), bench.found("go").len()), (0o600, 1));

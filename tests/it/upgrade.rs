@@ -1,5 +1,9 @@
 //! What an earlier format stored opens whole.
 
+use std::path::Path;
+
+use bstr::ByteSlice;
+
 use crate::assert_has;
 use crate::support::Bench;
 
@@ -23,4 +27,55 @@ fn a_session_of_format_1_is_resumed_found_and_rolled_back() {
     assert_eq!(bench.found("1999,2000").len(), 1);
     bench.hermes(&["rollback", "1", "--yes"]).ok();
     assert!(!bench.path("tide.txt").exists());
+}
+
+/// A whole home, with each database as a dump. `USER_HOME` and `PROJECT_KEY` stand for what differs.
+fn with_home_of_format_2() -> Bench {
+    let (bench, fixture) = (Bench::new(), Path::new("tests/fixtures/format-2"));
+    let user = bench.user.to_str().unwrap();
+    let key = format!("tide-{}", &blake3::hash(format!("{user}/tide").as_bytes()).to_hex()[..12]);
+    let fill = |bytes: &[u8]| bytes.replace("USER_HOME", user).replace("PROJECT_KEY", &key);
+    let walk = ignore::WalkBuilder::new(fixture).standard_filters(false).build();
+    for path in walk.map(|entry| entry.unwrap().into_path()).filter(|path| path.is_file()) {
+        let name = format!("../.hermes/{}", path.strip_prefix(fixture).unwrap().display());
+        let content = fill(&std::fs::read(&path).unwrap());
+        match name.strip_suffix(".sql") {
+            None => bench.write(&name.replace("PROJECT_KEY", &key), content),
+            Some(name) => {
+                bench.write(name, "");
+                let database = rusqlite::Connection::open(bench.path(name)).unwrap();
+                database.execute_batch(content.to_str().unwrap()).unwrap();
+            }
+        }
+    }
+    bench.write("tide.txt", "flood\n");
+    bench.write(".hermes/config.yaml", "quick_commands:\n  hi: echo hi\n");
+    bench
+}
+
+#[test]
+fn a_home_of_format_2_opens_whole() {
+    let bench = with_home_of_format_2();
+    let output = |line: &str| bench.hermes(&Vec::from_iter(line.split(' '))).ok().stdout;
+
+    assert_has!(output("sessions list"), "Tide tables");
+    assert_eq!(bench.found("1999,2000"), ["Tide tables"]);
+    assert_has!(output("cron list --json"), "almanac", "Report the tide", "paused");
+    assert_has!(output("sessions show 20270102_055759_f4129d"), "High water at noon.");
+    assert_has!(output("kanban show t_faa42958"), "Start at the pier", "Draw the chart");
+    assert_has!(bench.check("git push origin main"), "allow");
+    assert_has!(bench.system_prompt(), "Tides are in metres.", "the lowest tide", "sounding");
+    output("unlearn 3");
+    assert!(!bench.path("../.hermes/skills/sounding/SKILL.md").exists());
+
+    let terminal = bench.open(&["-r", "Tide tables"]);
+    assert_has!(terminal.wait_for("› an unsent draft"), "Pushed.");
+    terminal.submit("");
+    terminal.wait_idle("Done.");
+    assert_has!(bench.model.results()[0], "1,2,3,", ",1999,2000");
+    terminal.submit("/hi");
+    terminal.wait_idle("echo hi");
+    drop(terminal);
+    bench.hermes(&["-r", "Tide tables", "rollback", "1", "--yes"]).ok();
+    assert_eq!(bench.read("tide.txt"), "ebb\n");
 }

@@ -53,7 +53,7 @@ pub fn set(
         )
     };
     let mut aside = None;
-    rewrite(&file, |before| {
+    rewrite(home, &file, |before| {
         let before = if model::changes_host(before, &key, text)? {
             &model::vacate(before, &mut aside)?
         } else {
@@ -122,7 +122,7 @@ pub fn proper_key(key: &str, is_forced: bool) -> anyhow::Result<String> {
 
 /// Sets a key of `config.yaml` that needs no check.
 pub fn set_list(home: &Home, key: &str, items: &[String]) -> anyhow::Result<()> {
-    rewrite(&home.config_file(), |text| with_setting(text, key, Some(&items.into())))
+    rewrite(home, &home.config_file(), |text| with_setting(text, key, Some(&items.into())))
 }
 
 /// Moves what stands under an older spelling to its proper key. Returns those keys, old and new.
@@ -143,7 +143,7 @@ pub fn migrate(config: &Config) -> anyhow::Result<Vec<(String, String)>> {
         }
     }
     if !moved.is_empty() {
-        rewrite(&file, |text| {
+        rewrite(&config.home, &file, |text| {
             moved.iter().try_fold(text.to_owned(), |text, (old, new, value)| {
                 with_setting(&with_setting(&text, new, Some(value))?, old, None)
             })
@@ -183,7 +183,7 @@ fn without_place<'a>(error: &'a str, key: &str) -> &'a str {
 
 /// Removes an item from a top-level list of `config.yaml`.
 pub fn remove_item(home: &Home, list: &str, item: &str) -> anyhow::Result<()> {
-    rewrite(&home.config_file(), |text| {
+    rewrite(home, &home.config_file(), |text| {
         let mut expected: Value = yaml_serde::from_str(text)?;
         let items = expected.get_mut(list).and_then(Value::as_sequence_mut);
         let found =

@@ -60,7 +60,7 @@ pub fn save_model(
         settings.extend([("context_length", None), ("max_tokens", None)]);
     }
     let mut aside = None;
-    rewrite(&file, |text| {
+    rewrite(home, &file, |text| {
         let text = if stays { text.to_owned() } else { vacate(text, &mut aside)? };
         settings.into_iter().try_fold(text, |text, (key, value)| {
             with_setting(&text, &format!("model.{key}"), value.map(Value::from).as_ref())
@@ -68,7 +68,7 @@ pub fn save_model(
     })?;
     // A model in our own file would hide the one that has just been saved in the other.
     if file != present_file(home)? {
-        rewrite(&home.own_config_file(), |text| {
+        rewrite(home, &home.own_config_file(), |text| {
             with_setting(&vacate(text, &mut aside)?, "model", None)
         })?;
     }

@@ -35,7 +35,7 @@ pub fn add_server(config: &Config, name: &str, mut server: Value) -> anyhow::Res
         text = text.replace(&format!("${{{found}}}"), &format!("{scheme}${{{variable}}}"));
     }
     let server = yaml_serde::from_str(&text)?;
-    rewrite(&config.home.config_file(), |text| {
+    rewrite(&config.home, &config.home.config_file(), |text| {
         ensure!(
             !has(text, name)?,
             "it has a server {name}; `hermes mcp remove {name}` removes that"
@@ -55,7 +55,7 @@ pub fn change_server(
     name: &str,
     changes: &[(&[&str], Option<Value>)],
 ) -> anyhow::Result<()> {
-    rewrite(&config.home.config_file(), |text| {
+    rewrite(&config.home, &config.home.config_file(), |text| {
         ensure!(has(text, name)?, "{name} is not in that file, but in the project's settings");
         changes.iter().try_fold(text.to_owned(), |text, (place, value)| {
             yaml::with_value(&text, &[&[SECTION, name], *place].concat(), value.as_ref())

@@ -13,13 +13,13 @@ const PRIVATE: u32 = 0o600;
 
 pub fn set_variable(home: &Home, name: &str, value: &str) -> anyhow::Result<()> {
     let path = home.env_file();
-    rewrite(&path, |text| with_variable(&path, text, name, value))?;
+    rewrite(home, &path, |text| with_variable(&path, text, name, value))?;
     Ok(os::set_mode(&path, PRIVATE)?)
 }
 
 pub fn remove_variable(home: &Home, name: &str) -> anyhow::Result<()> {
     let path = home.env_file();
-    rewrite(&path, |text| {
+    rewrite(home, &path, |text| {
         let mut lines = Vec::from_iter(text.split_inclusive('\n'));
         for found in env::parse(&path, text)?.into_iter().rev().filter(|found| found.name == name) {
             lines.drain(found.lines);
@@ -66,10 +66,14 @@ pub fn with_setting(text: &str, key: &str, value: Option<&Value>) -> anyhow::Res
 
 /// Gives `edit` the text with LF endings and no BOM, and saves the result as the file was saved.
 pub fn rewrite(
+    home: &Home,
     path: &Path,
     edit: impl FnOnce(&str) -> anyhow::Result<String>,
 ) -> anyhow::Result<()> {
     let apply = || {
+        let name = path.strip_prefix(home.path()).unwrap_or(path).as_os_str().as_encoded_bytes();
+        let (turn, _) = home.lock_file(&format!("edit-{}", &blake3::hash(name).to_hex()[..16]))?;
+        turn.lock()?;
         let text = String::from_utf8(files::read(path, 8 << 20)?.unwrap_or_default())
             .map_err(|_| anyhow!("save it as UTF-8 first"))?;
         let (bom, text) = text.strip_prefix('\u{feff}').map_or(("", &*text), |t| ("\u{feff}", t));

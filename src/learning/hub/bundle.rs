@@ -43,7 +43,7 @@ struct Rule {
 impl Bundle {
     pub fn read(folder: &Path) -> anyhow::Result<Self> {
         let mut bundle = Self::default();
-        for name in skills::contents(folder) {
+        for name in skills::contents(folder)? {
             let (path, name) = (folder.join(&name), os::slashed(&name));
             ensure!(!path.is_symlink(), "{name} is a link, which could lead anywhere");
             let bytes = files::read(&path, MAX_BYTES).context(name.clone())?.unwrap_or_default();
@@ -79,7 +79,7 @@ impl Bundle {
         self.files
             .iter()
             .for_each(|(name, file)| hash.update([name.as_bytes(), b"\0", &file.bytes].concat()));
-        format!("sha256:{}", &text::hex(&hash.finalize())[..16])
+        format!("sha256:{}", &hex::encode(hash.finalize())[..16])
     }
 
     pub fn write(&self, folder: &Path) -> std::io::Result<()> {

@@ -2,7 +2,6 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
 use serde::Deserialize;
@@ -17,7 +16,6 @@ use crate::{files, git, os};
 
 const WELL_KNOWN: &str = "/.well-known/skills";
 const GITHUB: &str = "https://github.com/";
-const PATIENCE: Duration = Duration::from_mins(1);
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Source {
@@ -324,13 +322,7 @@ async fn gather(config: &Config, folder: &Url, mut names: Vec<String>) -> anyhow
 }
 
 async fn download(config: &Config, address: Url) -> anyhow::Result<Vec<u8>> {
-    let http = client::build(client::http(config, &address).timeout(PATIENCE)).await?;
-    let (mut response, mut bytes) = (client::send(http.get(address)).await?, Vec::new());
-    while let Some(chunk) = response.chunk().await? {
-        bytes.extend(chunk);
-        ensure!(bytes.len() as u64 <= bundle::MAX_BYTES, "it is over the limit of 20 MiB");
-    }
-    Ok(bytes)
+    Ok(client::download(config, address, bundle::MAX_BYTES).await?)
 }
 
 #[cfg(test)]

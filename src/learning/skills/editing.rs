@@ -77,7 +77,8 @@ impl Editor<'_> {
             .filter(|folder| *folder != skills_folder(&self.config.home))
             .context("it has no folder of its own")?;
         ensure!(!folder.is_symlink(), "it is a link to a folder of the user's");
-        contents(folder).map(|name| self.removal(skill.place(&name.to_string_lossy())?)).collect()
+        let remove = |name: PathBuf| self.removal(skill.place(&name.to_string_lossy())?);
+        contents(folder)?.into_iter().map(remove).collect()
     }
 
     fn own(&self) -> anyhow::Result<&Skill> {
@@ -101,9 +102,9 @@ impl Editor<'_> {
     fn edit(&self, path: PathBuf, before: Option<String>, after: String) -> anyhow::Result<Edit> {
         ensure!(after.len() <= MAX_FILE, "that is over the limit of 1 MiB");
         self.keep_inside(&path)?;
-        let new_lines = after
-            .lines()
-            .filter(|line| before.as_ref().is_none_or(|before| !before.contains(line)));
+        let old_lines: std::collections::HashSet<_> =
+            before.iter().flat_map(|it| it.lines()).collect();
+        let new_lines = after.lines().filter(|line| !old_lines.contains(line));
         refuse_secrets(&self.config.secrets, &Vec::from_iter(new_lines).join("\n"))?;
         if path.file_name().is_some_and(|name| super::is_skill_file(name.as_ref())) {
             // Hermes Agent reads the same folder, and needs both.

@@ -228,8 +228,11 @@ impl Skill {
             .body
             .replace("${HERMES_SKILL_DIR}", &folder)
             .replace("${HERMES_SESSION_ID}", session);
-        let others =
-            self.folder().into_iter().flat_map(contents).filter(|path| !is_skill_file(path));
+        let others = self.folder().map(contents).transpose().unwrap_or_else(|error| {
+            text += &format!("\n\n[Its files cannot be listed: {error}]");
+            None
+        });
+        let others = others.into_iter().flatten().filter(|path| !is_skill_file(path));
         let others = text::some_of(others.map(|path| os::slashed(&path)), FILES_NAMED);
         text.extend(
             (!others.is_empty()).then(|| format!("\n\n[Its files, in {folder}: {others}]")),
@@ -322,17 +325,19 @@ pub(super) fn is_skill_file(path: &Path) -> bool {
 }
 
 /// All but folders, from that folder and in order. Links are not followed.
-pub(super) fn contents(folder: &Path) -> impl Iterator<Item = PathBuf> {
+pub(super) fn contents(folder: &Path) -> anyhow::Result<Vec<PathBuf>> {
     let mut walk = ignore::WalkBuilder::new(folder);
     walk.standard_filters(false)
         .sort_by_file_name(Ord::cmp)
         .filter_entry(|entry| LITTER.iter().all(|name| entry.file_name() != *name));
-    let files = walk
-        .build()
-        .flatten()
-        .skip(1)
-        .filter(|entry| entry.file_type().is_some_and(|kind| !kind.is_dir()));
-    files.filter_map(move |entry| Some(entry.path().strip_prefix(folder).ok()?.to_owned()))
+    let mut files = Vec::new();
+    for entry in walk.build() {
+        let entry = entry?;
+        if entry.depth() > 0 && entry.file_type().is_some_and(|kind| !kind.is_dir()) {
+            files.push(entry.path().strip_prefix(folder)?.to_owned());
+        }
+    }
+    Ok(files)
 }
 
 #[cfg(test)]

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
 use parking_lot::Mutex;
@@ -18,6 +18,8 @@ use crate::{files, os, text};
 /// Ends the server when its input closes, which happens however this program ends.
 const LEASH: &str = r#"exec 3<&0; (read -r _ <&3; kill 0) & exec "$@" </dev/null 3<&-"#;
 const LOOK_EVERY: Duration = Duration::from_millis(100);
+const ANSWER_TIME: Duration = Duration::from_secs(10);
+const START_TIME: Duration = Duration::from_mins(15);
 const INSTALL: &str = match () {
     () if cfg!(target_os = "macos") => "brew install llama.cpp",
     () if cfg!(windows) => "winget install llama.cpp",
@@ -79,12 +81,15 @@ impl Server {
         let address = Url::parse(&format!("http://127.0.0.1:{port}/v1"))?;
         let server = Self { address, key, file, context, child: Mutex::new(child), _group };
 
-        let http = client::build(client::http(config, &server.address)).await?;
+        let http =
+            client::build(client::http(config, &server.address).timeout(ANSWER_TIME)).await?;
+        let started = Instant::now();
         while client::send(http.get(server.address.join("/health")?)).await.is_err() {
-            if !server.is_running() {
-                let log = files::read_text(&log_file)?.unwrap_or_default();
+            if !server.is_running() || started.elapsed() > START_TIME {
+                let fault = if server.is_running() { "does not answer" } else { "has stopped" };
+                let log = files::tail(&log_file)?.unwrap_or_default();
                 bail!(
-                    "llama-server has stopped; {} ends with:\n{}",
+                    "llama-server {fault}; {} ends with:\n{}",
                     files::abbreviate(&log_file),
                     text::last_lines(&log, 3)
                 );

@@ -164,6 +164,9 @@ impl Parser for Stream {
         let index = &event["index"];
         match event["type"].as_str().unwrap_or_default() {
             "message_start" => self.count(&event["message"]["usage"], parsed),
+            "content_block_start" if self.open.len() > super::MAX_CALLS => {
+                return Err(super::endless());
+            }
             "content_block_start" => self.start(index, &event["content_block"], parsed),
             "content_block_delta" => self.extend(index, &event["delta"], parsed),
             "content_block_stop" => self.end(|own| own == index, parsed),

@@ -57,6 +57,7 @@ impl<'a> Haystack<'a> {
                 .filter(|place| {
                     pass < Pass::Spacing || has_same_shape(&self.body[place.clone()], quote)
                 })
+                .take(most_places(quote))
                 .collect::<Vec<_>>()
         });
         places.into_iter().find(|places| !places.is_empty()).unwrap_or_default()
@@ -70,6 +71,11 @@ impl<'a> Haystack<'a> {
         let start = if quote.starts_with('\n') { start } else { line_start(start) };
         start..if quote.ends_with('\n') { line_start(end) } else { end + blanks }
     }
+}
+
+/// Overlapping places each cost the quotation's length, so in repetitive text the search stops early.
+pub fn most_places(quote: &str) -> usize {
+    ((1 << 30) / quote.len().max(1)).clamp(2, 1_000_000)
 }
 
 /// Indentation may be of another style, but lines that it nests must be nested alike.

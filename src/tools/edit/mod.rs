@@ -30,6 +30,7 @@ pub fn replace(body: &[u8], old: &str, new: &str, all: bool) -> anyhow::Result<V
         "old_string {} Quote more lines around it, or set replace_all.",
         matching::ambiguity(body, &places)
     );
+    ensure!(places.len() < matching::most_places(&old), "old_string occurs too often to replace");
     let ending = rewrite::usual_ending(body);
     let (mut edited, mut done) = (Vec::with_capacity(body.len()), 0);
     for place in places {

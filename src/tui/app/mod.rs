@@ -8,6 +8,7 @@ mod clipboard;
 mod keys;
 mod learning;
 mod look;
+mod recovery;
 mod sessions;
 mod settings;
 mod view;

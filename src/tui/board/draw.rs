@@ -9,10 +9,11 @@ use crate::kanban::{Listed, Status};
 use crate::store::desk::Time;
 use crate::text;
 use crate::tui::canvas::Canvas;
-use crate::tui::keymap::{Action, Context};
+use crate::tui::desk::draw_empty;
+use crate::tui::keymap::Context;
 use crate::tui::render::line;
 use crate::tui::skin::Role;
-use crate::tui::ui::{Hint, Row, Ui, height};
+use crate::tui::ui::{Row, Ui, height, in_view};
 
 const COLUMN_WIDTH: u16 = 25;
 /// In the order in which an empty one deserves room.
@@ -79,10 +80,7 @@ impl Pane {
             place(self.status).unwrap_or(0),
             self.areas.first().and_then(|&(status, _)| place(status)),
         );
-        let first = first
-            .unwrap_or(0)
-            .min(shown.len().saturating_sub(room))
-            .clamp(selected.saturating_sub(room - 1), selected);
+        let first = in_view(first.unwrap_or(0), selected, room, shown.len());
         shown.into_iter().skip(first).take(room).collect()
     }
 
@@ -135,10 +133,10 @@ impl Pane {
             ]),
         );
         let Some(column) = self.columns.get_mut(&status) else { return };
-        column.top = column.top.min(count.saturating_sub(visible));
-        if is_current {
-            column.top = column.top.clamp(self.row.saturating_sub(visible - 1), self.row);
-        }
+        column.top = match is_current {
+            true => in_view(column.top, self.row, visible, count),
+            false => column.top.min(count.saturating_sub(visible)),
+        };
         for (y, (row, &index)) in (body.y..)
             .step_by(CARD_ROWS.into())
             .zip(column.cards.iter().enumerate().skip(column.top).take(visible))
@@ -154,18 +152,6 @@ impl Pane {
         }
         canvas.pane(body);
     }
-}
-
-pub fn draw_empty(canvas: &mut Canvas, area: Rect, ui: &Ui, context: Context, words: &str) {
-    let rows = [
-        ui.line(Role::Muted, words),
-        Row::default(),
-        ui.hints(&[Hint(context, Action::New, "makes one")], area.width.into()),
-    ];
-    canvas.lines(
-        area.centered(Constraint::Length(height(rows[0].width())), Constraint::Length(3)),
-        &rows,
-    );
 }
 
 fn role(status: Status) -> Role {

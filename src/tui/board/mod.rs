@@ -9,13 +9,12 @@ use std::time::Duration;
 use ratatui::layout::{Position, Rect};
 
 use super::chore::{Chore, Listing};
+use super::desk::Response;
 use super::field::Field;
 use super::input::Input;
 use super::keymap::{Action, Context};
-use super::overlay::Overlay;
 use super::ui::Hint;
 use crate::kanban::{Listed, Order, Status};
-pub use draw::draw_empty;
 
 const CARD_ROWS: u16 = 3;
 /// A board opens on the first of these that has a card.
@@ -44,25 +43,6 @@ struct Column {
     /// Indices into the listing.
     cards: Vec<usize>,
     top: usize,
-}
-
-/// What is left for the screen to do after an input, here and in the schedule's pane.
-pub enum Response {
-    Ignored,
-    Handled,
-    Flash(&'static str),
-    Do(Chore),
-    Open(Box<dyn Overlay>),
-    /// A session, of that profile or of this one.
-    Follow(Option<String>, String),
-    /// The card with this id.
-    Review(String),
-}
-
-impl Response {
-    pub fn open(overlay: impl Overlay + 'static) -> Self {
-        Self::Open(Box::new(overlay))
-    }
 }
 
 impl Pane {

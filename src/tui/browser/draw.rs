@@ -14,7 +14,7 @@ use crate::tui::keymap::{Action, Context};
 use crate::tui::lookup::Line;
 use crate::tui::render::{line, wrap};
 use crate::tui::skin::Role;
-use crate::tui::ui::{Hint, Row, Ui, height};
+use crate::tui::ui::{Hint, Row, Ui, height, in_view};
 use crate::{files, text};
 
 const SIDE_BY_SIDE_FROM: u16 = 130;
@@ -128,8 +128,7 @@ impl Browser {
     fn draw_list(&mut self, canvas: &mut Canvas, area: Rect, ui: &Ui, open: &[(&str, Activity)]) {
         let each = self.rows_each();
         let visible = (usize::from(area.height) / each).max(1);
-        self.top = self.top.min(self.lines().len().saturating_sub(visible));
-        self.top = self.top.clamp(self.selected.saturating_sub(visible - 1), self.selected);
+        self.top = in_view(self.top, self.selected, visible, self.lines().len());
         self.list_area = area;
         let Some((wanted, Ok(listing), made)) = &self.listing else { return };
         let lines = &listing.rows[self.top..listing.rows.len().min(self.top + visible)];

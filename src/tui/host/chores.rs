@@ -29,11 +29,7 @@ impl Chores {
                     .await
                     .map_err(anyhow::Error::from)
                     .flatten();
-                report(
-                    done.unwrap_or_else(|error| {
-                        Done::Refused(text::sentence(&format!("{error:#}")))
-                    }),
-                );
+                report(done.unwrap_or_else(|error| Done::Refused(text::explain(error))));
             }
         });
         tokio::spawn(async move {
@@ -86,8 +82,7 @@ fn perform(chore: Chore, start: &Start) -> anyhow::Result<Done> {
         Chore::Detail(card) => Done::Detail(boards.detail(&card)?.into()),
         Chore::Changes(id) => {
             let card = boards.card(&id)?;
-            let review = workspace::changes(&card, config)
-                .map_err(|error| text::sentence(&format!("{error:#}")));
+            let review = workspace::changes(&card, config).map_err(text::explain);
             let root =
                 card.place.and_then(|place| crate::project::Project::around(&place.folder).ok());
             Done::Changes(id, root.map(|project| project.root).unwrap_or_default(), review)

@@ -15,21 +15,21 @@ const MAX_MATCHES: usize = 200;
 const PREVIEW_REACH: u32 = 20;
 
 pub fn run(lookup: Lookup, library: &Library, start: &Start) -> Outcome {
-    attempt(lookup, library, start).unwrap_or_else(|error| Outcome::Failed(explain(error)))
+    attempt(lookup, library, start).unwrap_or_else(|error| Outcome::Failed(text::explain(error)))
 }
 
 fn attempt(lookup: Lookup, library: &Library, start: &Start) -> anyhow::Result<Outcome> {
     let stored = |id: &str| library.get(id)?.context("this session has no messages yet");
     Ok(match lookup {
         Lookup::List(wanted) => {
-            let listing = list(&wanted, library, start).map_err(explain);
+            let listing = list(&wanted, library, start).map_err(text::explain);
             Outcome::Listing(wanted, listing)
         }
         Lookup::Preview(spot) => {
             let Spot { id, hit } = &spot;
             let around = hit.as_ref().map(|hit| hit.id);
             let preview =
-                library.excerpt(id, around, PREVIEW_REACH).map_err(explain).map(|stored| {
+                library.excerpt(id, around, PREVIEW_REACH).map_err(text::explain).map(|stored| {
                     let index = stored.iter().position(|stored| Some(stored.id) == around);
                     (stored.into_iter().map(|stored| stored.entry).collect(), index)
                 });
@@ -106,8 +106,4 @@ fn list(
     let rows: Vec<_> =
         found.into_iter().map(|(session, hit)| Line { session, depth: 0, hit }).collect();
     Ok(Listing { is_cut: rows.len() == MAX_MATCHES, rows, is_all })
-}
-
-fn explain(error: anyhow::Error) -> String {
-    text::sentence(&format!("{error:#}"))
 }

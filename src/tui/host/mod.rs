@@ -3,8 +3,9 @@
 mod changes;
 mod chores;
 pub mod desktop;
-mod errands;
+mod home;
 mod keyboard;
+mod learning;
 mod library;
 mod paint;
 mod screen;
@@ -12,6 +13,7 @@ mod scroll;
 mod sessions;
 mod setup;
 mod voice;
+mod writing;
 
 use std::io::Write;
 use std::panic::AssertUnwindSafe;
@@ -42,9 +44,10 @@ pub use screen::Screen;
 use sessions::Sessions;
 
 /// Keys, and what they have looked up, are drawn at once. All else is gathered for at least this long.
-const FRAME_GAP: Duration = Duration::from_millis(25);
+const FRAME_GAP: Duration = Duration::from_millis(33);
 /// After a slow frame the gap is this many times its cost, so drawing never takes all the time.
 const FRAME_SHARE: u32 = 4;
+const LONGEST_GAP: Duration = Duration::from_secs(1);
 
 struct Host {
     app: App,
@@ -93,7 +96,7 @@ pub async fn run(start: Start, opening: Opening) -> anyhow::Result<ExitCode> {
         Ok(if is_due { Report::Importable } else { Report::Nothing })
     });
 
-    tokio::spawn(errands::curate(host.app.start.config.clone(), host.reports.0.clone()));
+    tokio::spawn(learning::curate(host.app.start.config.clone(), host.reports.0.clone()));
 
     // Even after a panic, the turn is stored and its processes are ended.
     let outcome = AssertUnwindSafe(host.serve()).catch_unwind().await;
@@ -106,6 +109,10 @@ impl Host {
         let mut hang_up = keyboard::hang_up().fuse();
         let (mut draw_at, mut earliest) = (Some(Instant::now()), Instant::now());
         loop {
+            let now = Instant::now();
+            if draw_at.is_some_and(|at| at <= now) {
+                self.gather().await?;
+            }
             for effect in self.app.take_effects() {
                 if let Some(code) = self.perform(effect).await? {
                     return Ok(code);
@@ -113,11 +120,10 @@ impl Host {
             }
             let (screen, keyboard) = self.terminal.as_mut().context("the terminal is gone")?;
             screen.report_releases(self.app.is_recording())?;
-            let now = Instant::now();
             if draw_at.take_if(|at| *at <= now).is_some() {
-                let look = self.app.ui.look.clone();
-                screen.draw(&look, |canvas| self.app.draw(canvas))?;
-                earliest = now + FRAME_GAP.max(now.elapsed() * FRAME_SHARE);
+                let (look, now) = (self.app.ui.look.clone(), Instant::now());
+                screen.draw(&look, |canvas| self.app.draw_or_retreat(canvas))?;
+                earliest = now + (now.elapsed() * FRAME_SHARE).clamp(FRAME_GAP, LONGEST_GAP);
             }
             let wake_at = draw_at.into_iter().chain(self.app.deadline()).min();
             let news = tokio::select! {
@@ -126,7 +132,8 @@ impl Host {
                 Ok(()) = &mut hang_up => return Ok(Ending::HangUp.into()),
                 event = keyboard.next() => News::Terminal(event?),
                 Some(report) = self.reports.1.recv() => News::Report(report),
-                (key, events) = self.sessions.next() => News::Session(key, events),
+                // While a frame is pending, their events wait for it, and do not each wake this thread.
+                (key, events) = self.sessions.next(), if draw_at.is_none() => News::Session(key, events),
                 () = sleep_until(wake_at) => News::Time,
             };
             let due = if matches!(news, News::Terminal(_) | News::Report(Report::LookedUp(_))) {
@@ -139,6 +146,15 @@ impl Host {
         }
     }
 
+    /// Takes in what the sessions have told since the last frame.
+    async fn gather(&mut self) -> anyhow::Result<()> {
+        for _ in 0..self.sessions.count() {
+            let Some((key, events)) = self.sessions.next().now_or_never() else { break };
+            self.take_in(News::Session(key, events)).await?;
+        }
+        Ok(())
+    }
+
     /// Takes in the news, and all of its kind that is waiting behind it.
     async fn take_in(&mut self, news: News) -> anyhow::Result<()> {
         // Keys that are waiting were typed in the past, so no deadline may pass before they count.
@@ -148,7 +164,7 @@ impl Host {
             {
                 match event? {
                     Event::Resize(..) => screen.forget(),
-                    event => self.app.input(event, Instant::now()),
+                    event => _ = self.app.attempt(|app| app.input(event, Instant::now())),
                 }
             }
         }
@@ -161,16 +177,16 @@ impl Host {
                     None => {}
                 }
             }
-            News::Session(key, events) => {
-                events.into_iter().for_each(|event| self.app.apply(key, event))
-            }
+            News::Session(key, events) => events
+                .into_iter()
+                .for_each(|event| _ = self.app.attempt(|app| app.apply(key, event))),
             News::Report(report) => {
                 if let (Report::Copied { text, is_certain: false }, Some((screen, _))) =
                     (&report, &self.terminal)
                 {
                     screen.copy(text)?;
                 }
-                self.app.hear(report);
+                self.app.attempt(|app| app.hear(report));
             }
             News::Terminal(_) | News::Time => {}
         }
@@ -199,7 +215,7 @@ impl Host {
             }
             Effect::Remember(text) => self.remember(&text),
             Effect::ListPaths => {
-                self.errand(errands::list_paths(project.folder).map(|p| p.map(Report::Paths)));
+                self.errand(writing::list_paths(project.folder).map(|p| p.map(Report::Paths)));
             }
             Effect::ListModels => {
                 self.errand(async move { Ok(Report::Models(admin::usable_models(&config).await)) })
@@ -207,11 +223,10 @@ impl Host {
             Effect::SetUp(errand) => self.set_up(*errand),
             Effect::LookAfter(request) => self.errand(self.writes.track_future(async move {
                 let report =
-                    tokio::task::spawn_blocking(move || setup::look_after(request, &config))
-                        .await?;
+                    tokio::task::spawn_blocking(move || home::look_after(request, &config)).await?;
                 Ok(report.unwrap_or_else(|error| Report::LookedUp(Outcome::Failed(explain(error)))))
             })),
-            Effect::Edit(text) => match self.lend_terminal(errands::edit(&config, &text)).await? {
+            Effect::Edit(text) => match self.lend_terminal(writing::edit(&config, &text)).await? {
                 Ok(edited) => self.app.hear(
                     edited.map_or_else(|error| Report::Failed(explain(error)), Report::Edited),
                 ),
@@ -219,7 +234,7 @@ impl Host {
             },
             Effect::EditFile(path, line) => {
                 let path = project.root.join(path);
-                match self.lend_terminal(errands::open(&config, &path, Some(line))).await? {
+                match self.lend_terminal(writing::open(&config, &path, Some(line))).await? {
                     Ok(opened) => self.app.hear(Report::Found(
                         key,
                         opened.map_or_else(
@@ -231,7 +246,7 @@ impl Host {
                 }
             }
             Effect::Trust(is_trusted) => {
-                let saved = errands::set_trust(config, is_trusted)
+                let saved = home::set_trust(config, is_trusted)
                     .map(|saved| saved.map(|config| Report::Reloaded(config, String::new())));
                 self.errand(self.writes.track_future(saved));
             }
@@ -251,7 +266,7 @@ impl Host {
                 self.attend(|config, _| Ok(Report::Dressed(Outfit::load(config)?.into())))
             }
             Effect::FindSkins(name) => {
-                self.attend(move |config, _| errands::find_skins(config, name.as_deref()))
+                self.attend(move |config, _| home::find_skins(config, name.as_deref()))
             }
             Effect::Prefer(key, value) => {
                 let unfinished = self.writes.token();
@@ -262,7 +277,7 @@ impl Host {
                 });
             }
             Effect::Recollect(request) => {
-                self.attend(|config, project| errands::recollect(config, project, request))
+                self.attend(|config, project| learning::recollect(config, project, request))
             }
             Effect::SwitchSkill(name, is_on) => self.switch_skill(name, is_on),
             Effect::Voice(errand) => {
@@ -320,7 +335,7 @@ impl Host {
             futures_util::future::OptionFuture::from(earlier).await;
             let switch = move || {
                 admin::learning::switch_skill(&config, &name, is_on)
-                    .and_then(|()| errands::recollect(&config, &project, None))
+                    .and_then(|()| learning::recollect(&config, &project, None))
             };
             tokio::task::spawn_blocking(switch).await.inspect(|_| drop(done))?
         }));
@@ -357,9 +372,8 @@ impl Host {
         let Start { config, project, .. } = self.app.start.clone();
         self.errand(async move {
             let report = tokio::task::spawn_blocking(move || work(&config, &project)).await?;
-            Ok(report.unwrap_or_else(|error| {
-                Report::LookedUp(Outcome::Failed(text::sentence(&format!("{error:#}"))))
-            }))
+            Ok(report
+                .unwrap_or_else(|error| Report::LookedUp(Outcome::Failed(text::explain(error)))))
         });
     }
 

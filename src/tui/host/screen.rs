@@ -12,6 +12,7 @@ use ratatui::layout::Rect;
 use super::paint;
 use crate::config::LookConfig;
 use crate::tui::canvas::Canvas;
+use crate::tui::panics;
 
 /// The alternate screen, no wrapping at the edge, and no arrow keys for the wheel: while the
 /// terminal has the mouse, those would put an earlier input in the draft's place.
@@ -158,7 +159,7 @@ fn restore_on_panic() {
     let (report, owner) = (std::panic::take_hook(), std::thread::current().id());
     std::panic::set_hook(Box::new(move |panic| {
         log::error!("{panic}");
-        if std::thread::current().id() == owner {
+        if std::thread::current().id() == owner && !panics::is_contained() {
             restore();
         }
         if !IS_ENTERED.load(Ordering::SeqCst) {

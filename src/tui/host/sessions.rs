@@ -34,6 +34,10 @@ impl Sessions {
         self.lives.push(Live { key, start, handle, checkpoints: None });
     }
 
+    pub fn count(&self) -> usize {
+        self.lives.len()
+    }
+
     pub fn send(&self, key: SessionKey, op: Op) {
         self.lives
             .iter()

@@ -1,18 +1,13 @@
-//! The errands of the setup screen, and those that look after the home.
+//! The errands of the setup screen.
 
 use std::sync::Arc;
 
 use tokio::task::block_in_place;
 
-use crate::admin::learning::Answer;
-use crate::admin::profiles::Profiles;
-use crate::admin::{self, reports, settings, snapshots, toolsets};
-use crate::commands::{HomeRequest, Sheet, SnapshotRequest};
+use crate::admin;
 use crate::config::{Config, Endpoint, Model, ProviderKind, Secrets, edit};
 use crate::provider::{self, Kind, local};
 use crate::tui::effect::{Report, SetupErrand, SetupNews};
-use crate::tui::lookup::Outcome;
-use crate::{files, text};
 
 pub async fn run(errand: SetupErrand, config: Arc<Config>, tell: impl Fn(SetupNews)) -> Report {
     let saved = match errand {
@@ -81,57 +76,4 @@ fn save(config: &Config, model: Model) -> anyhow::Result<Report> {
         (config.flags.model, config.flags.provider) = (None, None);
         Ok(Report::Reloaded(Arc::new(config.reload()?), news.unwrap_or_default()))
     })
-}
-
-/// Blocks.
-pub fn look_after(request: HomeRequest, config: &Config) -> anyhow::Result<Report> {
-    let home = &config.home;
-    let reloaded = |news: String| Ok(Report::Reloaded(Arc::new(config.reload()?), news));
-    let outcome = match request {
-        HomeRequest::Reload => {
-            return reloaded("The settings and .env have been read again.".to_owned());
-        }
-        HomeRequest::Set { key, value } => {
-            return reloaded(settings::set(home, &config.env, &key, &value, false)?);
-        }
-        HomeRequest::Toolsets { names, is_on } => {
-            toolsets::switch(config, &names, is_on)?;
-            let mut config = config.reload()?;
-            config.flags.renews_tools = true;
-            return Ok(Report::Reloaded(
-                Arc::new(config),
-                format!("{} is {}.", names.join(", "), if is_on { "on" } else { "off" }),
-            ));
-        }
-        HomeRequest::Snapshot(SnapshotRequest::Restore(wanted)) => {
-            let (name, present) = snapshots::restore(home, &wanted)?;
-            return reloaded(format!("Restored {name}. What was there is in {present}."));
-        }
-        HomeRequest::Snapshot(SnapshotRequest::Create(label)) => {
-            Outcome::Done(format!("Saved the snapshot {}.", snapshots::create(home, &label)?))
-        }
-        HomeRequest::Snapshot(SnapshotRequest::Prune(kept)) => Outcome::Done(format!(
-            "Removed {}.",
-            text::counted(snapshots::prune(home, kept)?, "snapshot")
-        )),
-        HomeRequest::Snapshot(SnapshotRequest::List) => match snapshots::list(home)? {
-            names if names.is_empty() => {
-                Outcome::Done("There are no snapshots. /snapshot create saves one.".to_owned())
-            }
-            names => Outcome::Sheet(Sheet::of("Snapshots: /snapshot restore N", (1..).zip(names))),
-        },
-        HomeRequest::Curator(order) => match admin::learning::order_curator(config, &order)? {
-            Answer::Sentence(sentence) => Outcome::Done(sentence),
-            Answer::Sheet(sheet) => Outcome::Sheet(sheet),
-        },
-        HomeRequest::Profile => {
-            let all = ("all profiles", Profiles::around(home).names().join(", "));
-            Outcome::Sheet(Sheet::of("Profile", reports::status(config)?.into_iter().chain([all])))
-        }
-        HomeRequest::Debug => Outcome::Done(format!(
-            "Wrote {}, with secrets masked. It was sent nowhere.",
-            files::abbreviate(&reports::debug(config)?)
-        )),
-    };
-    Ok(Report::LookedUp(outcome))
 }

@@ -33,7 +33,6 @@ impl Voice {
         reports: UnboundedSender<Report>,
     ) {
         let tell = move |news| _ = reports.send(Report::Voice(news));
-        let explain = |error: anyhow::Error| text::sentence(&format!("{error:#}"));
         match errand {
             VoiceErrand::Stop => self.stop.cancel(),
             VoiceErrand::Cancel => self.listening = JoinSet::new(),
@@ -46,7 +45,7 @@ impl Voice {
                 self.listening.spawn(async move {
                     let news = listen(errand, config, &project.folder, stop, tell.clone()).await;
                     futures_util::future::OptionFuture::from(earlier).await;
-                    tell(news.unwrap_or_else(|error| VoiceNews::Failed(explain(error))));
+                    tell(news.unwrap_or_else(|error| VoiceNews::Failed(text::explain(error))));
                     drop(done);
                 });
             }
@@ -55,7 +54,7 @@ impl Voice {
                     speech::can_speak(&config)
                         .err()
                         .into_iter()
-                        .for_each(|error| tell(VoiceNews::Mute(explain(error))))
+                        .for_each(|error| tell(VoiceNews::Mute(text::explain(error))))
                 });
             }
             VoiceErrand::Say(sentence) => {
@@ -64,7 +63,7 @@ impl Voice {
                     let (speaker, work) = Speaker::new(config, move || tell_too(VoiceNews::Said));
                     self.speaking.spawn(async move {
                         work.await.unwrap_or_else(|error| {
-                            tell(VoiceNews::Mute(explain(error.context("cannot speak"))))
+                            tell(VoiceNews::Mute(text::explain(error.context("cannot speak"))))
                         });
                     });
                     speaker

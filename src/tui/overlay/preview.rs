@@ -15,7 +15,7 @@ use crate::tui::keymap::{Action, Context};
 use crate::tui::render::{line, wrap};
 use crate::tui::review::viewer::{Marks, Viewer};
 use crate::tui::skin::Role;
-use crate::tui::ui::{Hint, Row, Ui, height};
+use crate::tui::ui::{Hint, Row, Ui, height, in_view};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Extent {
@@ -134,7 +134,7 @@ impl Preview {
     fn draw_list(&mut self, canvas: &mut Canvas, area: Rect, ui: &Ui) {
         let visible = usize::from(area.height.max(1));
         (self.list, self.top) =
-            (area, self.top.clamp(self.selected.saturating_sub(visible - 1), self.selected));
+            (area, in_view(self.top, self.selected, visible, self.listed.len()));
         for (place, (row, &index)) in area.rows().zip(self.listed.iter().enumerate().skip(self.top))
         {
             canvas.line(

@@ -10,7 +10,7 @@ use crate::tui::canvas::Canvas;
 use crate::tui::keymap::{Action, Context};
 use crate::tui::render::{diff, line, wrap};
 use crate::tui::skin::Role;
-use crate::tui::ui::{Row, Ui, height};
+use crate::tui::ui::{Row, Ui, height, in_view};
 
 /// On a narrower screen the files are a strip above the diff.
 const LIST_BESIDE_FROM: u16 = 110;
@@ -125,9 +125,8 @@ impl Pane {
 
     fn draw_list(&mut self, canvas: &mut Canvas, area: Rect, ui: &Ui) {
         let visible = usize::from(area.height.max(1));
-        let top = self.list_top.min(self.stats.len().saturating_sub(visible));
-        (self.list, self.list_top) =
-            (area, top.clamp(self.selected.saturating_sub(visible - 1), self.selected));
+        self.list_top = in_view(self.list_top, self.selected, visible, self.stats.len());
+        self.list = area;
         let files = self.deltas().iter().zip(&self.stats).enumerate().skip(self.list_top);
         for (place, (index, (delta, stat))) in area.rows().zip(files) {
             let mark = match (self.is_reviewed(delta), self.comments.count_in(&delta.new.path)) {

@@ -8,12 +8,12 @@ use crate::cron::schedule::zoned;
 use crate::cron::{Job, Outcome, Run};
 use crate::store::desk::Time;
 use crate::text;
-use crate::tui::board::draw_empty;
 use crate::tui::canvas::Canvas;
+use crate::tui::desk::draw_empty;
 use crate::tui::keymap::Context;
 use crate::tui::render::{line, wrap};
 use crate::tui::skin::Role;
-use crate::tui::ui::{Row, Ui, height};
+use crate::tui::ui::{Row, Ui, height, in_view};
 
 const BESIDE_FROM: u16 = 140;
 const NAME_COLUMNS: usize = 24;
@@ -55,10 +55,7 @@ impl Pane {
             [list, detail.inner(Margin::new(2, 0))]
         };
         let visible = usize::from(list.height.max(1));
-        self.top = self
-            .top
-            .min(self.jobs.len().saturating_sub(visible))
-            .clamp(self.selected.saturating_sub(visible - 1), self.selected);
+        self.top = in_view(self.top, self.selected, visible, self.jobs.len());
         self.list = list;
         for (place, (index, job)) in list.rows().zip(self.jobs.iter().enumerate().skip(self.top)) {
             canvas.line(

@@ -96,8 +96,7 @@ fn preview(text: &str, zone: &TimeZone) -> Result<String, String> {
     if text.trim().is_empty() {
         return Err(EXAMPLES.to_owned());
     }
-    let schedule =
-        Schedule::read(text, now(), zone).map_err(|error| text::sentence(&format!("{error:#}")))?;
+    let schedule = Schedule::read(text, now(), zone).map_err(text::explain)?;
     let times = schedule
         .times(now(), zone)
         .take(TIMES_SHOWN)

@@ -8,8 +8,8 @@ use std::time::Duration;
 use jiff::tz::TimeZone;
 use ratatui::layout::Rect;
 
-use super::board::Response;
 use super::chore::Chore;
+use super::desk::Response;
 use super::input::Input;
 use super::keymap::{Action, Context};
 use super::overlay::{Choice, Verdict};

@@ -10,8 +10,12 @@ use super::cell::{Cell, Shape};
 use super::{Slot, Transcript};
 use crate::config::{DisplayConfig, Graphics};
 use crate::tui::canvas::Canvas;
+use crate::tui::panics;
 use crate::tui::skin::Role;
 use crate::tui::ui::{Row, Ui, height};
+
+/// A cell's rows take several times the memory of its text, and are cheap to make again.
+const LAYOUTS_KEPT: usize = 500;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Place {
@@ -36,6 +40,8 @@ pub struct Viewport {
     area: Rect,
     /// The place of each row of the last frame.
     shown: Vec<Place>,
+    /// Made since those out of view were last dropped.
+    layouts: usize,
 }
 
 impl Viewport {
@@ -149,6 +155,18 @@ impl Transcript {
             Some(anchor) if rows == 0 => (anchor.place, anchor.width) = (top, area.width),
             _ => self.hold(top),
         }
+        if self.viewport.layouts > LAYOUTS_KEPT {
+            self.drop_hidden_layouts();
+        }
+    }
+
+    fn drop_hidden_layouts(&mut self) {
+        let Viewport { shown, layouts, .. } = &mut self.viewport;
+        let [first, last] = [shown.first(), shown.last()].map(|it| it.map(|place| place.cell));
+        for (index, slot) in self.slots.iter_mut().enumerate() {
+            slot.layout.take_if(|_| !(first..=last).contains(&Some(index)));
+        }
+        *layouts = 0;
     }
 
     /// One that is not wholly in view stays in half blocks.
@@ -183,7 +201,7 @@ pub(super) struct Page<'a> {
 
 impl Page<'_> {
     pub fn rows(&mut self, index: usize) -> &[Row] {
-        let Transcript { slots, is_unfolded, .. } = &mut *self.transcript;
+        let Transcript { slots, is_unfolded, viewport, .. } = &mut *self.transcript;
         let Some((before, [slot, ..])) = slots.split_at_mut_checked(index) else { return &[] };
         let is_open = *is_unfolded || slot.cell.opens_by_default(self.display);
         let shape = Shape {
@@ -195,7 +213,9 @@ impl Page<'_> {
         };
         slot.layout.take_if(|(laid_out, _)| *laid_out != shape || slot.cell.is_animated());
         let (_, rows) = slot.layout.get_or_insert_with(|| {
-            let mut rows = slot.cell.rows(self.ui, shape, self.now);
+            viewport.layouts += 1;
+            let mut rows = panics::contain(|| slot.cell.rows(self.ui, shape, self.now))
+                .unwrap_or_else(|| vec![self.ui.line(Role::Error, "✗ This part cannot be drawn.")]);
             if !rows.is_empty()
                 && before.last().is_none_or(|last| !slot.cell.joins(&last.cell, self.ui))
             {

@@ -1,0 +1,29 @@
+//! Why the list of what a command runs may not be whole.
+
+/// The mildest comes first. Each reads as a clause.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, strum::Display)]
+pub enum Doubt {
+    #[strum(to_string = "types half a line into a shell")]
+    HalfALine,
+    #[strum(to_string = "uses PowerShell's own syntax, which cannot be checked")]
+    PowerShell,
+    #[strum(to_string = "has a word that cannot be read")]
+    Word,
+    #[strum(to_string = "has a function that calls itself")]
+    Recursion,
+    #[strum(to_string = "cannot be read as a shell command")]
+    Unreadable,
+    #[strum(to_string = "runs a program whose name is only known once it runs")]
+    UnknownProgram,
+    #[strum(to_string = "runs code that is only known once it runs")]
+    UnknownCode,
+    #[strum(to_string = "is too long or too deeply nested to check")]
+    TooMuch,
+}
+
+impl Doubt {
+    /// Whether anything at all could hide behind it.
+    pub fn is_grave(self) -> bool {
+        self >= Self::Unreadable
+    }
+}

@@ -1,0 +1,49 @@
+//! The errands about memories and skills.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::mpsc::UnboundedSender;
+
+use crate::commands::LearningRequest;
+use crate::config::Config;
+use crate::learning::lessons::Journal;
+use crate::learning::memory;
+use crate::project::Project;
+use crate::tui::effect::{Learning, Report};
+use crate::tui::lookup::Outcome;
+use crate::{admin, tools};
+
+/// Blocks.
+pub fn recollect(
+    config: &Config,
+    project: &Project,
+    request: Option<LearningRequest>,
+) -> anyhow::Result<Report> {
+    let skills = |query| {
+        anyhow::Ok(Learning::Skills(tools::shelf(&config.reload()?, project).skills, query))
+    };
+    Ok(Report::Learning(match request {
+        None | Some(LearningRequest::Personalities) => skills(None)?,
+        Some(LearningRequest::Skills(query)) => skills(Some(query))?,
+        Some(LearningRequest::Lessons) => Learning::Lessons(Journal::of(config, project).list()?),
+        Some(LearningRequest::Memories) => Learning::Memories(memory::everything(config, project)?),
+    }))
+}
+
+/// Gives the curator its chance at the start, and every so often after.
+pub async fn curate(config: Arc<Config>, reports: UnboundedSender<Report>) {
+    const EVERY: Duration = Duration::from_mins(30);
+    while !reports.is_closed() {
+        let config = config.clone();
+        let done =
+            tokio::task::spawn_blocking(move || admin::learning::curate_if_idle(&config)).await;
+        match done.map_err(anyhow::Error::from).flatten() {
+            Ok(news) => news
+                .into_iter()
+                .for_each(|news| _ = reports.send(Report::LookedUp(Outcome::Done(news)))),
+            Err(error) => log::warn!("the curator cannot run: {error:#}"),
+        }
+        tokio::time::sleep(EVERY).await;
+    }
+}
