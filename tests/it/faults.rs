@@ -199,7 +199,9 @@ fn turns_leave_no_process_and_no_descriptor_behind() {
     let early = (0..3).map(counts).max().unwrap();
     (3..23).for_each(|turn| drop(counts(turn)));
     let mut turns = 23..;
-    assert!(eventually(|| counts(turns.next().unwrap()) <= vec![early[0] + 3, 1]), "{early:?}");
+    // The one child is the shell that counts.
+    let is_clean = |late: Vec<usize>| late[0] <= early[0] + 3 && late[1] == 1;
+    assert!(eventually(|| is_clean(counts(turns.next().unwrap()))), "{early:?}");
 }
 
 #[test]
