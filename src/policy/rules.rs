@@ -50,11 +50,13 @@ impl Rules {
         let texts =
             script.runs.iter().flat_map(|run| [bare(run), run.text()]).chain([command.to_owned()]);
         let texts: Vec<_> = texts.map(|text| text.to_lowercase()).collect();
-        let unquoted = command.to_lowercase().replace(['"', '\'', '\\'], "");
+        let unquote = |text: &str| text.to_lowercase().replace(['"', '\'', '\\'], "");
+        let unquoted = unquote(command);
         let meets = |rule: &&String| {
             let rule = rule.to_lowercase();
             // What cannot be read is denied if the rule's words are in it at all.
-            let is_mentioned = || rule.split(['*', '?', ' ']).all(|word| unquoted.contains(word));
+            let is_mentioned =
+                || unquote(&rule).split(['*', '?', ' ']).all(|word| unquoted.contains(word));
             texts.iter().any(|text| fits(&rule, text) || text.starts_with(&format!("{rule} ")))
                 || (script.doubt.is_some() && is_mentioned())
         };

@@ -65,6 +65,15 @@ fn a_command_too_large_to_check_hides_nothing_from_a_deny_rule() {
 }
 
 #[test]
+fn an_unreadable_command_meets_a_deny_rule_whichever_of_them_has_quotes() {
+    let bench = Bench::new();
+    bench.configure("approvals:\n  deny: ['npm publish*', 'wipe \"all\"*']\n");
+    for command in [r#"if ( npm pub""lish"#, r#"if ( wipe "all""#] {
+        assert_has!(bench.check(command), "deny");
+    }
+}
+
+#[test]
 fn a_database_that_cannot_be_opened_is_set_aside_as_it_is() {
     for name in ["sessions.db", "checkpoints.db"] {
         let (bench, garbage) = (Bench::new(), "not a database ".repeat(1000));
