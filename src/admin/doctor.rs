@@ -204,7 +204,7 @@ fn stores(home: &Home, is_fixing: bool) -> Vec<Check> {
         )
         .fixable(is_fixing, || index.remove()),
     });
-    for news in Store::take_news(home).unwrap_or_else(|error| vec![error.to_string()]) {
+    for news in Store::take_news(home) {
         checks.push(Check { health: Health::Warning, ..Check::ok("databases", news) });
     }
     checks.extend(fs4::available_space(home.path()).map(|free| match free {

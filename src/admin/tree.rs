@@ -76,7 +76,7 @@ pub fn copy_sessions(from: &Home, to: &Path) -> anyhow::Result<()> {
     }
     Home::at(to.to_owned()).state_folder("db")?;
     Store::sessions(from.clone()).copy_to(&to.join(SESSIONS))?;
-    let damage = Store::take_news(from)?;
+    let damage = Store::take_news(from);
     anyhow::ensure!(damage.is_empty(), "{}", damage.join(" "));
     // The content of checkpoints stays behind, so its ledger must too.
     Store::sessions(Home::at(to.to_owned())).with(|db| Ok(db.execute_batch("DELETE FROM changes; DELETE FROM steps; UPDATE sessions SET inherited = coalesce(leaf, 0)")?))

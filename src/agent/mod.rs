@@ -358,8 +358,7 @@ impl Agent {
     }
 
     fn tell_of_damage(&self) {
-        let news = Store::take_news(&self.workspace.config.home);
-        for news in news.unwrap_or_else(|error| vec![text::sentence(&error.to_string())]) {
+        for news in Store::take_news(&self.workspace.config.home) {
             self.events.notice(Level::Warning, news);
         }
     }

@@ -192,9 +192,8 @@ impl Tracking {
             return self.tracker.unwatch();
         }
         let missed = self.attempt(NOT_RECORDED, move |tracker| tracker.reconcile(turn)).await;
-        if let Some(missed) = missed.filter(|missed| !missed.is_empty()) {
+        if missed.is_some_and(|missed| !missed.is_empty()) {
             self.events.send(Event::FilesChanged);
-            self.report_gaps(&missed);
         }
     }
 

@@ -103,8 +103,7 @@ fn run(args: &Args) -> anyhow::Result<ExitCode> {
             .with_context(|| format!("cannot write to {}", folder.display())),
         _ => {
             let code = run_configured(args, setting.load()?, setting.project);
-            let damage = Store::take_news(&setting.home);
-            damage.unwrap_or_else(|error| vec![error.to_string()]).iter().for_each(|it| tell(it));
+            Store::take_news(&setting.home).iter().for_each(|news| tell(news));
             code
         }
     }

@@ -51,13 +51,14 @@ fn announce(database: &Path, folder: &Path) -> io::Result<()> {
 
 impl Store {
     /// What has been set aside since anyone last asked, as sentences. Blocks.
-    pub fn take_news(home: &Home) -> io::Result<Vec<String>> {
+    pub fn take_news(home: &Home) -> Vec<String> {
         let untold = Self::folder(home).join(UNTOLD);
-        let news = match std::fs::read_to_string(&untold) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
-            news => news?,
-        };
-        std::fs::remove_file(untold).map(|()| news.lines().map(str::to_owned).collect())
+        let news = std::fs::read_to_string(&untold);
+        match news.and_then(|news| std::fs::remove_file(&untold).map(|()| news)) {
+            Ok(news) => news.lines().map(str::to_owned).collect(),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+            Err(error) => vec![format!("{}: {error}.", files::abbreviate(&untold))],
+        }
     }
 
     /// Whether reading all of it finds damage, and not some other fault. Blocks.
