@@ -12,6 +12,7 @@ use bstr::ByteSlice;
 
 pub use document::Document;
 use matching::{Haystack, Scope};
+use rewrite::Splice;
 pub use stage::Edits;
 
 /// Replaces the one occurrence of `old`, or with `all` every one.
@@ -31,22 +32,13 @@ pub fn replace(body: &[u8], old: &str, new: &str, all: bool) -> anyhow::Result<V
         matching::ambiguity(body, &places)
     );
     ensure!(places.len() < matching::most_places(&old), "old_string occurs too often to replace");
-    let ending = rewrite::usual_ending(body);
-    let (mut edited, mut done) = (Vec::with_capacity(body.len()), 0);
+    let mut splice = Splice::of(body);
     for place in places {
-        if place.start >= done {
-            edited.extend(&body[done..place.start]);
-            edited.extend(rewrite::rewrite(
-                &body[place.clone()],
-                old.as_bytes(),
-                new.as_bytes(),
-                ending,
-            ));
-            done = place.end;
+        if place.start >= splice.done {
+            splice.change(place, old.as_bytes(), new.as_bytes());
         }
     }
-    edited.extend(&body[done..]);
-    Ok(edited)
+    Ok(splice.finish())
 }
 
 /// New content for a whole file, whose lines keep the endings that they had.
@@ -54,8 +46,9 @@ fn overwrite(body: &[u8], content: &str) -> Vec<u8> {
     if content.contains("\r\n") || !body.contains_str("\r\n") {
         return content.into();
     }
-    let old = body.replace("\r\n", "\n");
-    rewrite::rewrite(body, &old, content.as_bytes(), rewrite::usual_ending(body))
+    let mut splice = Splice::of(body);
+    splice.change(0..body.len(), &body.replace("\r\n", "\n"), content.as_bytes());
+    splice.finish()
 }
 
 #[cfg(test)]

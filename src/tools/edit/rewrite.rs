@@ -1,12 +1,13 @@
 //! Carries a change from the model's version of a passage over to the file's own bytes.
 
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use bstr::ByteSlice;
 use similar::{Algorithm, DiffOp, DiffTag};
 
 const TAB_COLUMNS: usize = 4;
-/// After this, a diff is coarser, so more lines count as changed.
+/// After this, an edit's diffs are coarser, so more lines count as changed.
 const PATIENCE: Duration = Duration::from_secs(2);
 
 /// A line without its ending, split at the white space around its text.
@@ -35,10 +36,44 @@ pub fn usual_ending(body: &[u8]) -> &'static [u8] {
     if 2 * crlf > body.find_iter("\n").count() { b"\r\n" } else { b"\n" }
 }
 
+/// A file's text, in which passages are rewritten from first to last.
+pub struct Splice<'a> {
+    body: &'a [u8],
+    usual_ending: &'static [u8],
+    deadline: Instant,
+    edited: Vec<u8>,
+    /// The end of the last passage.
+    pub done: usize,
+}
+
+impl<'a> Splice<'a> {
+    pub fn of(body: &'a [u8]) -> Self {
+        let (deadline, edited) = (Instant::now() + PATIENCE, Vec::with_capacity(body.len()));
+        Self { body, usual_ending: usual_ending(body), deadline, edited, done: 0 }
+    }
+
+    pub fn change(&mut self, place: Range<usize>, old: &[u8], new: &[u8]) {
+        self.edited.extend(&self.body[self.done..place.start]);
+        self.done = place.end;
+        self.edited.extend(rewrite(&self.body[place], old, new, self.usual_ending, self.deadline));
+    }
+
+    pub fn finish(mut self) -> Vec<u8> {
+        self.edited.extend(&self.body[self.done..]);
+        self.edited
+    }
+}
+
 /// What `found` becomes, where the model quoted it as `old` and wants `new`.
 ///
 /// `found` and `old` have the same number of lines, and `old` and `new` have LF endings.
-pub fn rewrite(found: &[u8], old: &[u8], new: &[u8], usual_ending: &[u8]) -> Vec<u8> {
+fn rewrite(
+    found: &[u8],
+    old: &[u8],
+    new: &[u8],
+    usual_ending: &[u8],
+    deadline: Instant,
+) -> Vec<u8> {
     let (old, new): (Vec<_>, Vec<_>) =
         (old.split_str("\n").collect(), new.split_str("\n").collect());
     // The last piece has no ending of its own, and borrows one if lines come to follow it.
@@ -54,14 +89,16 @@ pub fn rewrite(found: &[u8], old: &[u8], new: &[u8], usual_ending: &[u8]) -> Vec
     let indents = Indents::learn(old.iter().zip(&lines).map(|(old, (found, _))| (*old, *found)));
 
     let mut rewritten = Vec::with_capacity(found.len());
-    for op in diff(&old, &new) {
+    for op in diff(&old, &new, deadline) {
         let (tag, olds, news) = op.as_tag_tuple();
         for (offset, index) in news.enumerate() {
             let paired = olds.clone().nth(offset);
             let (line, ending) = lines[paired.unwrap_or(olds.end.saturating_sub(1))];
             match paired {
                 Some(_) if tag == DiffTag::Equal => rewritten.extend(line),
-                Some(at) => rewritten.extend(change_line(line, old[at], new[index], &indents)),
+                Some(at) => {
+                    rewritten.extend(change_line(line, old[at], new[index], &indents, deadline))
+                }
                 None => rewritten.extend(indents.restyle(new[index])),
             }
             if index + 1 < new.len() {
@@ -72,17 +109,18 @@ pub fn rewrite(found: &[u8], old: &[u8], new: &[u8], usual_ending: &[u8]) -> Vec
     rewritten
 }
 
-fn diff<T: Ord + std::hash::Hash>(old: &[T], new: &[T]) -> Vec<DiffOp> {
-    similar::capture_diff_slices_deadline(
-        Algorithm::Myers,
-        old,
-        new,
-        Some(Instant::now() + PATIENCE),
-    )
+fn diff<T: Ord + std::hash::Hash>(old: &[T], new: &[T], deadline: Instant) -> Vec<DiffOp> {
+    similar::capture_diff_slices_deadline(Algorithm::Myers, old, new, Some(deadline))
 }
 
 /// Changes the words that the model changed, and keeps the file's spelling of the others.
-fn change_line(found: &[u8], old: &[u8], new: &[u8], indents: &Indents) -> Vec<u8> {
+fn change_line(
+    found: &[u8],
+    old: &[u8],
+    new: &[u8],
+    indents: &Indents,
+    deadline: Instant,
+) -> Vec<u8> {
     let (found, old, new) = (Parts::of(found), Parts::of(old), Parts::of(new));
     let mut text = Vec::new();
     if found.text == old.text {
@@ -93,7 +131,7 @@ fn change_line(found: &[u8], old: &[u8], new: &[u8], indents: &Indents) -> Vec<u
             found.text.char_indices().map(|(start, ..)| start).chain([found.text.len()]).collect();
         let (old_words, new_words) = (words(old.text), words(new.text));
         let mut at = 0;
-        for op in diff(&old_words, &new_words) {
+        for op in diff(&old_words, &new_words, deadline) {
             let (tag, olds, news) = op.as_tag_tuple();
             let end = at + old_words[olds].iter().map(|word| word.chars().count()).sum::<usize>();
             match (tag, bounds.get(at), bounds.get(end)) {

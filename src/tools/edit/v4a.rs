@@ -123,21 +123,15 @@ pub fn apply(body: &[u8], hunks: &[Hunk]) -> anyhow::Result<Vec<u8>> {
     let is_unended = body.last().is_some_and(|&byte| byte != b'\n');
     let body = [body, if is_unended { ending } else { b"" }].concat();
     let haystack = Haystack::new(&body);
-    let (mut edited, mut done) = (Vec::with_capacity(body.len()), 0);
+    let mut splice = rewrite::Splice::of(&body);
     for (number, hunk) in (1..).zip(hunks) {
         let (old, new) = (hunk.side('-'), hunk.side('+'));
-        let place =
-            hunk.place(&body, &haystack, &old, done).with_context(|| format!("hunk {number}"))?;
-        edited.extend(&body[done..place.start]);
-        edited.extend(rewrite::rewrite(
-            &body[place.clone()],
-            old.as_bytes(),
-            new.as_bytes(),
-            ending,
-        ));
-        done = place.end;
+        let place = hunk
+            .place(&body, &haystack, &old, splice.done)
+            .with_context(|| format!("hunk {number}"))?;
+        splice.change(place, old.as_bytes(), new.as_bytes());
     }
-    edited.extend(&body[done..]);
+    let mut edited = splice.finish();
     if is_unended && edited.pop_if(|byte| *byte == b'\n').is_some() {
         edited.pop_if(|byte| *byte == b'\r');
     }
