@@ -1,13 +1,18 @@
 //! Our own calls of git, which run none of a repository's hooks or monitors.
 
+use std::io;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Command, Output, Stdio};
+use std::time::Duration;
 
 use anyhow::{Context, ensure};
+use tokio::runtime::Handle;
+use tokio::task::block_in_place;
 
 use crate::config::Config;
 use crate::os;
 
+const REMOTE_TIME: Duration = Duration::from_mins(5);
 const SETTINGS: [&str; 4] = [
     "core.hooksPath=/dev/null",
     "core.fsmonitor=false",
@@ -24,7 +29,19 @@ pub fn command(config: &Config, folder: &Path) -> Command {
 
 /// What it printed. Blocks.
 pub fn run(git: &mut Command) -> anyhow::Result<Vec<u8>> {
-    let output = git.output().context("cannot run git")?;
+    printed(git.output())
+}
+
+/// The same for a command that waits on another machine. Blocks.
+pub fn run_remote(git: Command) -> anyhow::Result<Vec<u8>> {
+    let mut git = tokio::process::Command::from(git);
+    let output = tokio::time::timeout(REMOTE_TIME, git.kill_on_drop(true).output());
+    let output = block_in_place(|| Handle::current().block_on(output));
+    printed(output.context("git has not finished in five minutes")?)
+}
+
+fn printed(output: io::Result<Output>) -> anyhow::Result<Vec<u8>> {
+    let output = output.context("cannot run git")?;
     ensure!(output.status.success(), "git: {}", String::from_utf8_lossy(&output.stderr).trim());
     Ok(output.stdout)
 }

@@ -245,9 +245,8 @@ pub(super) fn clone(
         "-c",
         "core.autocrlf=false",
     ]);
-    git::run(
-        clone.args(branch.map(|branch| format!("--branch={branch}"))).args(["--", remote, "."]),
-    )?;
+    clone.args(branch.map(|branch| format!("--branch={branch}"))).args(["--", remote, "."]);
+    git::run_remote(clone)?;
     Ok(folder)
 }
 
