@@ -132,13 +132,11 @@ impl Checkpoints {
 
     /// What the ledger cannot know about this turn and those after it.
     pub fn blind_spots(&self, turn: EntryId) -> anyhow::Result<Vec<String>> {
-        let holds = |query| {
-            self.ledger.with(|db| Ok(db.prepare(query)?.exists(params![self.session, turn])?))
-        };
-        let is_pruned =
-            holds("SELECT 1 FROM steps WHERE session = ?1 AND turn >= ?2 AND is_pruned")?;
-        let is_inherited =
-            holds("SELECT 1 FROM sessions WHERE id = ?1 AND inherited >= max(?2, 1)")?;
+        let pruned = "SELECT 1 FROM steps WHERE session = ?1 AND turn >= ?2 AND is_pruned";
+        let is_pruned = self
+            .ledger
+            .with(|db| Ok(db.prepare(pruned)?.exists(params![self.session, turn])?))?;
+        let is_inherited = self.ledger.with(|db| session::inherits(db, &self.session, turn))?;
         let spots = [
             is_inherited.then_some(
                 "Earlier turns ran in another session or folder, so their changes are not covered here.",

@@ -8,23 +8,13 @@ use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
 use super::state::Gap;
 use crate::config::Home;
+use crate::config::credentials::{SECRET_FOLDERS, SECRETS_IN_HOME};
 use crate::os;
 
 /// Folders that tools fill, and can fill again, whether or not an ignore file says so.
 const CACHES: [&str; 2] = ["node_modules", "__pycache__"];
 /// Cargo, pytest and others put the first in their caches. The second marks a Python environment.
 pub const CACHE_MARKS: [&str; 2] = ["CACHEDIR.TAG", "pyvenv.cfg"];
-const CREDENTIALS: [&str; 4] = [".ssh", ".gnupg", ".aws", ".password-store"];
-const CREDENTIALS_IN_HOME: [&str; 8] = [
-    ".azure",
-    ".docker",
-    ".kube",
-    ".mozilla",
-    ".config/gcloud",
-    ".config/gh",
-    ".local/share/keyrings",
-    "Library/Keychains",
-];
 
 pub fn is_cache(folder: &Path) -> bool {
     is_named(folder, &CACHES) || CACHE_MARKS.iter().any(|mark| folder.join(mark).exists())
@@ -43,13 +33,14 @@ pub struct Private {
 impl Private {
     pub fn new(home: &Home) -> Self {
         let user = std::env::home_dir().and_then(|user| os::real(user).ok());
-        let credentials =
-            user.iter().flat_map(|user| CREDENTIALS_IN_HOME.map(|name| user.join(name)));
+        // A folder is left out whole, and so is one that is there for a secret file's sake.
+        let names = || SECRETS_IN_HOME.into_iter().chain([".docker"]);
+        let credentials = user.iter().flat_map(|user| names().map(|name| user.join(name)));
         Self { folders: credentials.chain([home.path().to_owned()]).collect(), user }
     }
 
     pub fn holds(&self, folder: &Path) -> bool {
-        is_named(folder, &CREDENTIALS) || self.folders.iter().any(|private| private == folder)
+        is_named(folder, &SECRET_FOLDERS) || self.folders.iter().any(|private| private == folder)
     }
 
     /// For a folder that a walk has come to. The home's dot-folders are programs' own state.

@@ -62,9 +62,7 @@ impl Checkpoints {
             let is_sure = files.iter().any(|file| file.origin != Origin::Unsure);
             count += usize::from(is_sure);
             turns.push(self.ledger.with(|db| {
-                let query = "SELECT body ->> 'text', at FROM entries WHERE id = ?1";
-                let (prompt, at) =
-                    db.prepare_cached(query)?.query_row([id], |row| row.try_into())?;
+                let (prompt, at) = crate::session::prompt_and_time(db, id)?;
                 let step = |records: &[Record]| {
                     let id = records[0].step;
                     let label = db

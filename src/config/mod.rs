@@ -6,6 +6,7 @@
 mod auth;
 mod background;
 mod confidential;
+pub mod credentials;
 mod directory;
 mod display;
 pub mod edit;

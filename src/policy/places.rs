@@ -6,35 +6,14 @@ use std::time::SystemTime;
 use super::script::is_scratch;
 use super::{Concern, Policy};
 use crate::checkpoint::{self, Gap};
+use crate::config::credentials::{SECRET_FOLDERS, SECRETS_IN_HOME};
 use crate::config::mcp::{PROJECT, Transport};
 use crate::config::{Config, Home};
 use crate::{files, os};
 
-const SECRET_FOLDERS: [&str; 4] = [".ssh", ".gnupg", ".aws", ".password-store"];
 const PUBLIC_IN_THEM: [&str; 3] = [".pub", "known_hosts", "authorized_keys"];
 const SECRET_NAMES: [&str; 6] =
     ["id_rsa", "id_ed25519", "id_ecdsa", "id_dsa", ".netrc", ".git-credentials"];
-const SECRETS_IN_HOME: [&str; 19] = [
-    ".codex/auth.json",
-    ".claude/.credentials.json",
-    ".azure",
-    ".kube",
-    ".docker/config.json",
-    ".config/gcloud",
-    ".config/gh",
-    ".config/op",
-    ".local/share/keyrings",
-    "Library/Keychains",
-    ".mozilla",
-    ".config/google-chrome",
-    ".config/chromium",
-    ".npmrc",
-    ".pypirc",
-    ".pgpass",
-    ".cargo/credentials.toml",
-    ".vault-token",
-    ".cache/huggingface/token",
-];
 const SECRETS_IN_HERMES: [&str; 5] =
     [".env", "auth.json", "mcp-tokens", "workbench/logins", "workbench/snapshots"];
 const SECRETS_IN_SYSTEM: [&str; 4] =

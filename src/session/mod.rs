@@ -30,7 +30,7 @@ use crate::store::{Store, StoredPath};
 pub use library::{Library, Listed, Scope, as_tree};
 pub use place::Whereabouts;
 pub use query::{Query, occurrences};
-pub use rows::{Exchange, Stored, exchanges, move_leaf};
+pub use rows::{Exchange, Stored, exchanges, inherits, move_leaf, prompt_and_time};
 pub use scrub::scrub;
 pub use search::{Hit, Reach, Search, text_of, text_of_call};
 pub use window::{Share, Window, tokens, tokens_in};

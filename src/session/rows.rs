@@ -183,6 +183,18 @@ pub fn exchanges(db: &Connection, session: &str) -> anyhow::Result<(EntryId, Vec
     Ok((leaf, exchanges.collect::<Result<_, _>>()?))
 }
 
+/// In milliseconds.
+pub fn prompt_and_time(db: &Connection, id: EntryId) -> anyhow::Result<(String, i64)> {
+    let query = "SELECT body ->> 'text', at FROM entries WHERE id = ?1";
+    Ok(db.prepare_cached(query)?.query_row([id], |row| row.try_into())?)
+}
+
+/// Whether that entry, or a later one, was copied from another session.
+pub fn inherits(db: &Connection, session: &str, from: EntryId) -> anyhow::Result<bool> {
+    let query = "SELECT 1 FROM sessions WHERE id = ?1 AND inherited >= max(?2, 1)";
+    Ok(db.prepare(query)?.exists(params![session, from])?)
+}
+
 pub(super) fn spend_on(
     db: &Connection,
     session: &str,
