@@ -25,6 +25,7 @@ mod subagent;
 mod title;
 mod tracking;
 mod turn;
+mod upbringing;
 mod vision;
 mod watch;
 
