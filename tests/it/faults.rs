@@ -231,3 +231,11 @@ fn a_read_only_disk_gives_a_clear_error_and_harms_nothing() {
     bench.next_turn("fourth", []);
     assert_has!(bench.model.last().body.to_string(), "Kept.", "Refused.", "fourth");
 }
+
+#[test]
+fn a_download_over_the_limit_is_refused_by_its_stated_length() {
+    let bench = Bench::new();
+    bench.model.answer("/skill/SKILL.md", |_| Reply::raw(200, "content-length: 9999999999\r\n", "---"));
+    let address = format!("{}/skill/SKILL.md", bench.model.origin());
+    assert_has!(bench.hermes(&["skills", "install", "--yes", &address]).failure(), "over the limit");
+}

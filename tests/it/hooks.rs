@@ -119,3 +119,10 @@ fn quick_commands_work_in_both_spellings() {
     }
     assert!(bench.model.requests().is_empty());
 }
+
+#[test]
+fn a_guard_that_prints_without_end_blocks_the_call_and_says_why() {
+    let bench = hooked(&["pre_tool_call"], "", "yes");
+    assert_has!(bench.turn([run("touch made")])[0], "it printed more than 1.0 MB");
+    assert!(!bench.path("made").exists());
+}

@@ -75,6 +75,7 @@ fn an_export_has_no_secret_unless_asked_and_imports_whole() {
     link(&bench, "../elsewhere", "../.hermes/skills/tides");
     link(&bench, "../nowhere", "../.hermes/skills/gone");
     bench.write("../.hermes/skills/tides/.env", "MOON=skill-secret");
+    bench.write("../.hermes/scripts/latin.sh", [b"# caf\xe9\necho ", KEY.as_bytes()].concat());
     bench.hermes(&["auth", "add", "groq", "--api-key", "pooled-secret"]).ok();
     bench.hermes(&["chat", "-q", &format!("Mine is {KEY}, or:\nghp_a1B2c3D4e5F6g7H8i9J0")]).ok();
     bench.database().execute("INSERT INTO inputs (text) VALUES ('hush')", []).unwrap();
