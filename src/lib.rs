@@ -5,6 +5,7 @@
 
 // Front ends
 pub mod cli;
+pub mod desktop;
 pub mod tui;
 
 // Core

@@ -43,8 +43,8 @@ use crate::{logging, text, tui};
 use args::{Args, Command, PolicyCommand, Upkeep};
 use worktree::Worktree;
 
-/// Two are enough: the work is waiting, and whatever blocks has threads of its own.
-const WORKER_THREADS: usize = 2;
+/// The work is waiting, and whatever blocks has threads of its own. A second is woken for nothing.
+const WORKER_THREADS: usize = 1;
 
 pub fn main() -> ExitCode {
     run(&Args::read()).unwrap_or_else(|error| {

@@ -18,12 +18,12 @@ use crate::commands::{
     self, COMMANDS, HomeRequest, LearningRequest, Request, ScreenRequest, SessionRequest,
     SettingRequest, Sheet,
 };
+use crate::desktop::{self, Clip};
 use crate::learning::skills::Skill;
 use crate::protocol::{Ask, AskId, Entry, Event, Op, ServerInfo, SessionInfo, Timing};
 use crate::review::Scope;
 use crate::session::{self, Window};
 use crate::signals::{Ending, Endings};
-use crate::tui::{self, Clip};
 use crate::{admin, text, tools};
 
 /// Help leaves these commands out.
@@ -281,18 +281,16 @@ impl Plain {
                 })?
             }
             Request::Screen(ScreenRequest::Image(path)) => {
-                tui::desktop::attach(&start.project.folder, &path, false)?
+                desktop::attach(&start.project.folder, &path, false)?
                     .into_iter()
                     .try_for_each(|clip| self.add(clip))?
             }
-            Request::Screen(ScreenRequest::Paste) => {
-                self.add(tui::desktop::paste(&start.config)?)?
-            }
+            Request::Screen(ScreenRequest::Paste) => self.add(desktop::paste(&start.config)?)?,
             Request::Screen(ScreenRequest::Copy(number)) => {
                 let reply = Entry::nth_last_reply(&self.entries, number)
                     .context("there is no such reply")?;
                 ensure!(
-                    tui::desktop::copy(&start.config, &reply),
+                    desktop::copy(&start.config, &reply),
                     "no clipboard can be reached from here"
                 );
                 remark("Copied.")?;

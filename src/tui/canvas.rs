@@ -21,11 +21,19 @@ pub struct Canvas {
     pub panes: Vec<Rect>,
     /// For the terminal to draw over cells that have been left empty.
     pub pictures: Vec<(Rect, Arc<Preview>)>,
+    /// Those that have come into view, and are yet to be decoded.
+    pub wanted: Vec<Arc<Preview>>,
 }
 
 impl Canvas {
     pub fn new(area: Rect) -> Self {
-        Self { buffer: Buffer::empty(area), cursor: None, panes: Vec::new(), pictures: Vec::new() }
+        Self {
+            buffer: Buffer::empty(area),
+            cursor: None,
+            panes: Vec::new(),
+            pictures: Vec::new(),
+            wanted: Vec::new(),
+        }
     }
 
     /// Draws on the first row of `area`.

@@ -13,6 +13,7 @@ use crate::agent::Start;
 use crate::checkpoint::{Applied, Plan, Target, Turn};
 use crate::commands::{HomeRequest, LearningRequest};
 use crate::config::{Config, Endpoint, Model};
+use crate::desktop::Clip;
 use crate::learning::memory;
 use crate::learning::skills::Skill;
 use crate::protocol::{FileStat, Learned, Op};
@@ -107,16 +108,6 @@ pub enum Report {
     Importable,
     Nothing,
     Failed(String),
-}
-
-pub enum Clip {
-    Text(String),
-    Images { images: Vec<Attached>, instead_of: Option<String> },
-}
-
-pub struct Attached {
-    pub path: String,
-    pub label: String,
 }
 
 pub enum Learning {

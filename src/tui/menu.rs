@@ -16,14 +16,22 @@ use super::ui::{Ui, height, in_view};
 
 /// The indices of the texts that match, best first. Equals keep their order.
 pub fn rank<'a>(query: &str, texts: impl IntoIterator<Item = &'a str>) -> Vec<usize> {
+    let mut scored = score(query, texts.into_iter().enumerate());
+    scored.sort_unstable();
+    scored.into_iter().map(|(_, index)| index).collect()
+}
+
+/// Those that match, as keys that sort the best first.
+pub fn score<'a>(
+    query: &str,
+    numbered: impl Iterator<Item = (usize, &'a str)>,
+) -> Vec<(Reverse<u32>, usize)> {
     let pattern = Pattern::new(query, CaseMatching::Ignore, Normalization::Smart, AtomKind::Fuzzy);
     let (mut matcher, mut buffer) = (Matcher::new(Config::DEFAULT.match_paths()), Vec::new());
     let score = |(index, text)| {
         Some((Reverse(pattern.score(Utf32Str::new(text, &mut buffer), &mut matcher)?), index))
     };
-    let mut scored: Vec<_> = texts.into_iter().enumerate().filter_map(score).collect();
-    scored.sort_unstable();
-    scored.into_iter().map(|(_, index)| index).collect()
+    numbered.filter_map(score).collect()
 }
 
 #[derive(Debug, Clone)]

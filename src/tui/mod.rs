@@ -36,5 +36,4 @@ mod transcript;
 mod ui;
 
 pub use app::Opening;
-pub use effect::Clip;
-pub use host::{Screen, desktop, run};
+pub use host::{Screen, run};

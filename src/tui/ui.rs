@@ -15,6 +15,23 @@ use crate::config::{Config, Graphics, Indicator, LookConfig};
 
 pub type Row = Line<'static>;
 
+/// Rows that are laid out again only for another width, skin or keymap.
+#[derive(Default)]
+pub struct Laid {
+    made_for: Option<(u16, u32)>,
+    pub rows: Vec<Row>,
+}
+
+impl Laid {
+    pub fn get(&mut self, ui: &Ui, width: u16, lay_out: impl FnOnce(usize) -> Vec<Row>) -> &[Row] {
+        let wanted = Some((width, ui.edition));
+        if self.made_for != wanted {
+            *self = Self { made_for: wanted, rows: lay_out(width.into()) };
+        }
+        &self.rows
+    }
+}
+
 pub const SPINNER_STEP: Duration = Duration::from_millis(100);
 const FACE_STEP: Duration = Duration::from_secs(1);
 const DOTS: [&str; 10] = ["⠋", "⠙", "⠹", "⠸", "⠼", "⠴", "⠦", "⠧", "⠇", "⠏"];

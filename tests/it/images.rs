@@ -96,6 +96,7 @@ fn a_chip_comes_from_a_command_or_a_dragged_file_and_can_be_removed() {
     terminal.send(key::BACKSPACE.repeat(2) + "See" + &key::paste(&format!("{}/Screen\\ Shot.png ", bench.user.display())));
     terminal.wait_for("› See [Image #2: Screen Shot.png]");
     terminal.send(key::ENTER);
+    terminal.wait_for("▀");
     terminal.wait_idle("Done.");
     assert_eq!(sent(&bench.model.last()), ["png 80×40"]);
 
@@ -112,8 +113,8 @@ fn a_terminal_with_graphics_gets_the_preview_in_its_protocol() {
         bench.env.insert("TERM", name.into());
         let terminal = bench.open(&[]);
         terminal.submit("@chart.png is what?");
+        assert!(crate::support::eventually(|| terminal.raw().contains(start)), "{name}");
         assert_lacks!(terminal.wait_idle("Done."), "▀");
-        assert_has!(terminal.raw(), start);
     }
 }
 

@@ -5,10 +5,11 @@ use std::num::NonZeroUsize;
 use ratatui::layout::Position;
 
 use super::{App, Tab};
+use crate::desktop::Clip;
 use crate::protocol::{Entry, Level};
 use crate::text;
 use crate::tui::canvas::Canvas;
-use crate::tui::effect::{Clip, Effect};
+use crate::tui::effect::Effect;
 use crate::tui::input::Input;
 use crate::tui::keymap::Action;
 use crate::tui::link::Link;

@@ -2,11 +2,10 @@
 
 use std::ops::Range;
 
+use super::paths::Paths;
 use crate::commands::{COMMANDS, Command, mention};
 use crate::config::QuickCommand;
-use crate::tui::menu::{self, Item, Menu};
-
-const PATHS_OFFERED: usize = 100;
+use crate::tui::menu::{Item, Menu};
 
 /// The word at the cursor, if there is anything to suggest for it.
 #[derive(Debug, Clone, PartialEq)]
@@ -45,10 +44,10 @@ impl Query {
         Some(Self { kind, range: start..end, typed: typed.to_owned() })
     }
 
-    /// Each item's value is the text that it puts in. Folders in `paths` end in a slash.
+    /// Each item's value is the text that it puts in.
     pub fn suggest(
         &self,
-        paths: &[String],
+        paths: &mut Paths,
         quick: &[QuickCommand],
         skills: &[(String, String)],
         prompts: &[(String, String)],
@@ -86,8 +85,7 @@ impl Query {
                 Menu::new(begun.map(|&word| Item::new(word, "", word.to_owned())))
             }
             Kind::Path => {
-                let ranked = menu::rank(&self.typed, paths.iter().map(String::as_str));
-                let best = ranked.into_iter().take(PATHS_OFFERED).map(|index| &paths[index]);
+                let best = paths.best(&self.typed).into_iter();
                 Menu::new(best.map(|path| Item::new(path, "", mention(path))))
             }
         }

@@ -2,14 +2,14 @@
 
 mod completion;
 mod history;
+mod paths;
 mod vim;
 
-use crate::protocol::ServerInfo;
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::text::Line;
 
 use super::canvas::Canvas;
-use super::effect::{Attached, Effect, Effects};
+use super::effect::{Effect, Effects};
 use super::field::Field;
 use super::input::Input;
 use super::keymap::{Action, Context};
@@ -19,9 +19,12 @@ use super::skin::Role;
 use super::ui::{Hint, Ui, height};
 use crate::commands::{self, Request, ScreenRequest, mention};
 use crate::config::QuickCommand;
+use crate::desktop::Attached;
+use crate::protocol::ServerInfo;
 use crate::{picture, text};
 use completion::{Kind, Query};
 use history::History;
+use paths::Paths;
 use vim::Vim;
 
 const SUGGESTION_ROWS: u16 = 8;
@@ -38,7 +41,7 @@ pub struct Composer {
     /// The same for the MCP servers' prompts.
     prompts: Vec<(String, String)>,
     vim: Vim,
-    paths: Vec<String>,
+    paths: Paths,
     query: Option<Query>,
     /// `None` if there are none, or if they were dismissed.
     suggestions: Option<Menu<String>>,
@@ -157,8 +160,7 @@ impl Composer {
     }
 
     pub fn offer_paths(&mut self, paths: Vec<String>) {
-        if paths != self.paths {
-            self.paths = paths;
+        if self.paths.replace(paths) {
             self.suggest();
         }
     }
@@ -218,7 +220,7 @@ impl Composer {
         let suggestions = self
             .query
             .as_ref()
-            .map(|query| query.suggest(&self.paths, &self.quick, &self.skills, &self.prompts));
+            .map(|query| query.suggest(&mut self.paths, &self.quick, &self.skills, &self.prompts));
         self.suggestions =
             suggestions.filter(|menu| menu.selected().is_some() && !self.vim.is_normal);
     }

@@ -2,11 +2,11 @@
 
 mod changes;
 mod chores;
-pub mod desktop;
 mod home;
 mod keyboard;
 mod learning;
 mod library;
+mod links;
 mod paint;
 mod screen;
 mod scroll;
@@ -38,7 +38,7 @@ use crate::project::Project;
 use crate::protocol;
 use crate::session::{Library, import, inputs};
 use crate::signals::{Ending, Endings};
-use crate::{admin, commands, os, text};
+use crate::{admin, commands, desktop, os, text};
 use keyboard::Keyboard;
 pub use screen::Screen;
 use sessions::Sessions;
@@ -121,9 +121,19 @@ impl Host {
             let (screen, keyboard) = self.terminal.as_mut().context("the terminal is gone")?;
             screen.report_releases(self.app.is_recording())?;
             if draw_at.take_if(|at| *at <= now).is_some() {
-                let (look, now) = (self.app.ui.look.clone(), Instant::now());
-                screen.draw(&look, |canvas| self.app.draw_or_retreat(canvas))?;
+                let (look, now, mut wanted) = (self.app.ui.look.clone(), Instant::now(), vec![]);
+                screen.draw(&look, |canvas| {
+                    self.app.draw_or_retreat(canvas);
+                    wanted = std::mem::take(&mut canvas.wanted);
+                })?;
                 earliest = now + (now.elapsed() * FRAME_SHARE).clamp(FRAME_GAP, LONGEST_GAP);
+                for picture in wanted {
+                    let reports = self.reports.0.clone();
+                    tokio::task::spawn_blocking(move || {
+                        picture.decode();
+                        reports.send(Report::Nothing).is_ok()
+                    });
+                }
             }
             let wake_at = draw_at.into_iter().chain(self.app.deadline()).min();
             let news = tokio::select! {
@@ -260,7 +270,7 @@ impl Host {
                     .map_or(Report::Nothing, Report::Clip))
             }),
             Effect::Follow(link) => {
-                self.attend(|config, project| desktop::follow(config, project, link))
+                self.attend(|config, project| links::follow(config, project, link))
             }
             Effect::Dress => {
                 self.attend(|config, _| Ok(Report::Dressed(Outfit::load(config)?.into())))

@@ -9,20 +9,24 @@ use crate::tui::effect::Effects;
 use crate::tui::input::Input;
 use crate::tui::keymap::{Action, Context};
 use crate::tui::skin::Role;
-use crate::tui::ui::{Hint, Row, Ui, height};
+use crate::tui::ui::{Hint, Laid, Row, Ui, height};
 
 pub trait Page {
     const WIDTH: u16;
 
     fn title(&self) -> &str;
 
-    fn follow(&mut self, _event: &Event) {}
+    /// Says whether the page has changed.
+    fn follow(&mut self, _event: &Event) -> bool {
+        false
+    }
 
     fn rows(&self, ui: &Ui, width: usize) -> Vec<Row>;
 }
 
 pub struct Pager<P> {
     page: P,
+    laid: Laid,
     top: usize,
     height: u16,
     has_more: bool,
@@ -30,7 +34,7 @@ pub struct Pager<P> {
 
 impl<P> Pager<P> {
     pub fn new(page: P) -> Self {
-        Self { page, top: 0, height: 0, has_more: false }
+        Self { page, laid: Laid::default(), top: 0, height: 0, has_more: false }
     }
 }
 
@@ -55,11 +59,14 @@ impl<P: Page> Overlay for Pager<P> {
     }
 
     fn follow(&mut self, event: &Event) {
-        self.page.follow(event);
+        if self.page.follow(event) {
+            self.laid = Laid::default();
+        }
     }
 
     fn draw(&mut self, canvas: &mut Canvas, area: Rect, ui: &Ui) {
-        let rows = self.page.rows(ui, area.width.min(P::WIDTH).saturating_sub(4).into());
+        let width = area.width.min(P::WIDTH).saturating_sub(4);
+        let rows = self.laid.get(ui, width, |width| self.page.rows(ui, width));
         let area = centered(area, P::WIDTH, height(rows.len() + 2));
         let inner =
             canvas.frame(area, ui.style(Role::Accent), ui.line(Role::Title, self.page.title()));

@@ -18,10 +18,10 @@ impl Page for Servers {
         "MCP servers"
     }
 
-    fn follow(&mut self, event: &Event) {
-        if let Event::Servers { servers } = event {
-            self.0.clone_from(servers);
-        }
+    fn follow(&mut self, event: &Event) -> bool {
+        let Event::Servers { servers } = event else { return false };
+        self.0.clone_from(servers);
+        true
     }
 
     /// Those in trouble have no tools, and so come before a long list can push them out of view.

@@ -13,10 +13,11 @@ use crate::tui::menu::{Item, Menu, Reaction};
 use crate::tui::render::highlight::Language;
 use crate::tui::render::{markdown, wrap};
 use crate::tui::skin::Role;
-use crate::tui::ui::{Hint, Row, Ui, height};
+use crate::tui::ui::{Hint, Laid, Row, Ui, height};
 
 pub struct Trust {
     gated: Gated,
+    laid: Laid,
     choices: Menu<bool>,
     top: usize,
     height: u16,
@@ -36,7 +37,7 @@ impl Trust {
             Item::new(labels[0], "", gated.is_trusted),
             Item::new(labels[1], "", !gated.is_trusted),
         ]);
-        Self { gated, choices, top: 0, height: 0, has_seen_all: false }
+        Self { gated, laid: Laid::default(), choices, top: 0, height: 0, has_seen_all: false }
     }
 }
 
@@ -73,19 +74,8 @@ impl Overlay for Trust {
     }
 
     fn draw(&mut self, canvas: &mut Canvas, area: Rect, ui: &Ui) {
-        let width = usize::from(area.width.min(90).saturating_sub(4));
-        let file = &self.gated.files;
-        let warning = format!(
-            "These settings in {file} can run programs, loosen approvals or send your keys elsewhere."
-        );
-        let settings = markdown::code(
-            ui,
-            Language::named("yaml"),
-            &text::revealed(&self.gated.settings),
-            width,
-        );
-        let rows =
-            [wrap::words(ui.span(Role::Warning, warning), width), settings].join(&Row::default());
+        let width = area.width.min(90).saturating_sub(4);
+        let rows = self.laid.get(ui, width, |width| rows(&self.gated, ui, width));
         let area = centered(area, 90, height(rows.len()).saturating_add(5));
         let inner =
             canvas.frame(area, ui.style(Role::Accent), ui.line(Role::Title, "Trust this project?"));
@@ -99,4 +89,12 @@ impl Overlay for Trust {
         canvas.lines(more, ui.more_rows(Context::Menu, hidden - self.top).as_slice());
         self.choices.draw(canvas, choices, ui, true);
     }
+}
+
+fn rows(Gated { files, settings, .. }: &Gated, ui: &Ui, width: usize) -> Vec<Row> {
+    let warning = format!(
+        "These settings in {files} can run programs, loosen approvals or send your keys elsewhere."
+    );
+    let settings = markdown::code(ui, Language::named("yaml"), &text::revealed(settings), width);
+    [wrap::words(ui.span(Role::Warning, warning), width), settings].join(&Row::default())
 }

@@ -17,7 +17,7 @@ use super::input::Input;
 use super::keymap::{Action, Context, Meaning};
 use super::menu::{Menu, Reaction};
 use super::skin::Role;
-use super::ui::{Hint, Row, Ui, height};
+use super::ui::{Hint, Laid, Row, Ui, height};
 use crate::commands::{self, Request};
 use crate::protocol::{Answer, Ask, AskId};
 
@@ -34,8 +34,7 @@ pub struct Prompt {
     still_since: Option<Instant>,
     /// A shortcut that may yet turn out to be the first letter of a word.
     held: Option<(char, Answer, Instant)>,
-    /// With the width and the edition that it is for.
-    body: Option<((u16, u32), Vec<Row>)>,
+    body: Laid,
     top: usize,
     area: Rect,
 }
@@ -51,7 +50,7 @@ impl Prompt {
             has_focus: false,
             still_since: Some(now),
             held: None,
-            body: None,
+            body: Laid::default(),
             top: 0,
             area: Rect::default(),
         }
@@ -115,7 +114,7 @@ impl Prompt {
 
     /// Scrolls the body, if the input is meant for it.
     pub fn scroll(&mut self, input: &Input) -> bool {
-        let rows = self.body.as_ref().map_or(0, |(_, rows)| rows.len());
+        let rows = self.body.rows.len();
         let is_elsewhere = matches!(input, Input::Wheel(at, _) if !self.area.contains(*at));
         let is_scrollable = rows > self.area.height.into() && !is_elsewhere;
         let distance = input.scroll(self.area.height).filter(|_| is_scrollable);
@@ -188,13 +187,7 @@ impl Prompt {
     }
 
     fn body(&mut self, ui: &Ui, columns: u16) -> &[Row] {
-        self.body.take_if(|(laid_out, _)| *laid_out != (columns, ui.edition));
-        &self
-            .body
-            .get_or_insert_with(|| {
-                ((columns, ui.edition), wording::body(&self.ask, ui, columns.into()))
-            })
-            .1
+        self.body.get(ui, columns, |width| wording::body(&self.ask, ui, width))
     }
 
     pub fn height(&mut self, ui: &Ui, width: u16) -> u16 {

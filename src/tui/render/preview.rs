@@ -1,6 +1,7 @@
 //! A small likeness of an image, in half blocks or in the terminal's own graphics.
 
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -23,10 +24,11 @@ const MAX_SIZE: Size = Size::new(60, 10);
 pub const USUAL_CELL: Size = Size::new(10, 20);
 const KITTY_CHUNK: usize = 4096;
 
-/// It is decoded when it first comes into view.
+/// It has no size until the host has decoded it, which happens when it first comes into view.
 #[derive(Debug)]
 pub struct Preview {
     image: Image,
+    is_wanted: AtomicBool,
     pixels: OnceLock<Option<DynamicImage>>,
     /// The last escape sequence, and the size in pixels that it was for.
     encoded: Mutex<(Size, String)>,
@@ -59,10 +61,20 @@ pub fn detect(env: &Env) -> Graphics {
 
 impl Preview {
     pub fn of(image: Image) -> Self {
-        Self { image, pixels: OnceLock::new(), encoded: Mutex::default() }
+        Self { image, is_wanted: false.into(), pixels: OnceLock::new(), encoded: Mutex::default() }
     }
 
-    fn pixels(&self) -> Option<&DynamicImage> {
+    /// Says whether this is the first time.
+    pub fn want(&self) -> bool {
+        !self.is_wanted.swap(true, Ordering::Relaxed)
+    }
+
+    pub fn is_decoded(&self) -> bool {
+        self.pixels.get().is_some()
+    }
+
+    /// Blocks.
+    pub fn decode(&self) {
         let [width, height] =
             [MAX_SIZE.width * USUAL_CELL.width, MAX_SIZE.height * USUAL_CELL.height].map(u32::from);
         let decode = || {
@@ -77,7 +89,11 @@ impl Preview {
                 whole
             })
         };
-        self.pixels.get_or_init(decode).as_ref()
+        self.pixels.get_or_init(decode);
+    }
+
+    fn pixels(&self) -> Option<&DynamicImage> {
+        self.pixels.get()?.as_ref()
     }
 
     /// In cells.

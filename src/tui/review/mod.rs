@@ -322,8 +322,14 @@ impl Pane {
         let is_in =
             |text: Option<&[u8]>| text.is_some_and(|text| search.is_match(text).unwrap_or(false));
         let is_named = |delta: &Delta| is_in(Some(delta.new.name.as_bytes()));
-        let may_have =
-            |delta: &Delta| is_named(delta) || is_in(delta.new.text()) || is_in(delta.old.text());
+        let is_in_hunks = |delta: &Delta| {
+            let lines = delta.lines();
+            delta.hunks().into_iter().flatten().any(|line| is_in(Some(lines[line].bytes)))
+        };
+        let may_have = |delta: &Delta| {
+            is_named(delta)
+                || (is_in(delta.new.text()) || is_in(delta.old.text())) && is_in_hunks(delta)
+        };
         let lines = |viewer: &Viewer| {
             is_named(&viewer.delta)
                 .then_some(0)

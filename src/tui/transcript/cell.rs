@@ -50,6 +50,7 @@ pub struct Shape {
     pub is_open: bool,
     pub tools: ToolProgress,
     pub shows_diffs: bool,
+    pub is_ready: bool,
     pub edition: u32,
 }
 
@@ -117,6 +118,14 @@ impl Cell {
         }
     }
 
+    /// Its picture, while that is not decoded.
+    pub fn awaited(&self) -> Option<&Arc<Preview>> {
+        match self {
+            Self::Picture(preview) if !preview.is_decoded() => Some(preview),
+            _ => None,
+        }
+    }
+
     pub fn is_animated(&self) -> bool {
         matches!(self, Self::Tool(tool) if tool.is_running())
     }
@@ -137,6 +146,7 @@ impl Cell {
             Self::Picture(_) if ui.depth < Depth::Indexed || ui.look.graphics == Graphics::Off => {
                 Vec::new()
             }
+            Self::Picture(_) if !shape.is_ready => vec![ui.line(Role::Muted, "  …")],
             Self::Picture(preview) => line::indent(preview.rows(width, ui.depth), "  "),
             Self::Label => match ui.skin.branding.response_label.trim() {
                 "" => Vec::new(),

@@ -145,6 +145,8 @@ impl Transcript {
             shown.push(place);
             place = page.down(place, 1);
         }
+        let awaited = shown.iter().filter_map(|place| self.slots[place.cell].cell.awaited());
+        canvas.wanted.extend(awaited.filter(|preview| preview.want()).cloned());
         self.viewport.shown = shown;
         if matches!(ui.look.graphics, Graphics::Kitty | Graphics::Iterm2 | Graphics::Sixel) {
             self.place_pictures(canvas);
@@ -209,6 +211,7 @@ impl Page<'_> {
             is_open: slot.cell.folds() && is_open != slot.is_toggled,
             tools: self.display.tool_progress,
             shows_diffs: self.display.inline_diffs,
+            is_ready: slot.cell.awaited().is_none(),
             edition: self.ui.edition,
         };
         slot.layout.take_if(|(laid_out, _)| *laid_out != shape || slot.cell.is_animated());

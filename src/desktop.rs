@@ -1,4 +1,4 @@
-//! The clipboard and the browser of the machine that the user sits at. All of it blocks.
+//! The clipboard of the machine that the user sits at, and the images that come from it. All of it blocks.
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -11,9 +11,6 @@ use parking_lot::Mutex;
 
 use crate::config::{Config, Env};
 use crate::picture::{self, Picture};
-use crate::project::Project;
-use crate::tui::effect::{Attached, Clip, Report};
-use crate::tui::link::Link;
 use crate::{files, os};
 
 /// A sent image is in its session, so these are only for drafts and the composer's history.
@@ -25,7 +22,17 @@ const WSL_SCRIPT: &str = "Add-Type -AssemblyName System.Windows.Forms; \
 /// On X11, what was copied lasts only as long as this does.
 static CLIPBOARD: Mutex<Option<Clipboard>> = Mutex::new(None);
 
-fn is_remote(env: &Env) -> bool {
+pub enum Clip {
+    Text(String),
+    Images { images: Vec<Attached>, instead_of: Option<String> },
+}
+
+pub struct Attached {
+    pub path: String,
+    pub label: String,
+}
+
+pub fn is_remote(env: &Env) -> bool {
     ["SSH_CONNECTION", "SSH_TTY"].iter().any(|name| env.get(name).is_some())
 }
 
@@ -145,32 +152,6 @@ pub fn attach(folder: &Path, typed: &str, is_pasted: bool) -> anyhow::Result<Opt
     };
     let images = paths.iter().map(attached).collect::<anyhow::Result<_>>()?;
     Ok(Some(Clip::Images { images, instead_of: is_pasted.then(|| typed.to_owned()) }))
-}
-
-/// A file of text is left to the editor, since the system might run it.
-pub(super) fn follow(config: &Config, project: &Project, link: Link) -> anyhow::Result<Report> {
-    let (path, line) = match link {
-        Link::Address(address) if is_remote(&config.env) => {
-            return Ok(Report::Copied {
-                is_certain: copy(config, address.as_str()),
-                text: address.into(),
-            });
-        }
-        Link::Address(address) => {
-            return config.env.show(address.as_str()).map(|()| Report::Nothing);
-        }
-        Link::File { path, line } => (path, line.unwrap_or(1)),
-    };
-    let found = [&project.folder, &project.root]
-        .into_iter()
-        .map(|folder| files::locate(folder, &path))
-        .find(|path| path.is_file());
-    match found.with_context(|| format!("there is no file {path}"))? {
-        path if picture::is_named_so(&path) => {
-            config.env.show(&path.to_string_lossy()).map(|()| Report::Nothing)
-        }
-        path => Ok(Report::Edit(path, line)),
-    }
 }
 
 fn helper(config: &Config, program: &str) -> Command {
