@@ -1,6 +1,7 @@
 //! Decides whether a tool call runs, asks first, or is refused, and whether it is sandboxed.
 
 mod asker;
+mod bounds;
 mod command;
 mod doubt;
 mod expand;

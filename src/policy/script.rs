@@ -1,14 +1,14 @@
 //! Reads a shell command into the list of all the programs that it may run.
 
 use std::collections::BTreeMap;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 
+use brush_parser::ParserOptions;
 use brush_parser::ast::{
     self, Command, CommandPrefixOrSuffixItem as Item, CompoundCommand as Compound, IoRedirect,
 };
-use brush_parser::{ParserOptions, Token};
 
+use super::bounds::{self, block_depth, substitution_depth};
 use super::doubt::Doubt;
 use super::word::Word;
 
@@ -147,7 +147,7 @@ pub struct Script {
 
 impl Script {
     pub fn read(command: &str, scope: Scope, root: &Path, input: Input) -> Self {
-        let mut script = Self {
+        let empty = |scope| Self {
             runs: Vec::new(),
             doubt: None,
             scope,
@@ -156,12 +156,12 @@ impl Script {
             expansion: 0,
             functions: Vec::new(),
         };
-        // The parser panics on some malformed here-documents.
-        let read = AssertUnwindSafe(|| script.source(&Word::exact(command), &input));
-        if catch_unwind(read).is_err() {
-            script.suspect(Doubt::Unreadable);
-        }
-        script
+        let (mut script, code) = (empty(scope.clone()), Word::exact(command));
+        let read = move || {
+            script.source(&code, &input);
+            script
+        };
+        bounds::contain(read).unwrap_or_else(|doubt| Self { doubt: Some(doubt), ..empty(scope) })
     }
 
     pub fn suspect(&mut self, doubt: Doubt) {
@@ -464,30 +464,4 @@ pub fn is_scratch(path: &Path) -> bool {
 /// Whether it is plain words, which mean to PowerShell what they do to bash.
 pub fn reads_alike_in_powershell(command: &str) -> bool {
     command.chars().all(|c| c.is_alphanumeric() || r#" ./\:=_-~|;'"*"#.contains(c))
-}
-
-/// The parser recurses, and backtracks, at each level, so depth is measured before it starts.
-fn substitution_depth(code: &str) -> usize {
-    let (mut open, mut deepest) = (0_usize, 0);
-    for (before, byte) in std::iter::once(b' ').chain(code.bytes()).zip(code.bytes()) {
-        match byte {
-            b'(' | b'{' if before == b'$' || open > 0 => open += 1,
-            b')' | b'}' => open = open.saturating_sub(1),
-            _ => {}
-        }
-        deepest = deepest.max(open);
-    }
-    deepest
-}
-
-fn block_depth(tokens: &[Token]) -> usize {
-    let depths = tokens.iter().scan(0_usize, |depth, token| {
-        *depth = match token.to_str() {
-            "(" | "{" | "if" | "do" | "case" => *depth + 1,
-            ")" | "}" | "fi" | "done" | "esac" => depth.saturating_sub(1),
-            _ => *depth,
-        };
-        Some(*depth)
-    });
-    depths.max().unwrap_or(0)
 }

@@ -75,6 +75,7 @@ fn a_command_that_multiplies_itself_is_not_allowed_unasked() {
         format!("{} ls", "find -exec ".repeat(20_000)),
         format!("find {} -exec ls {} +", "a ".repeat(30_000), "{} ".repeat(30_000)),
         "a;".repeat(100_000),
+        format!("cat <<END\n{}\nEND", "$[ -e a && ) ".repeat(40)),
     ] {
         assert!(!judge.allows(command.clone()), "{}", &command[..40]);
     }
