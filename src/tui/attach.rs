@@ -60,8 +60,7 @@ impl Attachment {
         };
         let title = ui.line(Role::Title, format!("Typing into `{}`", job.info.command));
         let inner = canvas.frame(area, ui.style(Role::Accent), title);
-        let rows =
-            wrap::anywhere(ui.span(Role::Text, &job.tail), inner.width.saturating_sub(1).into());
+        let rows = wrap::code(ui.span(Role::Text, &job.tail), inner.width.saturating_sub(1).into());
         let rows = &rows[rows.len().saturating_sub(inner.height.into())..];
         canvas.lines(inner, rows);
         let end = |last| {

@@ -22,7 +22,7 @@ pub fn unified(ui: &Ui, diff: &FileDiff, width: usize, mut limit: usize) -> Vec<
     let last = diff.hunks.last().map(|hunk| hunk.old_start.max(hunk.new_start) + hunk.lines.len());
     let digits = last.unwrap_or(0).to_string().len();
     let is_prose = PROSE.iter().any(|extension| diff.path.ends_with(extension));
-    let mode = if is_prose { Break::Words } else { Break::Anywhere };
+    let mode = if is_prose { Break::Words } else { Break::Code };
     let mut rows = Vec::new();
     for hunk in &diff.hunks {
         let lines = &hunk.lines[..hunk.lines.len().min(limit)];

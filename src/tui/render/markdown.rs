@@ -32,7 +32,7 @@ pub fn block(ui: &Ui, block: &Block, width: usize) -> Vec<Row> {
 /// Highlighted code. Nothing is cut: a long line goes on in the next row.
 pub fn code(ui: &Ui, language: Language, text: &str, width: usize) -> Vec<Row> {
     let lines = ui.highlighter.lines(&ui.theme, language, text);
-    lines.iter().flat_map(|spans| wrap::spans(spans, width, Break::Anywhere)).collect()
+    lines.iter().flat_map(|spans| wrap::spans(spans, width, Break::Code)).collect()
 }
 
 fn fenced(ui: &Ui, label: &str, text: &str, width: usize) -> Vec<Row> {

@@ -10,11 +10,15 @@ use super::line::{self, TAB};
 use super::origin;
 use crate::tui::ui::Row;
 
+/// The columns that a row of code may leave empty, to keep a word whole.
+const CODE_SLACK: usize = 12;
+
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Break {
     /// After a space or beside a wide character, where there is one.
     Words,
-    Anywhere,
+    /// After a space only if that is near the edge, and no space hangs over it.
+    Code,
 }
 
 /// The bytes of each row of one line. Between words, one space may hang over the edge.
@@ -36,7 +40,8 @@ pub fn ranges(text: &str, width: usize, mode: Break) -> Vec<Range<usize>> {
             (start, used) = (end, used - before);
         }
         used += columns;
-        if is_space || is_wide {
+        let is_near_edge = symbol == " " && width.saturating_sub(used) <= CODE_SLACK.min(width / 4);
+        if is_space || is_wide || is_near_edge {
             chance = Some((at + symbol.len(), used));
         }
     }
@@ -68,8 +73,8 @@ pub fn words(text: Span, width: usize) -> Vec<Row> {
     spans(&[text], width, Break::Words)
 }
 
-pub fn anywhere(text: Span, width: usize) -> Vec<Row> {
-    spans(&[text], width, Break::Anywhere)
+pub fn code(text: Span, width: usize) -> Vec<Row> {
+    spans(&[text], width, Break::Code)
 }
 
 /// One line's text, and where each of its styles ends.
@@ -143,11 +148,21 @@ mod tests {
         #[test]
         fn rows_fit_and_lose_nothing(text in "([a-z ]|ที่|น้ำ|桂|👩‍💻|\t|\n){0,60}", width in 2..30usize) {
             let letters = |text: &str| text.replace([' ', '\t', '\n'], "");
-            for mode in [Break::Words, Break::Anywhere] {
+            for mode in [Break::Words, Break::Code] {
                 let rows = spans(&[text.as_str().into()], width, mode);
                 prop_assert!(rows.iter().all(|row| line::line_width(row) <= width));
                 prop_assert_eq!(letters(&plain(&rows)), letters(&text));
             }
         }
+    }
+
+    #[test]
+    fn code_breaks_between_words_only_near_the_edge() {
+        let rows = |text: &'static str| {
+            Vec::from_iter(ranges(text, 16, Break::Code).into_iter().map(|row| &text[row]))
+        };
+        assert_eq!(rows("cat a.txt.bak | head"), ["cat a.txt.bak | ", "head"]);
+        assert_eq!(rows("cat a.txt.bak head"), ["cat a.txt.bak ", "head"]);
+        assert_eq!(rows("cat some/long/path.txt"), ["cat some/long/pa", "th.txt"]);
     }
 }

@@ -417,13 +417,6 @@ impl Viewer {
             diff::mark(&painted[line - first], Style::new(), &found, ui.style(Role::Selected));
         let digits = self.numbers.last().map_or(1, |&(old, new)| old.max(new).to_string().len());
         let number = if is_old { self.numbers[line].0 } else { self.numbers[line].1 };
-        diff::numbered(
-            ui,
-            &format!("{number:>digits$}"),
-            *sign,
-            &spans,
-            width,
-            wrap::Break::Anywhere,
-        )
+        diff::numbered(ui, &format!("{number:>digits$}"), *sign, &spans, width, wrap::Break::Code)
     }
 }

@@ -160,10 +160,10 @@ impl Tool {
             || ui.look.subject_chars.is_some();
         let mut body = match &self.call {
             Some(call) if shape.tools == ToolProgress::Verbose && shape.is_open => {
-                wrap::anywhere(ui.span(Role::Muted, &call.arguments), width)
+                wrap::code(ui.span(Role::Muted, &call.arguments), width)
             }
             _ if shape.is_open && is_cut => {
-                wrap::anywhere(ui.span(Role::Text, &self.label.subject), width)
+                wrap::code(ui.span(Role::Text, &self.label.subject), width)
             }
             _ => Vec::new(),
         };
@@ -198,7 +198,7 @@ impl Tool {
     }
 
     fn body(&self, ui: &Ui, shape: Shape) -> Vec<Row> {
-        let muted = |text| wrap::anywhere(ui.span(Role::Muted, text), shape.width);
+        let muted = |text| wrap::code(ui.span(Role::Muted, text), shape.width);
         let ending = |text| last(ending(text).into_iter().flat_map(muted).collect(), FOLDED_OUTPUT);
         let output = match (&self.state, self.result()) {
             (State::Running { tail, .. }, _) if !tail.is_empty() => {
