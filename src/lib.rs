@@ -6,6 +6,7 @@
 // Front ends
 pub mod cli;
 pub mod desktop;
+pub mod gateway;
 pub mod tui;
 
 // Core
@@ -22,6 +23,7 @@ pub mod hooks;
 pub mod kanban;
 pub mod learning;
 pub mod mcp;
+pub mod messaging;
 pub mod policy;
 pub mod provider;
 pub mod review;

@@ -181,6 +181,7 @@ fn stores(home: &Home, is_fixing: bool) -> Vec<Check> {
         ("sessions", Store::sessions(home.clone())),
         ("checkpoints", Store::objects(home.clone())),
         ("jobs", Desk::cron(home).store),
+        ("gateway", Desk::gateway(home).store),
         ("board", Desk::kanban(home).store),
     ];
     let check = |(name, store): (&str, Store)| match store.check() {

@@ -7,7 +7,12 @@ use crate::config::{Concealer, Config, Env, Home, Known, edit};
 use crate::files;
 use crate::tools::toolsets;
 
-const TOOLSET_KEYS: [&str; 2] = ["platform_toolsets.cli", "agent.disabled_toolsets"];
+const TOOLSET_KEYS: [&str; 4] = [
+    "platform_toolsets.cli",
+    "platform_toolsets.telegram",
+    "platform_toolsets.api_server",
+    "agent.disabled_toolsets",
+];
 
 pub fn list(config: &Config) -> Vec<Known> {
     config.inventory.known.iter().map(|known| masked(config, known)).collect()

@@ -5,7 +5,7 @@ use serde_json::json;
 
 use crate::config::HookEvent;
 use crate::policy::{Effect, Held, Verdict, tirith};
-use crate::protocol::{Answer, ApprovalMode, Ask, Status, Subject, ToolCall, ToolOutput};
+use crate::protocol::{Answer, ApprovalMode, Ask, Status, Subject, ToolCall, ToolOutput, Via};
 use crate::shell::Confinement;
 use crate::tools::{Context, Invocation};
 use crate::{cron, files, text};
@@ -106,8 +106,8 @@ pub async fn ask(
     let Held { reason, rules, confinement, .. } = held;
     if !context.asker.is_attended() {
         log::warn!("denied unattended: {reason}");
-        let takes_flags =
-            !context.config.terminal.env.contains_key(std::ffi::OsStr::new(cron::IN_A_RUN));
+        let takes_flags = context.config.flags.via == Via::Terminal
+            && !context.config.terminal.env.contains_key(std::ffi::OsStr::new(cron::IN_A_RUN));
         let way = if takes_flags && !context.policy.asks_in_every_mode(effect) {
             " (--yolo would allow it)"
         } else {
@@ -146,11 +146,15 @@ pub async fn ask(
         Effect::Schedules { verb, description } => {
             Subject::Job { verb: (*verb).to_owned(), description: description.clone() }
         }
+        Effect::Sends { to, text, .. } => {
+            Subject::Message { to: to.to_string(), text: text.clone() }
+        }
         Effect::Fetches => Subject::Fetch { request: tool.subject() },
         Effect::Enters { url, .. } => Subject::Fetch { request: url.to_string() },
         Effect::Reads(_) | Effect::None => Subject::Read { path: tool.subject() },
     };
-    let about = || json!({"command": tool.subject(), "description": reason, "surface": "cli"});
+    let surface = context.config.flags.via.platform();
+    let about = || json!({"command": tool.subject(), "description": reason, "surface": surface});
     context.hooks.fire(HookEvent::PreApprovalRequest, None, about, &context.cancel).await;
     let who = context.errand.as_ref().map(|goal| format!(" The subagent for “{goal}” asks."));
     let asked = context.asker.ask(
@@ -185,7 +189,7 @@ pub async fn ask(
             ("timeout", Err(denied("Denied: nobody answered within approvals.timeout.".to_owned())))
         }
     };
-    let outcome = || json!({"command": tool.subject(), "description": reason, "surface": "cli", "choice": choice});
+    let outcome = || json!({"command": tool.subject(), "description": reason, "surface": surface, "choice": choice});
     context.hooks.fire(HookEvent::PostApprovalResponse, None, outcome, &context.cancel).await;
     Ok(permit)
 }

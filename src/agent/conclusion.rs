@@ -99,7 +99,7 @@ impl Agent {
 
     async fn offer_plan(&mut self, context: &Context) -> anyhow::Result<Due> {
         match context.asker.ask(Ask::Plan, &context.cancel).await {
-            Some(Answer::Text(text)) => self.admit_prompt(&text, "", context).await?,
+            Some(Answer::Text(text)) => self.admit_prompt(&text, "", Vec::new(), context).await?,
             Some(Answer::Deny) | None => return Ok(Due::Nothing),
             Some(_) => {
                 context.policy.set_planning(false);

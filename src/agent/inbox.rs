@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::models::Adjustment;
 use crate::protocol::{
-    Event, Events, GoalOrder, LearningOrder, McpOrder, Note, Timing, Waiting, WaitingId,
+    Event, Events, GoalOrder, Image, LearningOrder, McpOrder, Note, Timing, Waiting, WaitingId,
 };
 use crate::shell::Alert;
 use crate::text;
@@ -20,7 +20,9 @@ pub enum Work {
     Prompt {
         text: String,
         material: String,
+        images: Vec<Image>,
     },
+    Proceed,
     Shell(String),
     Compact(String),
     Restore,
@@ -38,11 +40,12 @@ impl Work {
     /// As the user would type it again.
     pub fn line(&self) -> Option<String> {
         match self {
-            Self::Prompt { text, material } => Some(format!("{text}{material}")),
+            Self::Prompt { text, material, .. } => Some(format!("{text}{material}")),
             Self::Shell(command) => Some(format!("!{command}")),
             Self::Compact(focus) => Some(format!("/compress {focus}").trim_end().to_owned()),
             Self::Goal(GoalOrder::Set(text)) => Some(format!("/goal {text}")),
             Self::Restore
+            | Self::Proceed
             | Self::Adjust(_)
             | Self::Learn(_)
             | Self::Mcp(_)

@@ -114,6 +114,9 @@ fn load(
 ) -> anyhow::Result<(Attachment, Vec<Image>)> {
     let place = files::locate(here, mention.path).display().to_string();
     let (path, label) = (workspace.resolve(&place)?, mention.label.to_owned());
+    let is_forbidden =
+        workspace.config.flags.via.is_confined() && workspace.policy.is_secret(&path);
+    ensure!(!is_forbidden, "{label} is private");
     if path.is_dir() {
         let name = |entry: std::fs::DirEntry| {
             format!(

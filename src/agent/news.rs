@@ -50,3 +50,10 @@ pub fn of_fresh_shell(folder: &Path) -> Note {
     );
     Note { topic: Topic::Resumed, text }
 }
+
+pub fn of_restart(folder: &Path) -> Note {
+    let Note { topic, text } = of_fresh_shell(folder);
+    let advice = "A restart cut your turn short. Finish it. A call without a result may have had \
+                  its effect, so look before you repeat one.";
+    Note { topic, text: format!("{text} {advice}") }
+}

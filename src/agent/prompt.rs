@@ -83,7 +83,8 @@ impl Agent {
         let nudge = if config.requests.enforces_tool_use(&self.model.name) { TOOL_USE } else { "" };
         let role = if self.lineage.is_some() { SUBAGENT } else { "" };
         let (surroundings, id) = (surroundings(&self.workspace).await?, id.unwrap_or_default());
-        Ok(format!("{SYSTEM}{nudge}{role}\n{surroundings}{id}{upbringing}{instructions}"))
+        let briefing = if self.lineage.is_none() { &*config.flags.briefing } else { "" };
+        Ok(format!("{SYSTEM}{nudge}{role}{briefing}\n{surroundings}{id}{upbringing}{instructions}"))
     }
 }
 
@@ -108,6 +109,10 @@ async fn surroundings(workspace: &Workspace) -> anyhow::Result<String> {
 }
 
 async fn git_status(workspace: &Workspace) -> Option<String> {
+    // It runs outside the sandbox, and obeys filters that a guest could have set.
+    if workspace.config.flags.via.is_confined() {
+        return None;
+    }
     let mut git =
         tokio::process::Command::from(git::command(&workspace.config, &workspace.project.root));
     git.args(["status", "--porcelain", "--ignore-submodules=all"]).kill_on_drop(true);

@@ -33,6 +33,7 @@ impl Repeats {
             Effect::Writes(_)
             | Effect::Learns(_)
             | Effect::Calls { .. }
+            | Effect::Sends { .. }
             | Effect::Schedules { .. } => output.status == Status::Ok,
             Effect::Runs { .. } | Effect::Types { .. } => output.status != Status::Denied,
         };

@@ -44,9 +44,10 @@ impl Router {
         let Workspace { policy, shell, asker, .. } = &**workspace;
         let adjust = |adjustment| inbox.push(Work::Adjust(adjustment), Timing::NextStep);
         match op {
-            Op::Submit { text, material, timing } => {
-                inbox.push(Work::Prompt { text, material }, timing)
+            Op::Submit { text, material, timing, images } => {
+                inbox.push(Work::Prompt { text, material, images }, timing)
             }
+            Op::Proceed => inbox.push(Work::Proceed, Timing::NextTurn),
             Op::Shell { command } => inbox.push(Work::Shell(command), Timing::NextStep),
             Op::Compact { focus } => inbox.push(Work::Compact(focus), Timing::NextStep),
             Op::Restore => inbox.push(Work::Restore, Timing::NextStep),

@@ -110,6 +110,7 @@ impl Tracking {
             | Effect::Reads(_)
             | Effect::Fetches
             | Effect::Enters { .. }
+            | Effect::Sends { .. }
             | Effect::Schedules { .. } => {
                 return Some((call(true).await, Touched::default()));
             }

@@ -11,7 +11,8 @@ use super::repeats::Repeats;
 use super::{Agent, mentions, news, road};
 use crate::config::HookEvent;
 use crate::protocol::{
-    Entry, Event, GoalOrder, Level, Note, Notice, Outcome, Prompt, ShellRun, Stop, ToolCall, Topic,
+    Entry, Event, GoalOrder, Image, Level, Note, Notice, Outcome, Prompt, ShellRun, Stop, ToolCall,
+    Topic,
 };
 use crate::shell::{Confinement, Launch};
 use crate::text;
@@ -33,6 +34,7 @@ impl Agent {
         let is_for_the_model = matches!(
             work,
             Work::Prompt { .. }
+                | Work::Proceed
                 | Work::Alert(_)
                 | Work::Goal(GoalOrder::Set(_) | GoalOrder::Resume)
         );
@@ -58,10 +60,10 @@ impl Agent {
             let [is_done, is_interrupted] =
                 [Outcome::Done, Outcome::Interrupted].map(|it| outcome == it);
             if is_done {
-                let extra = || json!({"assistant_response": self.last_words(), "model": self.model.name, "platform": "cli"});
+                let extra = || json!({"assistant_response": self.last_words(), "model": self.model.name, "platform": context.config.flags.via.platform()});
                 context.hooks.fire(HookEvent::PostLlmCall, None, extra, &context.cancel).await;
             }
-            let extra = || json!({"completed": is_done, "interrupted": is_interrupted, "model": self.model.name, "platform": "cli"});
+            let extra = || json!({"completed": is_done, "interrupted": is_interrupted, "model": self.model.name, "platform": context.config.flags.via.platform()});
             context.hooks.fire(HookEvent::OnSessionEnd, None, extra, &context.cancel).await;
         }
         self.tracking.end_turn(self.session.turn()).await;
@@ -166,8 +168,13 @@ impl Agent {
     /// Makes a piece of work part of the session.
     async fn admit(&mut self, work: Work, context: &Context) -> anyhow::Result<Due> {
         match work {
-            Work::Prompt { text, material } => {
-                if let Err(error) = self.admit_prompt(&text, &material, context).await {
+            Work::Proceed => {
+                self.has_lost_shell = false;
+                self.record(Entry::Note(news::of_restart(&context.shell.folder()))).await?;
+                Ok(Due::Reply)
+            }
+            Work::Prompt { text, material, images } => {
+                if let Err(error) = self.admit_prompt(&text, &material, images, context).await {
                     self.events.send(Event::Unsent { text: format!("{text}{material}") });
                     return Err(error);
                 }
@@ -215,12 +222,14 @@ impl Agent {
         &mut self,
         text: &str,
         material: &str,
+        images: Vec<Image>,
         context: &Context,
     ) -> anyhow::Result<()> {
         let (mentioning, here) = (text.to_owned(), self.here.clone());
         let (mut mentioned, mut faults) = context
             .blocking(move |context| Ok(mentions::attach(&mentioning, &here, context)))
             .await?;
+        mentioned.images.extend(images);
         for url in mentions::addresses(text) {
             let (road, context) = self.road(&context.cancel);
             let page =
@@ -247,7 +256,7 @@ impl Agent {
         if is_first_turn {
             self.entitle(&text).await?;
         }
-        let extra = || json!({"user_message": text, "is_first_turn": is_first_turn, "model": self.model.name, "platform": "cli"});
+        let extra = || json!({"user_message": text, "is_first_turn": is_first_turn, "model": self.model.name, "platform": context.config.flags.via.platform()});
         if is_first_turn {
             context
                 .hooks

@@ -7,7 +7,7 @@ use tokio::task::block_in_place;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::agent::{Handle, Start};
-use crate::protocol::{Entry, Event, Level, Notice, Op, Outcome, Timing};
+use crate::protocol::{Entry, Event, Op, Outcome};
 use crate::signals::Endings;
 use crate::store::desk::{Bell, Desk};
 use crate::text;
@@ -77,7 +77,7 @@ impl Leash {
     ) -> Result<String, Halt> {
         let limit = start.config.cron.idle_timeout.unwrap_or(Duration::MAX);
         let mut session = Handle::spawn(start, None);
-        session.send(Op::Submit { text: String::new(), material, timing: Timing::NextStep });
+        session.send(Op::relay(material, Vec::new()));
         let (mut answer, mut complaint, mut patience) = (String::new(), None, limit);
         let follow = async {
             loop {
@@ -93,21 +93,14 @@ impl Leash {
                     .with_context(silence)?
                     .ok_or(Halt::Stopped)?;
                 block_in_place(|| hear(&event, &session))?;
-                let mut complain = |notice: &Notice| {
-                    complaint = (notice.level != Level::Info)
-                        .then(|| notice.text.clone())
-                        .or(complaint.take())
-                };
+                complaint = event.complaint().map(str::to_owned).or(complaint.take());
                 match event {
-                    Event::Entry { entry } => match &*entry {
-                        Entry::Reply(reply) => answer = reply.text().trim().to_owned(),
-                        Entry::Notice(notice) => complain(notice),
-                        _ => {}
-                    },
+                    Event::Entry { ref entry } if let Entry::Reply(reply) = &**entry => {
+                        answer = reply.text().trim().to_owned()
+                    }
                     // A tool has a limit of its own, and a long build may well be quiet.
                     Event::ToolStarted { .. } => patience = Duration::MAX,
                     Event::Requested => patience = limit,
-                    Event::Notice { notice } => complain(&notice),
                     Event::TurnEnded { outcome: Outcome::Done, .. } => return Ok(answer),
                     Event::TurnEnded { .. } => {
                         return Err(Halt::Failed(

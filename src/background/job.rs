@@ -9,6 +9,7 @@ use super::script;
 use crate::agent::Start;
 use crate::config::Config;
 use crate::cron::{self, Job, Outcome, Schedules, Spec};
+use crate::messaging::{self, access};
 use crate::project::Project;
 use crate::protocol::{Entry, Event, Level, Status};
 use crate::store::desk::now;
@@ -37,8 +38,16 @@ pub async fn work(start: Start, run: i64) -> anyhow::Result<()> {
 async fn perform(start: Start, jobs: &Schedules, job: &Job, run: i64) -> Result<String, Halt> {
     let (spec, watched) = (&job.spec, jobs.clone());
     let mut leash = Leash::new(&jobs.desk, spec.timeout, move || Ok(watched.run(run)?.is_some()))?;
-    let project = place(job, &start.config)?;
-    let config = Arc::new(settings(spec, &start.config, &project)?);
+    let mut config = (*start.config).clone();
+    if let Some(maker) = &spec.maker {
+        config.flags.via =
+            access::standing(&config, maker)?.context("its maker no longer has access")?;
+    }
+    let project = place(job, &config)?;
+    let config = Arc::new(settings(spec, config, &project)?);
+    if spec.script.is_some() && config.flags.via.is_confined() {
+        return Err(Halt::Failed("only the owner's jobs run scripts".to_owned()));
+    }
     let mut material = String::new();
     if let Some(path) = &spec.script {
         let shell = script::shell(&config, &project);
@@ -103,6 +112,9 @@ async fn perform(start: Start, jobs: &Schedules, job: &Job, run: i64) -> Result<
 }
 
 fn place(job: &Job, config: &Config) -> anyhow::Result<Project> {
+    if config.flags.via.is_confined() {
+        return messaging::workplace(config);
+    }
     let folder = job.spec.workdir.clone().unwrap_or_else(|| config.home.workplace(&job.id));
     if job.spec.workdir.is_none() {
         os::create_private_folder(&folder)?;
@@ -111,17 +123,16 @@ fn place(job: &Job, config: &Config) -> anyhow::Result<Project> {
         .with_context(|| format!("cannot work in {}", files::abbreviate(&folder)))
 }
 
-fn settings(spec: &Spec, config: &Config, project: &Project) -> anyhow::Result<Config> {
-    let mut config = config.clone();
+fn settings(spec: &Spec, mut config: Config, project: &Project) -> anyhow::Result<Config> {
     (config.flags.model, config.flags.skills) = (spec.model.clone(), spec.skills.clone());
     let mut config = config.for_project(&project.root)?;
     let chosen = Some(spec.toolsets.clone())
         .filter(|names| !names.is_empty())
         .or(config.cron.toolsets.clone());
+    let chosen = chosen.filter(|_| !config.flags.via.is_confined());
     config.toolsets.enabled = chosen.unwrap_or(config.toolsets.enabled);
     config.toolsets.disabled.extend(WITHHELD.map(str::to_owned));
-    let memory = &mut config.memory;
-    (memory.notes_limit, memory.user_limit, memory.project_limit) = (None, None, None);
+    config.memory.turn_off();
     config.terminal.env.insert(cron::IN_A_RUN.into(), "1".into());
     Ok(config)
 }

@@ -13,14 +13,14 @@ use crate::cron::{self, Schedules};
 use crate::kanban::{self, Actor, Boards};
 use crate::store::desk;
 pub use launch::Launcher;
-pub use service::{News, keep_boards, keep_schedule};
+pub use service::{News, keep_all, keep_boards};
 
 /// For the user. Returns the job's id, and what has happened. Blocks.
 pub fn order_job(
     Start { config, project, .. }: &Start,
     order: &cron::Order,
 ) -> anyhow::Result<(String, String)> {
-    Schedules::of(&config.home).obey(order, config, &project.folder, desk::now())
+    Schedules::seen_by(config).obey(order, config, &project.folder, desk::now())
 }
 
 /// The same for a card, on that board or the current one.

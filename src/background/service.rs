@@ -25,8 +25,14 @@ pub enum News {
     Notice(Notice),
 }
 
+/// The scheduler and the dispatcher, as the settings have them.
+pub async fn keep_all(config: Arc<Config>, tell: impl Fn(News)) -> anyhow::Result<()> {
+    let cards = keep_boards(config.clone(), config.kanban.dispatches, &tell);
+    tokio::try_join!(keep_schedule(config, &tell), cards).map(drop)
+}
+
 /// Never ends, unless it cannot begin.
-pub async fn keep_schedule(config: Arc<Config>, tell: impl Fn(News)) -> anyhow::Result<()> {
+async fn keep_schedule(config: Arc<Config>, tell: impl Fn(News)) -> anyhow::Result<()> {
     let (jobs, since, mut told) = (Schedules::of(&config.home), now(), HashSet::new());
     let _attending = jobs.desk.attend()?;
     let round = |launcher: &mut Launcher, config: &Arc<Config>| {

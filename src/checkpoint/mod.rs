@@ -54,7 +54,7 @@ pub struct Checkpoints {
 impl Checkpoints {
     pub fn new(config: &Config, ledger: Store, project: Project, session: String) -> Self {
         let (settings, home) = (config.checkpoints, config.home.clone());
-        Self { project, session, settings, objects: Store::objects(home.clone()), home, ledger }
+        Self { project, session, settings, objects: ledger.objects_beside(), home, ledger }
     }
 
     pub fn is_enabled(&self) -> bool {

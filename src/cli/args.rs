@@ -220,10 +220,20 @@ pub enum Command {
         #[command(subcommand)]
         command: Option<super::kanban::Command>,
     },
-    /// Run jobs and cards with no workbench open
+    /// Serve Telegram, an HTTP API and webhooks, and run jobs and cards
     Gateway {
         #[command(subcommand)]
         command: Option<super::gateway::Command>,
+    },
+    /// Let people talk to the gateway's bot, or shut them out
+    Pairing {
+        #[command(subcommand)]
+        command: Option<super::pairing::Command>,
+    },
+    /// Start the agent when another service calls
+    Webhook {
+        #[command(subcommand)]
+        command: Option<super::webhook::Command>,
     },
     /// Import the sessions, jobs and boards of a Hermes Agent home, which is left as it is
     Import {
@@ -287,6 +297,7 @@ pub enum Section {
     Tools,
     Agent,
     Terminal,
+    Gateway,
 }
 
 #[derive(Subcommand)]

@@ -13,6 +13,7 @@ mod learning;
 mod mcp;
 mod models;
 mod one_shot;
+mod pairing;
 mod plain;
 mod printer;
 mod profiles;
@@ -23,6 +24,7 @@ mod sessions;
 mod settings;
 mod skills;
 mod voice;
+mod webhook;
 mod worktree;
 
 use std::io::{self, IsTerminal, Write};
@@ -40,11 +42,14 @@ use crate::project::Project;
 use crate::store::Store;
 use crate::tui::Opening;
 use crate::{logging, text, tui};
-use args::{Args, Command, PolicyCommand, Upkeep};
+use args::{Args, Command, PolicyCommand, Section, Upkeep};
 use worktree::Worktree;
 
-/// The work is waiting, and whatever blocks has threads of its own. A second is woken for nothing.
-const WORKER_THREADS: usize = 1;
+/// The work is waiting, and whatever blocks has threads of its own. One would save no CPU.
+const WORKER_THREADS: usize = 2;
+/// Each of the gateway's sessions would otherwise take one, only to wait for the same database.
+/// Work that blocks never waits for other such work, so a queue holds nothing up for good.
+const BLOCKING_THREADS: usize = 32;
 
 pub fn main() -> ExitCode {
     run(&Args::read()).unwrap_or_else(|error| {
@@ -78,7 +83,12 @@ fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let project =
         Project::around(&std::env::current_dir().context("cannot use the current folder")?)?;
     let mut setting = Setting {
-        home: Home::find()?,
+        home: match &args.command {
+            Some(Command::Gateway {
+                command: Some(gateway::Command::Run { home: Some(path) }),
+            }) => Home::at(crate::files::resolve(path)?),
+            _ => Home::find()?,
+        },
         env: Env::new(std::env::vars_os()),
         flags: args.flags(),
         project,
@@ -138,13 +148,7 @@ fn run_configured(args: &Args, config: Config, project: Project) -> anyhow::Resu
         Some(Command::Skills { command }) => {
             runtime()?.block_on(skills::run(&start, command.as_ref(), args.json))
         }
-        Some(Command::Mcp { command }) => {
-            let runtime = runtime()?;
-            let code = runtime.block_on(mcp::run(&start, command.as_ref(), args.json));
-            // A line of input may still be waited for.
-            runtime.shutdown_background();
-            code
-        }
+        Some(Command::Mcp { command }) => abruptly(mcp::run(&start, command.as_ref(), args.json)),
         Some(Command::Cron { command }) => {
             runtime()?.block_on(cron::run(start, command.as_ref(), args.json))
         }
@@ -154,7 +158,16 @@ fn run_configured(args: &Args, config: Config, project: Project) -> anyhow::Resu
             runtime()?.block_on(kanban::run(start, board.as_deref(), command.as_ref(), args.json))
         }
         Some(Command::Gateway { command }) => {
-            runtime()?.block_on(gateway::run(&start.config, *command))
+            abruptly(gateway::run(start, command.as_ref(), args.json))
+        }
+        Some(Command::Setup { section: Section::Gateway }) => {
+            abruptly(gateway::run(start, Some(&gateway::Command::Setup), args.json))
+        }
+        Some(Command::Pairing { command }) => {
+            pairing::run(&start.config, command.as_ref(), args.json)
+        }
+        Some(Command::Webhook { command }) => {
+            runtime()?.block_on(webhook::run(&start.config, command.as_ref(), args.json))
         }
         Some(Command::Voice { command }) => voice::run(start, command, args.json),
         Some(Command::Status { .. }) => settings::status(&start.config, args.json),
@@ -217,8 +230,20 @@ fn chat(args: &Args, mut start: Start) -> anyhow::Result<ExitCode> {
     code
 }
 
+/// It does not wait for what still blocks at the end, such as a read of a line.
+fn abruptly(work: impl Future<Output = anyhow::Result<ExitCode>>) -> anyhow::Result<ExitCode> {
+    let runtime = runtime()?;
+    let code = runtime.block_on(work);
+    runtime.shutdown_background();
+    code
+}
+
 fn runtime() -> io::Result<tokio::runtime::Runtime> {
-    tokio::runtime::Builder::new_multi_thread().worker_threads(WORKER_THREADS).enable_all().build()
+    tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(WORKER_THREADS)
+        .max_blocking_threads(BLOCKING_THREADS)
+        .enable_all()
+        .build()
 }
 
 fn tell(news: &str) {

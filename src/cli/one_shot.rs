@@ -33,7 +33,7 @@ pub fn message(query: &str, mentions: &str) -> anyhow::Result<Op> {
         ("", _) => (String::new(), piped),
         _ => (format!("{query}\n\n"), piped),
     };
-    Ok(Op::Submit { text, material, timing: Timing::NextStep })
+    Ok(Op::Submit { text, material, timing: Timing::NextStep, images: Vec::new() })
 }
 
 pub async fn run(start: Start, message: Op, style: Style) -> anyhow::Result<ExitCode> {

@@ -24,7 +24,7 @@ use crate::protocol::{Ask, AskId, Entry, Event, Op, ServerInfo, SessionInfo, Tim
 use crate::review::Scope;
 use crate::session::{self, Window};
 use crate::signals::{Ending, Endings};
-use crate::{admin, text, tools};
+use crate::{admin, background, text, tools};
 
 /// Help leaves these commands out.
 const NEED_THE_SCREEN: &str = "activity agents background branch busy debug import indicator insights mouse open \
@@ -61,7 +61,7 @@ pub async fn run(start: Start, draft: String) -> anyhow::Result<ExitCode> {
     };
     let (mut session, config) = (None, plain.start.config.clone());
     tokio::spawn(async {
-        gateway::serve(config)
+        background::keep_all(config, gateway::show)
             .await
             .inspect_err(|error| log::warn!("no jobs or cards are run: {error:#}"))
     });

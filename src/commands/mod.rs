@@ -5,12 +5,14 @@ mod table;
 
 use std::num::{NonZeroU32, NonZeroUsize};
 
+use serde::{Deserialize, Serialize};
+
 use crate::config::{self, BusyMode, Indicator, QuickCommand, Secrets, ToolProgress};
-use crate::protocol::Op;
+use crate::protocol::{Answer, Op};
 use crate::review::Scope;
 use crate::{cron, kanban};
 pub use sheet::{Fact, Sheet};
-pub use table::COMMANDS;
+pub use table::{CHAT_COMMANDS, COMMANDS};
 
 /// What a command asks of the front end that it was typed in.
 #[derive(Debug, Clone, PartialEq)]
@@ -22,6 +24,7 @@ pub enum Request {
     Screen(ScreenRequest),
     Voice(VoiceRequest),
     Learning(LearningRequest),
+    Chat(ChatRequest),
     /// With `None`, each shows what there is.
     Cron(Option<cron::Order>),
     Kanban(Option<kanban::Order>),
@@ -72,6 +75,20 @@ pub enum SessionRequest {
 }
 
 #[derive(Debug, Clone, PartialEq)]
+pub enum ChatRequest {
+    Answer(Answer),
+    /// That page of them, from 1.
+    Commands(usize),
+    /// With `None`, says how topics work.
+    Topic(Option<String>),
+    /// With `None`, the other way.
+    Footer(Option<bool>),
+    Platforms,
+    SetHome,
+    Restart,
+}
+
+#[derive(Debug, Clone, PartialEq)]
 pub enum SettingRequest {
     Setup,
     ChooseModel,
@@ -112,7 +129,18 @@ pub enum VoiceRequest {
     Download,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, strum::Display, strum::EnumString)]
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    Default,
+    PartialEq,
+    strum::Display,
+    strum::EnumString,
+    Serialize,
+    Deserialize,
+)]
+#[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase", ascii_case_insensitive)]
 pub enum VoiceMode {
     #[default]
@@ -244,9 +272,18 @@ pub struct Command {
     pub name: &'static str,
     pub aliases: &'static [&'static str],
     pub help: &'static str,
+    pub chats: Chats,
     /// The words that can follow the name.
     pub completions: &'static [&'static str],
     handler: Handler,
+}
+
+/// Who can use a command in a chat.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Chats {
+    No,
+    Anyone,
+    Owner,
 }
 
 enum Handler {
@@ -257,7 +294,11 @@ enum Handler {
 
 impl Command {
     pub fn named(name: &str) -> Option<&'static Self> {
-        COMMANDS
+        Self::among(&COMMANDS, name)
+    }
+
+    pub fn among(table: &[&'static Self], name: &str) -> Option<&'static Self> {
+        table
             .iter()
             .copied()
             .find(|command| command.names().any(|own| own.eq_ignore_ascii_case(name)))
@@ -298,17 +339,22 @@ pub fn expand(mut line: String, quick: &[QuickCommand]) -> String {
     line
 }
 
-/// Runs a line if it is a command. One that starts with a path, such as `/etc/hosts`, is not.
-pub fn run(line: &str) -> Option<Result<Request, String>> {
+/// A command's name and argument. A line that starts with a path, such as `/etc/hosts`, has none.
+pub fn split(line: &str) -> Option<(&str, &str)> {
     let line = line.trim_end().strip_prefix('/')?;
     let (name, argument) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
-    if !name.chars().all(|c| c.is_alphanumeric() || c == '-' || c == '_') {
-        return None;
-    }
+    name.chars()
+        .all(|c| c.is_alphanumeric() || c == '-' || c == '_')
+        .then_some((name, argument.trim()))
+}
+
+/// Runs a line if it is a command.
+pub fn run(line: &str) -> Option<Result<Request, String>> {
+    let (name, argument) = split(line)?;
     let unknown = || {
         format!("There is no /{name}. /help lists the commands; a leading space sends it as text.")
     };
-    Some(Command::named(name).ok_or_else(unknown).and_then(|command| command.run(argument.trim())))
+    Some(Command::named(name).ok_or_else(unknown).and_then(|command| command.run(argument)))
 }
 
 /// What attaches that file to a message, with a space after it.

@@ -47,6 +47,7 @@ macro_rules! choice {
         impl Choice for $name {}
     };
 }
+pub(super) use choice;
 
 choice! {
     /// How much of the tools' work the conversation shows.

@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow};
 
+use super::reader::Setting;
 use crate::files;
 
 #[derive(Clone, Default)]
@@ -39,6 +40,10 @@ impl Env {
     /// A variable's value. An empty one counts as unset.
     pub fn get(&self, name: &str) -> Option<&str> {
         self.lookup(name).map(str::trim).filter(|value| !value.is_empty())
+    }
+
+    pub fn is_on(&self, name: &str) -> bool {
+        self.get(name).and_then(bool::from_text).unwrap_or(false)
     }
 
     /// Where a program is. On Windows, only this finds `npx.cmd` for `npx`.

@@ -5,6 +5,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use crate::{files, os};
 
@@ -82,6 +84,33 @@ impl Home {
         let path = self.state_folder("locks")?.join(name);
         let file = os::lock_file(&path);
         Ok((file.with_context(|| path.display().to_string())?, path))
+    }
+
+    /// A file of JSON in our state. One that is not there reads as empty.
+    pub fn read_record<T: DeserializeOwned + Default>(&self, name: &str) -> anyhow::Result<T> {
+        let path = self.state().join(name);
+        let read = || match files::read_text(&path)?.filter(|text| !text.trim().is_empty()) {
+            Some(text) => anyhow::Ok(serde_json::from_str(&text)?),
+            None => Ok(T::default()),
+        };
+        read().with_context(|| files::abbreviate(&path))
+    }
+
+    /// One process at a time. Only the user can read the file.
+    pub fn change_record<T: DeserializeOwned + Serialize + Default, R>(
+        &self,
+        name: &str,
+        change: impl FnOnce(&mut T) -> anyhow::Result<R>,
+    ) -> anyhow::Result<R> {
+        let (lock, _) = self.lock_file(name)?;
+        lock.lock()?;
+        let mut record = self.read_record(name)?;
+        let (before, result) = (serde_json::to_vec_pretty(&record)?, change(&mut record)?);
+        let (after, path) = (serde_json::to_vec_pretty(&record)?, self.state().join(name));
+        if after != before {
+            files::replace(&path, &after, 0o600).with_context(|| files::abbreviate(&path))?;
+        }
+        Ok(result)
     }
 
     /// Saves a file in a folder of our state, under a name of its content.

@@ -10,6 +10,7 @@ use yaml_serde::Value;
 use super::requests::Sides;
 use super::{Auxiliary, Env, Home, Reader, yaml};
 use crate::files;
+use crate::protocol::Via;
 
 #[derive(Clone)]
 pub struct MemoryConfig {
@@ -27,7 +28,7 @@ pub struct MemoryConfig {
 pub struct SkillsConfig {
     pub external: Vec<PathBuf>,
     pub disabled: Vec<String>,
-    /// For the terminal alone.
+    /// For this platform alone.
     pub disabled_here: Vec<String>,
     pub asks: bool,
 }
@@ -51,6 +52,10 @@ pub struct PersonaConfig {
 }
 
 impl MemoryConfig {
+    pub fn turn_off(&mut self) {
+        (self.notes_limit, self.user_limit, self.project_limit) = (None, None, None);
+    }
+
     pub(super) fn read(sides: &mut Sides) -> anyhow::Result<Self> {
         let file = sides.file;
         let limit = |is_on: bool, key, default| {
@@ -73,7 +78,12 @@ impl MemoryConfig {
 }
 
 impl SkillsConfig {
-    pub(super) fn read(file: &Reader, home: &Home) -> anyhow::Result<Self> {
+    pub(super) fn read(file: &Reader, home: &Home, via: &Via) -> anyhow::Result<Self> {
+        let mut disabled_here = None;
+        for platform in ["cli", "telegram", "api_server", "webhook"] {
+            let names = file.get(&format!("skills.platform_disabled.{platform}"))?;
+            disabled_here = disabled_here.or(names.filter(|_| platform == via.platform()));
+        }
         Ok(Self {
             external: file
                 .all("skills.external_dirs")?
@@ -81,7 +91,7 @@ impl SkillsConfig {
                 .map(|path| files::locate(home.path(), path))
                 .collect(),
             disabled: file.get("skills.disabled")?.unwrap_or_default(),
-            disabled_here: file.get("skills.platform_disabled.cli")?.unwrap_or_default(),
+            disabled_here: disabled_here.unwrap_or_default(),
             asks: file.or("skills.write_approval", "false")?,
         })
     }

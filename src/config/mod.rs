@@ -12,6 +12,7 @@ mod display;
 pub mod edit;
 mod env;
 mod fields;
+mod gateway;
 mod helpers;
 mod home;
 mod inventory;
@@ -42,6 +43,7 @@ use std::time::Duration;
 
 use strum::{Display, EnumString, VariantArray};
 
+use crate::protocol::Via;
 pub use auth::{Auth, Credential};
 pub use background::{Assignment, CronConfig, KanbanConfig};
 pub use confidential::{Concealer, is_confidential};
@@ -50,6 +52,7 @@ pub use display::{
     DisplayConfig, Graphics, Indicator, KeymapName, LookConfig, Resumed, ToolProgress,
 };
 pub use env::Env;
+pub use gateway::{ChatConfig, GatewayConfig, ResetConfig};
 pub use helpers::{DelegationConfig, Diagnostic, MixtureConfig, ScriptConfig};
 pub use home::Home;
 pub use inventory::{Inventory, Known};
@@ -87,6 +90,9 @@ pub struct Flags {
     /// Whether a stored session takes the tools that are set now, and not those that it began with.
     pub renews_tools: bool,
     pub assignment: Option<Assignment>,
+    pub via: Via,
+    /// What a new session is told of the place where it talks.
+    pub briefing: String,
 }
 
 impl Flags {
@@ -141,6 +147,7 @@ pub struct Config {
     pub mcp: McpConfig,
     pub cron: CronConfig,
     pub kanban: KanbanConfig,
+    pub gateway: GatewayConfig,
     pub memory: MemoryConfig,
     pub skills: SkillsConfig,
     pub curator: CuratorConfig,
@@ -210,8 +217,11 @@ impl Config {
         let redacts = file.overridden("security.redact_secrets", "HERMES_REDACT_SECRETS")?;
         let passthrough: Vec<_> = file.get("terminal.env_passthrough")?.unwrap_or_default();
         let toolsets = file.first(&["platform_toolsets.cli", "toolsets"])?;
+        let toolsets = file.otherwise("platform_toolsets.cli", toolsets, "hermes-cli")?;
+        let display = DisplayConfig::read(&file, &flags)?;
+        let gateway = GatewayConfig::read(&file, &display)?;
         let toolsets = Toolsets {
-            enabled: file.otherwise("platform_toolsets.cli", toolsets, "hermes-cli")?,
+            enabled: gateway.toolsets(&flags.via).cloned().unwrap_or(toolsets),
             disabled: file.get("agent.disabled_toolsets")?.unwrap_or_default(),
         };
         let max_turns = file.overridden("agent.max_turns", "HERMES_MAX_ITERATIONS")?;
@@ -229,7 +239,7 @@ impl Config {
             warnings: sides.warnings,
             scripts: ScriptConfig::read(&file)?,
             diagnostics: Diagnostic::read_all(&file)?,
-            skills: SkillsConfig::read(&file, &home)?,
+            skills: SkillsConfig::read(&file, &home, &flags.via)?,
             curator: CuratorConfig::read(&file)?,
             persona: PersonaConfig::read(&file, &env)?,
             voice: VoiceConfig::read(&file, &env, &directory)?,
@@ -258,7 +268,8 @@ impl Config {
                 timeout: Duration::from_secs(positive("terminal.timeout", "180")?.into()),
                 env: secrets.child_env(&env, &passthrough),
             },
-            display: DisplayConfig::read(&file, &flags)?,
+            display,
+            gateway,
             look: LookConfig::read(&file)?,
             logging: LoggingConfig {
                 level: file.or("logging.level", "INFO")?,
@@ -284,7 +295,26 @@ impl Config {
             flags.toolsets.as_ref().map(|names| names.join(",")),
         );
         inventory.flag("approvals.mode", "--yolo", flags.yolo.then(|| "off".to_owned()));
+        if !config.flags.via.is_private() {
+            config.memory.turn_off();
+        }
+        if config.flags.via.is_confined() {
+            let is_shared =
+                |name: &str| !names_a_secret(name) || passthrough.iter().any(|it| it == name);
+            config.terminal.env.retain(|name, _| is_shared(&name.to_string_lossy()));
+            // Workers and servers run as the owner.
+            config.toolsets.disabled.extend(["kanban", "mcp"].map(str::to_owned));
+        }
         Ok(config)
+    }
+
+    /// Where tools keep long outputs, pictures and files that came by chat. A guest cannot read the
+    /// home, and so has another.
+    pub fn keepsakes(&self) -> Home {
+        match &self.flags.via {
+            via if via.is_confined() => Home::at(self.home.workplace("files").join(via.alias())),
+            _ => self.home.clone(),
+        }
     }
 
     /// Reads the files again, under the same environment and flags.

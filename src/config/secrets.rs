@@ -12,7 +12,7 @@ use super::Env;
 use super::confidential::holds_a_secret;
 use super::env::first_reference;
 use super::providers::PROVIDERS;
-use super::{shapes, voice, web};
+use super::{gateway, shapes, voice, web};
 
 /// Shorter values are placeholders such as `none`, and masking them would garble ordinary text.
 const MIN_LENGTH: usize = 8;
@@ -185,6 +185,7 @@ pub fn is_secret_file(file: &Path) -> bool {
 fn is_provider_key(name: &str) -> bool {
     PROVIDERS.iter().any(|provider| provider.keys.iter().any(|key| key == name))
         || voice::KEYS.contains(&name)
+        || gateway::KEYS.contains(&name)
         || web::is_key(name)
 }
 

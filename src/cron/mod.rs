@@ -14,7 +14,8 @@ use rusqlite::{Connection, Params, params};
 use serde_json::{Value, json};
 use strum::{Display, EnumString};
 
-use crate::config::Home;
+use crate::config::{Config, Home};
+use crate::protocol::Via;
 use crate::store::Json;
 use crate::store::desk::{Desk, Time};
 use crate::text;
@@ -29,6 +30,8 @@ pub const UNATTENDED: &str = "Nothing will run it: keep a workbench open, run `h
 #[derive(Clone)]
 pub struct Schedules {
     pub desk: Desk,
+    /// Whose view of the jobs it is.
+    via: Via,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -92,6 +95,14 @@ impl Job {
         if self.is_wanted { Some(0) } else { self.next.filter(|_| !self.is_paused) }
     }
 
+    /// For a listing.
+    pub fn line(&self, zone: &TimeZone, now: Time) -> String {
+        let Spec { name, schedule, prompt, .. } = &self.spec;
+        let (when, next, prompt) =
+            (schedule.words(zone), self.countdown(now), text::headline(prompt, 200));
+        format!("{} “{name}”, {when}, {next}: {prompt}", self.id)
+    }
+
     pub fn state(&self) -> &'static str {
         match self.next {
             _ if self.is_running() => "running",
@@ -145,12 +156,19 @@ impl Run {
 
 impl Schedules {
     pub fn of(home: &Home) -> Self {
-        Self { desk: Desk::cron(home) }
+        Self { desk: Desk::cron(home), via: Via::Terminal }
+    }
+
+    /// Only those that the session may see.
+    pub fn seen_by(config: &Config) -> Self {
+        Self { via: config.flags.via.clone(), ..Self::of(&config.home) }
     }
 
     /// In the order in which they were made.
     pub fn jobs(&self) -> anyhow::Result<Vec<Job>> {
-        self.desk.store.with(|db| jobs(db, "true", []))
+        let mut all = self.desk.store.with(|db| jobs(db, "true", []))?;
+        all.retain(|job| job.spec.is_visible(&self.via));
+        Ok(all)
     }
 
     /// By its id, the start of that, or its name.
@@ -192,6 +210,12 @@ impl Schedules {
 
     pub fn unread_since(&self, time: Time) -> anyhow::Result<Vec<Run>> {
         self.desk.store.with(|db| runs(db, "is_unread AND ended >= ?1", [time]))
+    }
+
+    /// Those with a result or a failure to tell, oldest first.
+    pub fn reports_since(&self, time: Time) -> anyhow::Result<Vec<Run>> {
+        let condition = "ended >= ?1 AND outcome IN ('ok', 'failed') ORDER BY ended";
+        self.desk.store.with(|db| runs(db, condition, [time]))
     }
 
     pub fn mark_read(&self, job: &str) -> anyhow::Result<()> {

@@ -10,6 +10,8 @@ use strum::{Display, EnumString};
 
 use super::{Schedule, Schedules};
 use crate::config::Config;
+use crate::messaging::Office;
+use crate::protocol::{Via, Visitor};
 use crate::store::desk::Time;
 use crate::text::{self, given, names};
 use crate::{files, os};
@@ -37,6 +39,9 @@ pub struct Spec {
     pub timeout: Option<u32>,
     pub catch_up: CatchUp,
     pub deliver: Delivery,
+    /// The person who made it in a chat. A run has their standing, as it is then.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub maker: Option<Visitor>,
 }
 
 /// What becomes of runs that were missed.
@@ -55,7 +60,7 @@ pub enum Delivery {
     #[strum(to_string = "local", serialize = "origin", serialize = "")]
     Local,
     None,
-    /// A chat that an imported job names. It is delivered locally.
+    /// As [`Office::find`] reads it. It is delivered locally too.
     #[strum(default)]
     Chat(String),
 }
@@ -100,12 +105,50 @@ pub struct Draft {
     /// After missed runs: once, or skip [default: once]
     #[arg(long, value_name = "HOW")]
     pub catch_up: Option<String>,
-    /// local, or none [default: local]
+    /// local, none, telegram for the home channel, or telegram:CHAT [default: local]
     #[arg(long, value_name = "WHERE")]
     pub deliver: Option<String>,
 }
 
+impl Delivery {
+    pub fn chat(&self) -> Option<&str> {
+        match self {
+            Self::Chat(target) => Some(target),
+            Self::Local | Self::None => None,
+        }
+    }
+
+    /// To the chat that the order comes from, if it comes from one.
+    fn origin(config: &Config) -> Self {
+        config.flags.via.visitor().map_or(Self::Local, |it| Self::Chat(it.address.to_string()))
+    }
+
+    /// A chat's name becomes its id. The home channel is looked up anew at each run.
+    fn read(text: &str, config: &Config) -> anyhow::Result<Self> {
+        let origin = Self::origin(config);
+        let place = match text.trim().parse()? {
+            Self::Local if text.trim().eq_ignore_ascii_case("origin") => return Ok(origin),
+            Self::Chat(target) => {
+                let address = Office::of(&config.home).find(&target, config)?;
+                Self::Chat(if target.contains(':') { address.to_string() } else { target })
+            }
+            place => return Ok(place),
+        };
+        ensure!(
+            place == origin || !config.flags.via.is_confined(),
+            "only the owner has a job write to another chat"
+        );
+        Ok(place)
+    }
+}
+
 impl Spec {
+    /// A guest, and a group, see only the jobs that were made there by that person.
+    pub fn is_visible(&self, via: &Via) -> bool {
+        let pair = via.visitor().zip(self.maker.as_ref());
+        via.is_private() || pair.is_some_and(|(visitor, maker)| visitor.may_see(&maker.circle()))
+    }
+
     pub fn new(schedule: Schedule) -> Self {
         Self {
             name: String::new(),
@@ -122,6 +165,7 @@ impl Spec {
             timeout: None,
             catch_up: CatchUp::Once,
             deliver: Delivery::Local,
+            maker: None,
         }
     }
 
@@ -140,6 +184,7 @@ impl Spec {
             ("Given", self.context_from.join(", ")),
             ("Runs", self.repeat.map(|count| count.to_string()).unwrap_or_default()),
             ("Timeout", self.timeout.map(|seconds| text::span(seconds.into())).unwrap_or_default()),
+            ("Sent to", self.deliver.chat().unwrap_or_default().to_owned()),
             ("Prompt", self.prompt.clone()),
         ];
         facts.into_iter().filter(|(_, text)| !text.is_empty()).collect()
@@ -157,6 +202,11 @@ impl Draft {
         now: Time,
     ) -> anyhow::Result<Spec> {
         let zone = config.cron.zone()?;
+        let grants = [&self.model, &self.toolsets, &self.workdir, &self.script];
+        ensure!(
+            !config.flags.via.is_confined() || grants.iter().all(|it| it.is_none()),
+            "only the owner sets a job's model, toolsets, folder or script"
+        );
         // A form hands back the time of a job that has run, which is in the past.
         let wanted = self
             .schedule
@@ -167,7 +217,9 @@ impl Draft {
                     Spec { schedule: schedule.unwrap_or(old.schedule.clone()), ..old }
                 }
                 (schedule, None) => Spec {
-                    workdir: Some(here.to_owned()),
+                    workdir: Some(here.to_owned()).filter(|_| !config.flags.via.is_confined()),
+                    deliver: Delivery::origin(config),
+                    maker: config.flags.via.visitor().cloned(),
                     ..Spec::new(schedule.context("it needs a schedule")?)
                 },
             };
@@ -211,14 +263,8 @@ impl Draft {
                 .ok()
                 .context("catch-up is `once` or `skip`")?;
         }
-        if let Some(place) = self
-            .deliver
-            .map(|place| place.trim().parse())
-            .transpose()?
-            .filter(|place| *place != spec.deliver)
-        {
-            ensure!(!matches!(place, Delivery::Chat(_)), "delivery is `local` or `none`");
-            spec.deliver = place;
+        if let Some(place) = self.deliver.filter(|place| place.trim() != spec.deliver.to_string()) {
+            spec.deliver = Delivery::read(&place, config)?;
         }
         ensure!(spec.script.is_some() || !spec.no_agent, "a job with no agent needs a script");
         ensure!(

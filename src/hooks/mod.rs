@@ -181,6 +181,8 @@ impl Hooks {
     ) -> anyhow::Result<Consent> {
         if hook.is_accepted || consent::is_given(&self.config.home, hook)? {
             return Ok(Consent::Given);
+        } else if self.config.flags.via.is_confined() {
+            return Ok(Consent::Missing);
         }
         let ask = Ask::Hook { event: hook.event.to_string(), command: hook.command.clone() };
         Ok(match self.asker.ask(ask, cancel).await {
@@ -195,13 +197,16 @@ impl Hooks {
     /// Without a shell, and in a process group of its own, which ends if it takes too long.
     async fn run(&self, hook: &Hook, payload: &Value) -> anyhow::Result<Value> {
         let words = os::words(&hook.command)?;
+        // In a guest's folder, a program could be of the guest's making.
+        let is_guests = self.config.flags.via.is_confined();
+        let folder = if is_guests { self.config.home.path() } else { &self.folder };
         let expand = |word: &String| {
-            if word.starts_with("~/") { files::locate(&self.folder, word) } else { word.into() }
+            if word.starts_with("~/") { files::locate(folder, word) } else { word.into() }
         };
         let mut words = words.iter().map(expand);
-        let program = self.config.env.program(&words.next().context("it is empty")?, &self.folder);
+        let program = self.config.env.program(&words.next().context("it is empty")?, folder);
         let mut command = tokio::process::Command::new(program);
-        command.args(words).current_dir(&self.folder).env_clear().envs(&self.config.terminal.env);
+        command.args(words).current_dir(folder).env_clear().envs(&self.config.terminal.env);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let (mut child, group) = os::Group::spawn(&mut command)?;
         let (stdin, stdout, stderr) =

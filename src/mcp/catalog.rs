@@ -74,8 +74,11 @@ impl Catalog {
                 .into_iter()
                 .find(|name| taken.insert(name.clone()));
             let description = text::clip(description.trim(), DESCRIPTION_CHARS).into_owned();
-            let spec =
-                name.map(|name| ToolSpec { name, description, parameters: schema::repair(schema) });
+            let spec = name.map(|name| ToolSpec {
+                name,
+                description,
+                parameters: schema::repair(schema).into(),
+            });
             catalog.offers.extend(spec.map(|spec| {
                 Offer { spec, server: server.to_owned(), own_name: own_name.to_owned(), kind }
                     .into()

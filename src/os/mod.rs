@@ -48,6 +48,16 @@ pub fn release_memory() {
     }
 }
 
+/// glibc gives threads heaps of their own, and what is freed in one is of no use to the others.
+pub fn share_heaps() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    #[expect(unsafe_code, reason = "the standard library cannot do it")]
+    // SAFETY: it sets a number that the allocator reads when a thread first needs a heap.
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 2);
+    }
+}
+
 /// It overwrites nothing.
 pub fn create_new(path: &Path, mode: u32) -> io::Result<File> {
     creating(mode).write(true).create_new(true).open(path)
@@ -56,4 +66,10 @@ pub fn create_new(path: &Path, mode: u32) -> io::Result<File> {
 /// Windows locks only a file that is open for reading, or for more than appending.
 pub fn lock_file(path: &Path) -> io::Result<File> {
     File::options().create(true).read(true).append(true).open(path)
+}
+
+/// For what must not be guessed.
+pub fn random<const N: usize>() -> io::Result<[u8; N]> {
+    let mut bytes = [0; N];
+    getrandom::fill(&mut bytes).map(|()| bytes).map_err(|error| io::Error::other(error.to_string()))
 }

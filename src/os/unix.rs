@@ -143,3 +143,18 @@ impl Drop for Group {
         }
     }
 }
+
+/// Runs the command in this process's place. Returns only if it cannot.
+pub fn become_command(command: &mut std::process::Command) -> io::Error {
+    std::os::unix::process::CommandExt::exec(command)
+}
+
+/// For a process with many sessions, each of which holds files open.
+pub fn allow_many_files() -> io::Result<()> {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    /// The most that macOS grants.
+    const WANTED: u64 = 10_240;
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let current = current.map(|now| now.max(WANTED.min(maximum.unwrap_or(WANTED))));
+    Ok(setrlimit(Resource::Nofile, Rlimit { current, maximum })?)
+}

@@ -185,3 +185,16 @@ pub fn flush_console_input() {
     // SAFETY: the handle is that of the standard input, which stays open.
     unsafe { FlushConsoleInputBuffer(io::stdin().as_raw_handle()) };
 }
+
+/// Waits for the command, and ends as it does. Returns only if it cannot run.
+pub fn become_command(command: &mut std::process::Command) -> io::Error {
+    match command.status() {
+        Ok(status) => std::process::exit(status.code().unwrap_or(1)),
+        Err(error) => error,
+    }
+}
+
+/// There is no limit to raise.
+pub fn allow_many_files() -> io::Result<()> {
+    Ok(())
+}

@@ -6,6 +6,7 @@ mod command;
 mod doubt;
 mod expand;
 mod git_watch;
+mod guest;
 mod nested;
 mod pattern;
 mod places;
@@ -23,10 +24,10 @@ use parking_lot::Mutex;
 use url::Url;
 
 use crate::checkpoint::Tracker;
-use crate::config::Config;
+use crate::config::{Config, credentials};
 use crate::learning;
 use crate::project::Project;
-use crate::protocol::{ApprovalMode, Stance};
+use crate::protocol::{Address, ApprovalMode, Stance};
 use crate::shell::{Confinement, Dialect, Sandbox, Shell};
 pub use asker::Asker;
 use doubt::Doubt;
@@ -68,6 +69,12 @@ pub enum Effect {
     Schedules {
         verb: &'static str,
         description: String,
+    },
+    /// A message. The chat that the session is in, and the home channel, are familiar.
+    Sends {
+        to: Address,
+        text: String,
+        is_familiar: bool,
     },
     /// Input for a running command, which may well be a shell.
     Types {
@@ -137,7 +144,7 @@ impl Policy {
             rules: Rules::new(&config, &project.root),
             mode: Mutex::new(config.safety.approvals),
             is_planning: Mutex::new(false),
-            secret_places: places::secret_places(&config.home),
+            secret_places: credentials::places(&config.home),
             hook_files: places::hook_files(&config, &project.folder),
             started: SystemTime::now(),
             config,
@@ -181,6 +188,13 @@ impl Policy {
 
     /// Looks at the file system, and so blocks. It runs nothing of the call.
     pub fn judge(&self, effect: &Effect, shell: &Shell) -> anyhow::Result<Verdict> {
+        match self.config.flags.via.is_confined() {
+            true => self.judge_for_guest(effect, shell),
+            false => self.judge_for_owner(effect, shell),
+        }
+    }
+
+    fn judge_for_owner(&self, effect: &Effect, shell: &Shell) -> anyhow::Result<Verdict> {
         let about = |verb: &str, path: &Path| {
             format!("{verb} {}", self.name(&crate::files::resolve(path).unwrap_or(path.to_owned())))
         };
@@ -201,12 +215,20 @@ impl Policy {
             | Effect::Learns(_)
             | Effect::Calls { .. }
             | Effect::Schedules { .. }
+            | Effect::Sends { .. }
                 if self.is_planning() =>
             {
                 return Ok(Verdict::Deny(PLANNING.to_owned()));
             }
             Effect::Calls { arguments, .. } if let Some(denial) = self.mask_in(arguments) => {
                 return Ok(denial);
+            }
+            Effect::Sends { is_familiar: true, .. } => Vec::new(),
+            Effect::Sends { to, .. } => {
+                vec![(
+                    Concern::grave("goes to another chat, and cannot be taken back"),
+                    Some(format!("message {to}")),
+                )]
             }
             Effect::Schedules { .. } => {
                 vec![(Concern::grave("changes what runs with nobody watching"), None)]

@@ -6,30 +6,14 @@ use std::time::SystemTime;
 use super::script::is_scratch;
 use super::{Concern, Policy};
 use crate::checkpoint::{self, Gap};
-use crate::config::credentials::{SECRET_FOLDERS, SECRETS_IN_HOME};
+use crate::config::Config;
+use crate::config::credentials::SECRET_FOLDERS;
 use crate::config::mcp::{PROJECT, Transport};
-use crate::config::{Config, Home};
 use crate::{files, os};
 
 const PUBLIC_IN_THEM: [&str; 3] = [".pub", "known_hosts", "authorized_keys"];
 const SECRET_NAMES: [&str; 6] =
     ["id_rsa", "id_ed25519", "id_ecdsa", "id_dsa", ".netrc", ".git-credentials"];
-const SECRETS_IN_HERMES: [&str; 5] =
-    [".env", "auth.json", "mcp-tokens", "workbench/logins", "workbench/snapshots"];
-const SECRETS_IN_SYSTEM: [&str; 4] =
-    ["/etc/shadow", "/etc/gshadow", "/etc/ssl/private", "/etc/sudoers"];
-
-pub fn secret_places(home: &Home) -> Vec<PathBuf> {
-    let user = std::env::home_dir().and_then(|user| os::real(user).ok());
-    let user = user
-        .iter()
-        .flat_map(|user| SECRETS_IN_HOME.iter().chain(&SECRET_FOLDERS).map(|name| user.join(name)));
-    let profiles = home.base().path().join("profiles").read_dir().into_iter().flatten().flatten();
-    let homes = profiles.map(|profile| profile.path()).chain([home.base().path().to_owned()]);
-    let own = homes.flat_map(|home| SECRETS_IN_HERMES.map(|name| home.join(name)));
-    user.chain(own).chain(SECRETS_IN_SYSTEM.map(PathBuf::from)).collect()
-}
-
 /// The files that hooks' commands name, and MCP servers' programs and scripts. They run outside the sandbox.
 pub fn hook_files(config: &Config, folder: &Path) -> Vec<PathBuf> {
     let words = config.hooks.iter().flat_map(|hook| os::words(&hook.command)).flatten();
@@ -58,7 +42,8 @@ impl Policy {
             || (place.starts_with("/proc") && name == "environ")
             || (place.starts_with("/etc/ssh") && name.ends_with("_key"))
             || self.secret_places.iter().any(|secret| place.starts_with(secret));
-        is_secret && !PUBLIC_IN_THEM.iter().any(|public| name.ends_with(public))
+        self.sandbox.hides(place)
+            || is_secret && !PUBLIC_IN_THEM.iter().any(|public| name.ends_with(public))
     }
 
     /// With `is_deep`, all that lies below the path is read too.

@@ -43,6 +43,7 @@ impl Ask {
                 Subject::Read { .. } => "Let the agent read this?".to_owned(),
                 Subject::Tool { server, tool, .. } => format!("Call {tool} of {server}?"),
                 Subject::Fetch { .. } => "Let the agent fetch this?".to_owned(),
+                Subject::Message { to, .. } => format!("Send this to {to}?"),
                 Subject::Job { verb, .. } => format!("{verb} this job?"),
             },
             Self::Hook { event, .. } => format!("Run this hook at {event}?"),
@@ -105,6 +106,11 @@ pub enum Subject {
     Fetch {
         request: String,
     },
+    /// For a chat.
+    Message {
+        to: String,
+        text: String,
+    },
     /// A scheduled one, and what is to be done with it: "Create".
     Job {
         verb: String,
@@ -124,6 +130,7 @@ impl Subject {
             | Self::Tool { arguments: text, .. }
             | Self::Fetch { request: text }
             | Self::Job { description: text, .. }
+            | Self::Message { text, .. }
             | Self::Read { path: text } => text.clone(),
             Self::Write { diffs } => {
                 let lines = diffs.iter().flat_map(|file| {

@@ -92,7 +92,8 @@ pub struct Prefix {
 pub struct ToolSpec {
     pub name: String,
     pub description: String,
-    pub parameters: Value,
+    /// Shared, since a schema is many small pieces and each session has all of them.
+    pub parameters: Arc<Value>,
 }
 
 /// What the user said.

@@ -1,6 +1,7 @@
 //! What front ends and the core say to each other: [`Op`]s go down, [`Event`]s come up.
 
 mod approval;
+mod chat;
 mod diff;
 mod entry;
 mod helpers;
@@ -13,6 +14,7 @@ use strum::{Display, EnumString, VariantArray};
 use tokio::sync::mpsc;
 
 pub use approval::*;
+pub use chat::{Address, Network, Via, Visitor};
 pub use diff::{Change, DiffLine, FileDiff, FileStat, Hunk, Sign, Touched};
 pub use entry::*;
 pub use helpers::*;
@@ -33,7 +35,11 @@ pub enum Op {
         material: String,
         #[serde(default)]
         timing: Timing,
+        #[serde(default)]
+        images: Vec<Image>,
     },
+    /// Takes up a turn that the end of the process has cut short.
+    Proceed,
     /// Hands back a message that is still waiting.
     Recall {
         id: WaitingId,
@@ -105,6 +111,7 @@ impl Op {
         matches!(
             self,
             Submit { .. }
+                | Proceed
                 | Shell { .. }
                 | Compact { .. }
                 | Restore
@@ -118,7 +125,12 @@ impl Op {
     }
 
     pub fn say(text: impl Into<String>, timing: Timing) -> Self {
-        Self::Submit { text: text.into(), material: String::new(), timing }
+        Self::Submit { text: text.into(), material: String::new(), timing, images: Vec::new() }
+    }
+
+    /// For words that are not the user's own, or that come from another machine.
+    pub fn relay(material: String, images: Vec<Image>) -> Self {
+        Self::Submit { text: String::new(), material, timing: Timing::NextTurn, images }
     }
 }
 
@@ -253,6 +265,22 @@ pub enum Event {
         outcome: Outcome,
         branch: Option<String>,
     },
+}
+
+impl Event {
+    /// What has gone wrong, if it says so.
+    pub fn complaint(&self) -> Option<&str> {
+        let notice = match self {
+            Self::Notice { notice } => notice,
+            Self::Entry { entry } => match &**entry {
+                Entry::Notice(notice) => notice,
+                Entry::Reply(reply) => return reply.stop.caveat(),
+                _ => return None,
+            },
+            _ => return None,
+        };
+        (notice.level != Level::Info).then_some(&notice.text)
+    }
 }
 
 /// The sending end of a session's events.

@@ -57,7 +57,7 @@ pub async fn test(
     let tool = ToolSpec {
         name: "note".to_owned(),
         description: "Not needed here.".to_owned(),
-        parameters,
+        parameters: parameters.into(),
     };
     let prefix = Prefix {
         system: "This is a test of the connection.".to_owned(),

@@ -151,7 +151,12 @@ impl Library {
         if let Some(session) = self.get(name)? {
             return Ok(session);
         }
-        let mut found = named(self.all()?, name);
+        Self::pick(self.all()?, name)
+    }
+
+    /// The same, among these.
+    pub fn pick(sessions: Vec<Listed>, name: &str) -> anyhow::Result<Listed> {
+        let mut found = named(sessions, name);
         if found.len() > 1 {
             let names = found.iter().map(|it| format!("{} ({})", it.id, text::clip(it.name(), 30)));
             bail!("{name:?} fits several sessions: {}", text::some_of(names, CANDIDATES_NAMED));

@@ -88,7 +88,7 @@ impl Shell {
             start: folder,
             jobs: Mutex::default(),
             groups: Mutex::default(),
-            home: config.home.clone(),
+            home: config.keepsakes(),
             secrets: config.secrets.clone(),
             events,
             alerts,

@@ -71,16 +71,21 @@ impl Desk {
     pub fn cron(home: &Home) -> Self {
         const FORMAT: Format =
             Format { file: "cron.db", migrations: &[include_str!("cron-v1.sql")] };
-        Self {
-            store: Store { home: home.clone(), format: &FORMAT, connection: Default::default() },
-        }
+        Self { store: Store::of(home.clone(), &FORMAT) }
+    }
+
+    /// It has no runs.
+    pub fn gateway(home: &Home) -> Self {
+        const FORMAT: Format =
+            Format { file: "gateway.db", migrations: &[include_str!("gateway-v1.sql")] };
+        Self { store: Store::of(home.clone(), &FORMAT) }
     }
 
     /// All profiles share it.
     pub fn kanban(home: &Home) -> Self {
         const FORMAT: Format =
             Format { file: "kanban.db", migrations: &[include_str!("kanban-v1.sql")] };
-        Self { store: Store { home: home.base(), format: &FORMAT, connection: Default::default() } }
+        Self { store: Store::of(home.base(), &FORMAT) }
     }
 
     pub fn home(&self) -> &Home {

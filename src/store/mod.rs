@@ -43,21 +43,34 @@ const SEARCH: Format = Format { file: "search.db", migrations: &[include_str!("s
 pub struct Store {
     home: Home,
     format: &'static Format,
-    /// With the shared lock that keeps its file from being set aside.
-    connection: Arc<Mutex<Option<(Connection, File)>>>,
+    connection: Slot,
+    /// For [`Store::objects_beside`].
+    objects: Slot,
 }
 
+/// With the shared lock that keeps its file from being set aside.
+type Slot = Arc<Mutex<Option<(Connection, File)>>>;
+
 impl Store {
+    fn of(home: Home, format: &'static Format) -> Self {
+        Self { home, format, connection: Slot::default(), objects: Slot::default() }
+    }
+
     pub fn sessions(home: Home) -> Self {
-        Self { home, format: &SESSIONS, connection: Arc::default() }
+        Self::of(home, &SESSIONS)
     }
 
     pub fn objects(home: Home) -> Self {
-        Self { home, format: &OBJECTS, connection: Arc::default() }
+        Self::of(home, &OBJECTS)
+    }
+
+    /// Sessions that share this connection share that one too, since each costs 150 KB and four files.
+    pub fn objects_beside(&self) -> Self {
+        Self { connection: self.objects.clone(), ..Self::objects(self.home.clone()) }
     }
 
     pub fn search(home: Home) -> Self {
-        Self { home, format: &SEARCH, connection: Arc::default() }
+        Self::of(home, &SEARCH)
     }
 
     /// The folder that nothing in this process but SQLite may open files in: on POSIX, closing

@@ -17,7 +17,7 @@ pub fn spec<T: JsonSchema>(name: &str) -> ToolSpec {
     let mut schema = generator.into_root_schema_for::<T>();
     let description = schema.remove("description");
     let description = description.as_ref().and_then(Value::as_str).unwrap_or_default().to_owned();
-    ToolSpec { name: name.to_owned(), description, parameters: schema.to_value() }
+    ToolSpec { name: name.to_owned(), description, parameters: schema.to_value().into() }
 }
 
 /// Leaves the subset that every provider takes, which is also the smallest to send.

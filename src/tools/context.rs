@@ -16,14 +16,14 @@ use super::web_extract::Pages;
 use super::{Caller, Invocation, Task};
 use crate::aside::Aside;
 use crate::checkpoint::{Checkpoints, Tracker};
-use crate::config::Config;
+use crate::config::{Config, Flags};
 use crate::files;
 use crate::hooks::Hooks;
 use crate::learning::skills::Shelf;
 use crate::mcp::Hub;
 use crate::policy::{Asker, Effect, Policy};
 use crate::project::Project;
-use crate::protocol::{Entry, Events, Stamp, Todo, ToolCall, ToolOutput, ToolSpec};
+use crate::protocol::{Entry, Events, Stamp, Todo, ToolCall, ToolOutput, ToolSpec, Via};
 use crate::shell::{Alert, Confinement, Sandbox, Shell};
 use crate::store::Store;
 
@@ -155,9 +155,10 @@ impl Workspace {
         super::shelf(reloaded.flatten().as_ref().unwrap_or(&self.config), &self.project)
     }
 
-    /// A card's worker can ask, and yet nobody is looking.
+    /// A card's worker can ask, and yet nobody is looking. Nor is a chat the place for the home's news.
     pub fn has_onlooker(&self) -> bool {
-        self.asker.is_attended() && self.config.flags.assignment.is_none()
+        let Flags { assignment, via, .. } = &self.config.flags;
+        self.asker.is_attended() && assignment.is_none() && *via == Via::Terminal
     }
 
     pub fn plan(&self) -> Vec<Todo> {
@@ -181,6 +182,7 @@ impl Workspace {
         let place = files::resolve(&self.locate(path)).context(path.to_owned())?;
         let is_ours = place.starts_with(Store::folder(&self.config.home));
         ensure!(!is_ours, "{path} is the workbench's live database, which tools cannot open");
+        ensure!(!self.shell.sandbox.hides(&place), "{path} is private");
         Ok(place)
     }
 }

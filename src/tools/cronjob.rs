@@ -4,7 +4,7 @@ use serde::Deserialize;
 use tokio::task::block_in_place;
 
 use super::{Caller, Context, Tool, Workspace};
-use crate::cron::{Draft, Job, Order, Schedules};
+use crate::cron::{Draft, Order, Schedules};
 use crate::policy::Effect;
 use crate::protocol::ToolOutput;
 use crate::store::desk::now;
@@ -32,6 +32,8 @@ pub(super) struct Cronjob {
     /// Jobs whose latest output it gets.
     context_from: Option<Vec<String>>,
     repeat: Option<u32>,
+    /// origin, local, or a chat.
+    deliver: Option<String>,
 }
 
 #[derive(Clone, Copy, Deserialize, JsonSchema, strum::IntoStaticStr)]
@@ -62,6 +64,7 @@ impl Cronjob {
             no_agent: self.no_agent,
             context_from: self.context_from.map(|jobs| jobs.join(",")),
             repeat: self.repeat.map(|count| count.to_string()),
+            deliver: self.deliver,
             ..Draft::default()
         });
         Ok(Some(match self.action {
@@ -94,21 +97,13 @@ impl Tool for Cronjob {
 
     async fn run(self, context: Context) -> anyhow::Result<ToolOutput> {
         let (config, here) = (&context.config, context.shell.folder());
-        let (jobs, zone) = (Schedules::of(&config.home), config.cron.zone()?);
+        let (jobs, zone) = (Schedules::seen_by(config), config.cron.zone()?);
         let Some(order) = self.clone().order()? else {
             let all = block_in_place(|| jobs.jobs())?;
-            let row = |job: &Job| {
-                let (when, prompt) =
-                    (job.spec.schedule.words(&zone), text::headline(&job.spec.prompt, 200));
-                format!(
-                    "{} “{}”, {when}, {}: {prompt}",
-                    job.id,
-                    job.spec.name,
-                    job.countdown(now())
-                )
-            };
             let count = text::counted(all.len(), "job");
-            let rows = Vec::from_iter(all.iter().rev().take(JOBS_LISTED).map(row));
+            let rows = Vec::from_iter(
+                all.iter().rev().take(JOBS_LISTED).map(|job| job.line(&zone, now())),
+            );
             return Ok(ToolOutput::ok(
                 format!("{count}, the latest first:\n{}", rows.join("\n")),
                 count,

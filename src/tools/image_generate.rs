@@ -42,7 +42,8 @@ impl Tool for ImageGenerate {
         let drawing = images::draw(&context.config, &self.prompt, self.aspect_ratio, &network);
         let bytes = context.unless_interrupted(drawing).await?;
         let save = move |context: &Context| {
-            let path = context.config.home.keep("drawings", picture::extension(&bytes)?, &bytes)?;
+            let path =
+                context.config.keepsakes().keep("drawings", picture::extension(&bytes)?, &bytes)?;
             Ok(ToolOutput::ok(
                 format!("Wrote {}", os::slashed(&path)),
                 text::size(bytes.len() as u64),

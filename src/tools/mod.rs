@@ -17,6 +17,7 @@ mod patch;
 pub mod process;
 pub mod read_file;
 mod search_files;
+mod send_message;
 mod session_search;
 mod skills;
 pub mod terminal;
@@ -67,6 +68,7 @@ pub static TOOLS: LazyLock<Vec<Definition>> = LazyLock::new(|| {
         Definition::of::<vision_analyze::VisionAnalyze>(),
         Definition::of::<text_to_speech::TextToSpeech>(),
         Definition::of::<cronjob::Cronjob>(),
+        Definition::of::<send_message::SendMessage>(),
         Definition::of::<kanban::Show>(),
         Definition::of::<kanban::List>(),
         Definition::of::<kanban::Create>(),

@@ -5,8 +5,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Context, Tool, Workspace};
+use crate::messaging::Office;
 use crate::policy::Effect;
-use crate::protocol::{Entry, ToolOutput};
+use crate::protocol::{Entry, ToolOutput, Via};
 use crate::session::{self, Library, Listed, Query, Reach, Scope, Search, Stored};
 use crate::{files, text};
 
@@ -67,12 +68,14 @@ impl Tool for SessionSearch {
 impl SessionSearch {
     fn look(&self, library: &Library, workspace: &Workspace) -> anyhow::Result<ToolOutput> {
         let query = Query::new(&self.query);
+        let (config, is_limited) = (&workspace.config, workspace.config.flags.via != Via::Terminal);
+        let visible = |sessions| Office::of(&config.home).visible(&config.flags.via, sessions);
         let mut among = match self.session_id.as_deref().filter(|id| !id.is_empty()) {
-            Some(id) => {
-                vec![library.find(if id == "current" { &workspace.session } else { id })?]
-            }
+            Some("current") => vec![library.find(&workspace.session)?],
+            Some(id) if is_limited => vec![Library::pick(visible(library.all()?)?, id)?],
+            Some(id) => vec![library.find(id)?],
             None => {
-                let mut others = library.list(Scope::default())?;
+                let mut others = visible(library.list(Scope::default())?)?;
                 others.retain(|session| session.id != workspace.session);
                 others
             }

@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Caller, Context, Tool, Workspace};
+use crate::config::Config;
 use crate::learning::lessons::{Edit, Journal};
 use crate::learning::skills::editing::Editor;
 use crate::learning::{self, Activity, Usage};
@@ -153,6 +154,10 @@ impl Tool for SkillManage {
     const LEAST_CALLER: Caller = Caller::Session;
     const TOOLSET: &str = "skills";
     const VERB: &str = "learn";
+
+    fn lack(config: &Config) -> Option<String> {
+        config.flags.via.is_confined().then(|| "only the owner changes skills".to_owned())
+    }
 
     fn subject(&self) -> String {
         self.name.clone()

@@ -49,7 +49,7 @@ impl Tool for TextToSpeech {
         let save = move |context: &Context| {
             let name = format!("{}.{extension}", jiff::Timestamp::now().as_millisecond());
             let path = wanted.map_or_else(
-                || context.config.home.state_folder("voice").map(|folder| folder.join(name)),
+                || context.config.keepsakes().state_folder("voice").map(|folder| folder.join(name)),
                 Ok,
             )?;
             let is = |end: &str| path.extension().is_some_and(|own| own.eq_ignore_ascii_case(end));

@@ -28,9 +28,14 @@ pub fn selects(name: &str, tool: &Definition) -> bool {
         Some((_, members)) => {
             members.contains(&tool.toolset) || members.contains(&&*tool.spec.name)
         }
-        None if name == USUAL => !OFF_UNLESS_NAMED.contains(&tool.toolset),
+        None if is_usual(&name) => !OFF_UNLESS_NAMED.contains(&tool.toolset),
         None => name == tool.toolset || EVERYTHING.contains(&&*name),
     }
+}
+
+/// Hermes Agent has such a name for each platform.
+fn is_usual(name: &str) -> bool {
+    [USUAL, "hermes-telegram", "hermes-api-server"].contains(&name)
 }
 
 pub fn names() -> Vec<&'static str> {
@@ -64,7 +69,7 @@ pub fn has_server(config: &Config, server: &str) -> bool {
 }
 
 pub fn include_server(names: &[String], server: &str) -> bool {
-    let is_all = |name: &str| EVERYTHING.contains(&name) || [USUAL, ALL_SERVERS].contains(&name);
+    let is_all = |name: &str| EVERYTHING.contains(&name) || is_usual(name) || name == ALL_SERVERS;
     names.iter().any(|name| is_all(&name.to_lowercase()) || names_server(name, server))
 }
 

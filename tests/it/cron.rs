@@ -32,7 +32,7 @@ fn it_is_said_at_once_if_nothing_will_run_a_job_and_a_gateway_runs_it() {
     let bench = Bench::new();
     let made = bench.hermes(&["cron", "add", "every 9h", "Read the gauge", "--name", "gauge"]).ok();
     assert_has!(made.stderr, "Nothing will run it");
-    let _gateways = [(); 2].map(|()| Server(bench.command(&["gateway", "run"]).stderr(Stdio::null()).spawn().unwrap()));
+    let _gateway = Server(bench.command(&["gateway", "run"]).stderr(Stdio::null()).spawn().unwrap());
     assert!(eventually(|| bench.hermes(&["cron", "status"]).stdout.contains("A scheduler is running")));
     assert_lacks!(bench.hermes(&["cron", "run", "gauge"]).ok().stdout, "Nothing will");
     assert!(eventually(|| bench.listing(&["cron", "list"])[0]["last_status"] == "ok"));

@@ -17,7 +17,7 @@ fn encoded(pixels: RgbImage, format: ImageFormat) -> Vec<u8> {
     bytes
 }
 
-fn png(width: u32, height: u32) -> Vec<u8> {
+pub fn png(width: u32, height: u32) -> Vec<u8> {
     encoded(RgbImage::from_pixel(width, height, SEA), ImageFormat::Png)
 }
 

@@ -4,12 +4,13 @@ use std::path::Path;
 
 /// A module may use those in later rows, and those after it in its own.
 const LAYERS: [&[&str]; 4] = [
-    &["cli", "tui", "desktop"],
+    &["cli", "tui", "gateway", "desktop"],
     &["admin", "background", "agent", "commands"],
     &[
         "tools",
         "cron",
         "kanban",
+        "messaging",
         "aside",
         "web",
         "mcp",

@@ -11,6 +11,7 @@ mod layers;
 cfg_select! {
     unix => {
         mod agent;
+        mod api;
         mod browser;
         mod busy;
         mod checkpoints;
@@ -24,6 +25,8 @@ cfg_select! {
         mod faults;
         mod feedback;
         mod first_run;
+        mod gateway;
+        mod guests;
         mod hooks;
         mod hub;
         mod images;
@@ -62,11 +65,13 @@ cfg_select! {
         mod speech;
         mod staying_up;
         mod subagents;
+        mod telegram;
         mod trust;
         mod upgrade;
         #[cfg(target_os = "linux")]
         mod voice;
         mod web;
+        mod webhooks;
         #[cfg(feature = "whisper")]
         mod word_errors;
         mod worktree;

@@ -112,3 +112,11 @@ fn the_browser_and_its_search_among_half_a_million_messages() {
         }
     }
 }
+
+#[test]
+#[ignore = "a benchmark, for the release build"]
+fn two_hundred_chats_at_once_fit_in_100_mib() {
+    let peak = crate::gateway::crowd(false);
+    println!("200 chats at once: {peak} MiB at the peak");
+    assert!(peak < 100);
+}

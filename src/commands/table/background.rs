@@ -1,12 +1,13 @@
 use clap::{Parser, Subcommand};
 
-use crate::commands::{Command, Handler, Request};
+use crate::commands::{Chats, Command, Handler, Request};
 
 pub const COMMANDS: &[Command] = &[
     Command {
         name: "kanban",
         aliases: &["board"],
         help: "Hand work to agents, card by card",
+        chats: Chats::Owner,
         completions: &[
             "create", "assign", "link", "comment", "complete", "block", "unblock", "archive",
             "release",
@@ -20,6 +21,7 @@ pub const COMMANDS: &[Command] = &[
         name: "cron",
         aliases: &["schedule"],
         help: "Run jobs on a schedule",
+        chats: Chats::Anyone,
         completions: &["add", "edit", "pause", "resume", "run", "remove"],
         handler: Handler::WithArgument(
             "an order as for `hermes cron`, such as add \"every 2h\" \"Check the build\"",

@@ -3,7 +3,9 @@
 use clap::Parser;
 
 use super::first_word;
-use crate::commands::{Command, CuratorOrder, Handler, HomeRequest, LearningRequest, Request};
+use crate::commands::{
+    Chats, Command, CuratorOrder, Handler, HomeRequest, LearningRequest, Request,
+};
 use crate::protocol::{LearningOrder, Op, Timing};
 
 pub const COMMANDS: &[Command] = &[
@@ -11,6 +13,7 @@ pub const COMMANDS: &[Command] = &[
         name: "memory",
         aliases: &[],
         help: "Show, edit and delete what the agent remembers",
+        chats: Chats::Owner,
         completions: &["edit", "delete"],
         handler: Handler::WithArgument("edit ID TEXT, or delete ID", |words| {
             let (verb, rest) = first_word(words);
@@ -31,6 +34,7 @@ pub const COMMANDS: &[Command] = &[
         name: "skills",
         aliases: &[],
         help: "Browse the skills, and turn them on or off",
+        chats: Chats::Anyone,
         completions: &[],
         handler: Handler::WithArgument("words to search for", |query| {
             Some(LearningRequest::Skills(query.to_owned()).into())
@@ -40,6 +44,7 @@ pub const COMMANDS: &[Command] = &[
         name: "skill",
         aliases: &[],
         help: "Call on a skill; /NAME does too",
+        chats: Chats::Anyone,
         completions: &[],
         handler: Handler::WithArgument("a skill's name", |words| {
             (!words.is_empty()).then(|| say("/skill", words))
@@ -49,6 +54,7 @@ pub const COMMANDS: &[Command] = &[
         name: "learn",
         aliases: &[],
         help: "Turn what was just done into a skill",
+        chats: Chats::Owner,
         completions: &[],
         handler: Handler::WithArgument("what to learn", |words| Some(say("/learn", words))),
     },
@@ -56,6 +62,7 @@ pub const COMMANDS: &[Command] = &[
         name: "init",
         aliases: &[],
         help: "Write an AGENTS.md for this project",
+        chats: Chats::No,
         completions: &[],
         handler: Handler::WithArgument("what to stress", |words| Some(say("/init", words))),
     },
@@ -63,6 +70,7 @@ pub const COMMANDS: &[Command] = &[
         name: "unlearn",
         aliases: &[],
         help: "Take back a write to a memory or a skill",
+        chats: Chats::Owner,
         completions: &[],
         handler: Handler::WithArgument("the number beside the change", |word| match word {
             "" => Some(LearningRequest::Lessons.into()),
@@ -73,6 +81,7 @@ pub const COMMANDS: &[Command] = &[
         name: "reload-skills",
         aliases: &["reload_skills"],
         help: "Tell the agent of new and changed skills",
+        chats: Chats::Owner,
         completions: &[],
         handler: Handler::Plain(Request::Send(Op::Learn { order: LearningOrder::ReloadSkills })),
     },
@@ -80,6 +89,7 @@ pub const COMMANDS: &[Command] = &[
         name: "curator",
         aliases: &[],
         help: "Look after the skills that the agent has made",
+        chats: Chats::No,
         completions: &[
             "status", "run", "pause", "resume", "pin", "unpin", "archive", "restore", "prune",
             "backup", "rollback",
@@ -104,6 +114,7 @@ pub const COMMANDS: &[Command] = &[
         name: "personality",
         aliases: &[],
         help: "Choose how the agent talks",
+        chats: Chats::Owner,
         completions: &[],
         handler: Handler::WithArgument("a name", |name| match name {
             "" => Some(LearningRequest::Personalities.into()),

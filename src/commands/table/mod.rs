@@ -1,6 +1,7 @@
 //! One record for each slash command.
 
 mod background;
+mod chats;
 mod learning;
 mod screen;
 mod sessions;
@@ -10,9 +11,10 @@ mod work;
 use std::num::NonZeroUsize;
 use std::sync::LazyLock;
 
-use super::Command;
+use super::{Chats, Command};
 use crate::text::given;
 
+/// Those of the terminal.
 pub static COMMANDS: LazyLock<Vec<&Command>> = LazyLock::new(|| {
     [
         work::COMMANDS,
@@ -25,6 +27,10 @@ pub static COMMANDS: LazyLock<Vec<&Command>> = LazyLock::new(|| {
     .into_iter()
     .flatten()
     .collect()
+});
+
+pub static CHAT_COMMANDS: LazyLock<Vec<&Command>> = LazyLock::new(|| {
+    COMMANDS.iter().copied().filter(|it| it.chats != Chats::No).chain(chats::COMMANDS).collect()
 });
 
 fn count(word: &str) -> Option<usize> {

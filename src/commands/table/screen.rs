@@ -3,13 +3,14 @@
 use std::num::NonZeroUsize;
 
 use super::{given, switch};
-use crate::commands::{Command, Handler, Request, ScreenRequest, VoiceRequest};
+use crate::commands::{Chats, Command, Handler, Request, ScreenRequest, VoiceRequest};
 
 pub const COMMANDS: &[Command] = &[
     Command {
         name: "voice",
         aliases: &[],
         help: "Talk with the agent, or have its replies spoken",
+        chats: Chats::Anyone,
         completions: &["on", "tts", "off", "record", "retry"],
         handler: Handler::WithArgument("on, tts, off, record or retry", |word| {
             Some(Request::Voice(match word {
@@ -24,6 +25,7 @@ pub const COMMANDS: &[Command] = &[
         name: "copy",
         aliases: &[],
         help: "Copy the last reply, or the Nth from the end",
+        chats: Chats::No,
         completions: &[],
         handler: Handler::WithArgument("a number, from 1", |word| {
             Some(
@@ -40,6 +42,7 @@ pub const COMMANDS: &[Command] = &[
         name: "select",
         aliases: &[],
         help: "Select text with the keys",
+        chats: Chats::No,
         completions: &[],
         handler: Handler::Plain(Request::Screen(ScreenRequest::Select)),
     },
@@ -47,6 +50,7 @@ pub const COMMANDS: &[Command] = &[
         name: "paste",
         aliases: &[],
         help: "Attach the clipboard's image",
+        chats: Chats::No,
         completions: &[],
         handler: Handler::Plain(Request::Screen(ScreenRequest::Paste)),
     },
@@ -54,6 +58,7 @@ pub const COMMANDS: &[Command] = &[
         name: "image",
         aliases: &[],
         help: "Attach an image file",
+        chats: Chats::No,
         completions: &[],
         handler: Handler::WithArgument("a path", |path| {
             Some(ScreenRequest::Image(given(path)?).into())
@@ -63,6 +68,7 @@ pub const COMMANDS: &[Command] = &[
         name: "open",
         aliases: &[],
         help: "Open a web address or a file that is in view",
+        chats: Chats::No,
         completions: &[],
         handler: Handler::WithArgument("an address or a path", |word| {
             Some(ScreenRequest::Open(given(word)).into())
@@ -72,6 +78,7 @@ pub const COMMANDS: &[Command] = &[
         name: "skin",
         aliases: &["theme"],
         help: "Try on the skins, and keep one",
+        chats: Chats::No,
         completions: &[],
         handler: Handler::WithArgument("a name", |name| {
             Some(ScreenRequest::Skin(given(name)).into())
@@ -81,6 +88,7 @@ pub const COMMANDS: &[Command] = &[
         name: "indicator",
         aliases: &[],
         help: "Choose what shows that the agent is busy",
+        chats: Chats::No,
         completions: &["unicode", "ascii", "emoji", "kaomoji"],
         handler: Handler::WithArgument("unicode, ascii, emoji or kaomoji", |word| {
             Some(
@@ -93,6 +101,7 @@ pub const COMMANDS: &[Command] = &[
         name: "statusbar",
         aliases: &["sb"],
         help: "Show or hide the status bar",
+        chats: Chats::No,
         completions: &["on", "off"],
         handler: Handler::WithArgument("on or off", |word| {
             Some(ScreenRequest::StatusBar(switch(word)?).into())
@@ -102,6 +111,7 @@ pub const COMMANDS: &[Command] = &[
         name: "mouse",
         aliases: &[],
         help: "Give the mouse to the terminal, or take it back",
+        chats: Chats::No,
         completions: &["on", "off"],
         handler: Handler::WithArgument("on or off", |word| {
             Some(ScreenRequest::Mouse(switch(word)?).into())
@@ -111,6 +121,7 @@ pub const COMMANDS: &[Command] = &[
         name: "redraw",
         aliases: &[],
         help: "Redraw the screen",
+        chats: Chats::No,
         completions: &[],
         handler: Handler::Plain(Request::Screen(ScreenRequest::Redraw)),
     },
@@ -118,6 +129,7 @@ pub const COMMANDS: &[Command] = &[
         name: "verbose",
         aliases: &[],
         help: "Show less or more of the tools' work",
+        chats: Chats::Anyone,
         completions: &["off", "new", "all", "verbose"],
         handler: Handler::WithArgument("off, new, all or verbose", |level| match level {
             "" => Some(Request::Verbose(None)),
@@ -128,6 +140,7 @@ pub const COMMANDS: &[Command] = &[
         name: "activity",
         aliases: &[],
         help: "Show or hide the side pane: tools, plan, changes",
+        chats: Chats::No,
         completions: &[],
         handler: Handler::Plain(Request::SidePane),
     },
@@ -135,6 +148,7 @@ pub const COMMANDS: &[Command] = &[
         name: "help",
         aliases: &[],
         help: "Show the commands and the keys",
+        chats: Chats::Anyone,
         completions: &[],
         handler: Handler::Plain(Request::Help),
     },
@@ -142,6 +156,7 @@ pub const COMMANDS: &[Command] = &[
         name: "quit",
         aliases: &["exit", "q"],
         help: "Leave the workbench",
+        chats: Chats::No,
         completions: &[],
         handler: Handler::Plain(Request::Quit),
     },

@@ -1,7 +1,7 @@
 //! The commands about sessions.
 
 use super::given;
-use crate::commands::{Command, Handler, Request, SessionRequest};
+use crate::commands::{Chats, Command, Handler, Request, SessionRequest};
 use crate::protocol::{GoalOrder, Op, Timing};
 
 pub const COMMANDS: &[Command] = &[
@@ -9,6 +9,7 @@ pub const COMMANDS: &[Command] = &[
         name: "sessions",
         aliases: &[],
         help: "Browse and search the sessions",
+        chats: Chats::Anyone,
         completions: &[],
         handler: Handler::WithArgument("a search", |query| {
             Some(SessionRequest::Browse(query.to_owned()).into())
@@ -18,6 +19,7 @@ pub const COMMANDS: &[Command] = &[
         name: "resume",
         aliases: &[],
         help: "Resume a session, by its id or title",
+        chats: Chats::Anyone,
         completions: &[],
         handler: Handler::WithArgument("an id or a title", |name| {
             Some(
@@ -31,6 +33,7 @@ pub const COMMANDS: &[Command] = &[
         name: "title",
         aliases: &[],
         help: "Name this session",
+        chats: Chats::Anyone,
         completions: &[],
         handler: Handler::WithArgument("a title", |title| {
             Some(
@@ -43,6 +46,7 @@ pub const COMMANDS: &[Command] = &[
         name: "branch",
         aliases: &["fork"],
         help: "Go on in a copy, from now or from an earlier message",
+        chats: Chats::No,
         completions: &[],
         handler: Handler::WithArgument("a title", |title| {
             Some(SessionRequest::Branch(given(title)).into())
@@ -52,6 +56,7 @@ pub const COMMANDS: &[Command] = &[
         name: "history",
         aliases: &[],
         help: "List your messages, and go to one",
+        chats: Chats::No,
         completions: &[],
         handler: Handler::Plain(Request::Sessions(SessionRequest::History)),
     },
@@ -59,6 +64,7 @@ pub const COMMANDS: &[Command] = &[
         name: "save",
         aliases: &[],
         help: "Save the conversation as a file",
+        chats: Chats::No,
         completions: &[],
         handler: Handler::WithArgument("a file", |file| {
             Some(SessionRequest::Save(given(file)).into())
@@ -68,6 +74,7 @@ pub const COMMANDS: &[Command] = &[
         name: "steer",
         aliases: &[],
         help: "Send a message that the agent reads at its next step",
+        chats: Chats::Anyone,
         completions: &[],
         handler: Handler::WithArgument("a message", |text| {
             Some(Op::say(given(text)?, Timing::NextStep).into())
@@ -77,6 +84,7 @@ pub const COMMANDS: &[Command] = &[
         name: "queue",
         aliases: &[],
         help: "Queue a message for the next turn, or edit the queue",
+        chats: Chats::Anyone,
         completions: &[],
         handler: Handler::WithArgument("a message", |text| {
             Some(given(text).map_or(SessionRequest::Waiting.into(), |text| {
@@ -88,6 +96,7 @@ pub const COMMANDS: &[Command] = &[
         name: "busy",
         aliases: &[],
         help: "Choose what Enter does while the agent works",
+        chats: Chats::No,
         completions: &["steer", "queue", "interrupt", "status"],
         handler: Handler::WithArgument("steer, queue or interrupt", |mode| match mode {
             "" | "status" => Some(SessionRequest::Busy(None).into()),
@@ -98,6 +107,7 @@ pub const COMMANDS: &[Command] = &[
         name: "background",
         aliases: &["bg"],
         help: "Run a prompt in a session of its own",
+        chats: Chats::No,
         completions: &[],
         handler: Handler::WithArgument("a prompt", |prompt| {
             Some(SessionRequest::Background(given(prompt)?).into())
@@ -107,13 +117,15 @@ pub const COMMANDS: &[Command] = &[
         name: "agents",
         aliases: &["tasks"],
         help: "See the open sessions and subagents, and switch",
+        chats: Chats::No,
         completions: &[],
         handler: Handler::Plain(Request::Sessions(SessionRequest::Agents)),
     },
     Command {
         name: "stop",
         aliases: &[],
-        help: "End the background commands",
+        help: "End the background commands; in a chat, the turn too",
+        chats: Chats::Anyone,
         completions: &[],
         handler: Handler::Plain(Request::Send(Op::StopJobs)),
     },
@@ -121,6 +133,7 @@ pub const COMMANDS: &[Command] = &[
         name: "goal",
         aliases: &[],
         help: "Keep working until a goal is met",
+        chats: Chats::Anyone,
         completions: &["status", "pause", "resume", "clear"],
         handler: Handler::WithArgument("a goal", |words| {
             let order = match &*words.to_lowercase() {
@@ -137,6 +150,7 @@ pub const COMMANDS: &[Command] = &[
         name: "compress",
         aliases: &["compact"],
         help: "Summarise older turns to free the context",
+        chats: Chats::Anyone,
         completions: &["undo"],
         handler: Handler::WithArgument("what to keep, or undo", |focus| {
             Some(match focus {
@@ -149,6 +163,7 @@ pub const COMMANDS: &[Command] = &[
         name: "status",
         aliases: &[],
         help: "Show this session's id, model and state",
+        chats: Chats::Anyone,
         completions: &[],
         handler: Handler::Plain(Request::Sessions(SessionRequest::Status)),
     },
@@ -156,6 +171,7 @@ pub const COMMANDS: &[Command] = &[
         name: "usage",
         aliases: &[],
         help: "Show what fills the context, and the cost",
+        chats: Chats::Anyone,
         completions: &[],
         handler: Handler::Plain(Request::Sessions(SessionRequest::Usage)),
     },
@@ -163,6 +179,7 @@ pub const COMMANDS: &[Command] = &[
         name: "insights",
         aliases: &[],
         help: "Chart the use by day, model, project and tool",
+        chats: Chats::Owner,
         completions: &[],
         handler: Handler::WithArgument("a number of days", |days| {
             Some(
@@ -175,6 +192,7 @@ pub const COMMANDS: &[Command] = &[
         name: "import",
         aliases: &[],
         help: "Import Hermes Agent's sessions",
+        chats: Chats::No,
         completions: &[],
         handler: Handler::Plain(Request::Sessions(SessionRequest::Import)),
     },

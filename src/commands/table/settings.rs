@@ -1,7 +1,9 @@
 //! The commands about the model and the home.
 
 use super::{first_word, given};
-use crate::commands::{Command, Handler, HomeRequest, Request, SettingRequest, SnapshotRequest};
+use crate::commands::{
+    Chats, Command, Handler, HomeRequest, Request, SettingRequest, SnapshotRequest,
+};
 use crate::protocol::{McpOrder, Op};
 
 pub const COMMANDS: &[Command] = &[
@@ -9,6 +11,7 @@ pub const COMMANDS: &[Command] = &[
         name: "model",
         aliases: &["provider"],
         help: "Switch this session's model",
+        chats: Chats::Anyone,
         completions: &[],
         handler: Handler::WithArgument("NAME or PROVIDER:NAME", |spec| {
             Some(
@@ -22,6 +25,7 @@ pub const COMMANDS: &[Command] = &[
         name: "reasoning",
         aliases: &[],
         help: "Set how hard the model thinks, or show its thoughts",
+        chats: Chats::Owner,
         completions: &[
             "none", "minimal", "low", "medium", "high", "xhigh", "max", "default", "show", "hide",
         ],
@@ -38,6 +42,7 @@ pub const COMMANDS: &[Command] = &[
         name: "fast",
         aliases: &[],
         help: "Ask for priority processing, or stop that",
+        chats: Chats::Owner,
         completions: &["on", "off"],
         handler: Handler::WithArgument("on or off", |word| match word {
             "" => Some(SettingRequest::Fast(None).into()),
@@ -50,6 +55,7 @@ pub const COMMANDS: &[Command] = &[
         name: "config",
         aliases: &[],
         help: "Show the settings, or change one",
+        chats: Chats::Owner,
         completions: &[],
         handler: Handler::WithArgument("KEY VALUE", |words| {
             Some(match first_word(words) {
@@ -64,6 +70,7 @@ pub const COMMANDS: &[Command] = &[
         name: "tools",
         aliases: &["toolsets"],
         help: "List the toolsets, and turn them on or off",
+        chats: Chats::No,
         completions: &["list", "enable", "disable"],
         handler: Handler::WithArgument(
             "enable or disable, and toolsets",
@@ -81,6 +88,7 @@ pub const COMMANDS: &[Command] = &[
         name: "mcp",
         aliases: &[],
         help: "Show the MCP servers, or log in to one",
+        chats: Chats::No,
         completions: &["login", "reload"],
         handler: Handler::WithArgument("reload, or login NAME", |words| match first_word(words) {
             ("" | "list", "") => Some(SettingRequest::Servers.into()),
@@ -95,6 +103,7 @@ pub const COMMANDS: &[Command] = &[
         name: "reload",
         aliases: &[],
         help: "Read the settings and .env again",
+        chats: Chats::Owner,
         completions: &[],
         handler: Handler::Plain(Request::Settings(SettingRequest::Home(HomeRequest::Reload))),
     },
@@ -102,6 +111,7 @@ pub const COMMANDS: &[Command] = &[
         name: "reload-mcp",
         aliases: &["reload_mcp"],
         help: "Start the MCP servers again, from their present settings",
+        chats: Chats::Owner,
         completions: &[],
         handler: Handler::Plain(Request::Send(Op::Mcp { order: McpOrder::Reload })),
     },
@@ -109,6 +119,7 @@ pub const COMMANDS: &[Command] = &[
         name: "profile",
         aliases: &[],
         help: "Show the profile and its set-up",
+        chats: Chats::No,
         completions: &[],
         handler: Handler::Plain(Request::Settings(SettingRequest::Home(HomeRequest::Profile))),
     },
@@ -116,6 +127,7 @@ pub const COMMANDS: &[Command] = &[
         name: "snapshot",
         aliases: &["snap"],
         help: "Save or restore the settings, keys and memories",
+        chats: Chats::No,
         completions: &["list", "create", "restore", "prune"],
         handler: Handler::WithArgument("list, create LABEL, restore N or prune N", |words| {
             let request = match first_word(words) {
@@ -132,6 +144,7 @@ pub const COMMANDS: &[Command] = &[
         name: "debug",
         aliases: &[],
         help: "Write a report for a bug, with secrets masked",
+        chats: Chats::No,
         completions: &[],
         handler: Handler::Plain(Request::Settings(SettingRequest::Home(HomeRequest::Debug))),
     },
@@ -139,6 +152,7 @@ pub const COMMANDS: &[Command] = &[
         name: "setup",
         aliases: &[],
         help: "Choose a provider, a key and a model",
+        chats: Chats::No,
         completions: &[],
         handler: Handler::Plain(Request::Settings(SettingRequest::Setup)),
     },

@@ -1,7 +1,7 @@
 //! The commands about the conversation and its changes.
 
 use super::{count, given};
-use crate::commands::{Command, Handler, Request};
+use crate::commands::{Chats, Command, Handler, Request};
 use crate::protocol::Op;
 use crate::review::Scope;
 
@@ -10,6 +10,7 @@ pub const COMMANDS: &[Command] = &[
         name: "new",
         aliases: &["reset"],
         help: "Start a new session",
+        chats: Chats::Anyone,
         completions: &[],
         handler: Handler::Plain(Request::NewSession),
     },
@@ -17,6 +18,7 @@ pub const COMMANDS: &[Command] = &[
         name: "clear",
         aliases: &[],
         help: "Clear the screen and start a new session",
+        chats: Chats::No,
         completions: &[],
         handler: Handler::Plain(Request::Clear),
     },
@@ -24,6 +26,7 @@ pub const COMMANDS: &[Command] = &[
         name: "review",
         aliases: &["diff"],
         help: "Review the changes",
+        chats: Chats::Anyone,
         completions: &["session", "last", "git"],
         handler: Handler::WithArgument("session, last or git", |scope| {
             Some(Request::Review(match scope {
@@ -39,6 +42,7 @@ pub const COMMANDS: &[Command] = &[
         name: "rollback",
         aliases: &[],
         help: "Go back to before a turn or a step",
+        chats: Chats::Anyone,
         completions: &["diff"],
         handler: Handler::WithArgument("N, N FILE or diff N", |words| {
             Some(match words.split_once(' ').map(|(first, rest)| (first, rest.trim())) {
@@ -56,6 +60,7 @@ pub const COMMANDS: &[Command] = &[
         name: "undo",
         aliases: &[],
         help: "Take back the last exchange and its changes",
+        chats: Chats::Anyone,
         completions: &[],
         handler: Handler::WithArgument("a number of exchanges", |word| {
             Some(Request::Undo(if word.is_empty() { 1 } else { count(word)? }))
@@ -65,6 +70,7 @@ pub const COMMANDS: &[Command] = &[
         name: "retry",
         aliases: &[],
         help: "Take back the last exchange, and send it again",
+        chats: Chats::Anyone,
         completions: &[],
         handler: Handler::Plain(Request::Retry),
     },
@@ -72,6 +78,7 @@ pub const COMMANDS: &[Command] = &[
         name: "redo",
         aliases: &[],
         help: "Reverse the last rollback, undo or revert",
+        chats: Chats::Anyone,
         completions: &[],
         handler: Handler::Plain(Request::Redo),
     },
@@ -79,6 +86,7 @@ pub const COMMANDS: &[Command] = &[
         name: "plan",
         aliases: &[],
         help: "Stay read-only until you accept a plan",
+        chats: Chats::Anyone,
         completions: &[],
         handler: Handler::WithArgument("a task", |task| Some(Request::Plan(given(task)))),
     },
@@ -86,6 +94,7 @@ pub const COMMANDS: &[Command] = &[
         name: "permissions",
         aliases: &[],
         help: "List and remove what you have allowed",
+        chats: Chats::Owner,
         completions: &[],
         handler: Handler::Plain(Request::Send(Op::ListRules)),
     },
@@ -93,6 +102,7 @@ pub const COMMANDS: &[Command] = &[
         name: "yolo",
         aliases: &[],
         help: "Turn approvals and the sandbox off, or on again",
+        chats: Chats::Owner,
         completions: &[],
         handler: Handler::Plain(Request::Send(Op::ToggleApprovals)),
     },
@@ -100,6 +110,7 @@ pub const COMMANDS: &[Command] = &[
         name: "trust",
         aliases: &[],
         help: "See this project's settings, and trust them or not",
+        chats: Chats::No,
         completions: &[],
         handler: Handler::Plain(Request::Trust),
     },

@@ -3,6 +3,7 @@
 #[cfg(target_os = "linux")]
 mod landlock;
 mod seatbelt;
+mod veil;
 mod writable;
 
 use std::io;
@@ -14,6 +15,7 @@ use anyhow::{Context, bail, ensure};
 
 use crate::config::Config;
 use crate::project::Project;
+use veil::Veil;
 use writable::Writable;
 
 /// What a refusal by the sandbox looks like in a program's output.
@@ -39,13 +41,20 @@ pub struct Sandbox {
     config: Arc<Config>,
     project: Project,
     writable: OnceLock<Writable>,
+    veil: Veil,
     /// Why there is none here, once the self-test has run.
     lack: OnceLock<Option<String>>,
 }
 
 impl Sandbox {
     pub fn new(config: Arc<Config>, project: Project) -> Self {
-        Self { config, project, writable: OnceLock::new(), lack: OnceLock::new() }
+        Self {
+            veil: Veil::of(&config, &project),
+            config,
+            project,
+            writable: OnceLock::new(),
+            lack: OnceLock::new(),
+        }
     }
 
     /// Why there is no sandbox here, or `None` if there is one. The first call blocks to find out.
@@ -58,6 +67,11 @@ impl Sandbox {
     /// For a path without links in it.
     pub fn allows(&self, place: &Path) -> bool {
         self.writable().paths.iter().any(|writable| place.starts_with(writable))
+    }
+
+    /// For a path without links in it.
+    pub fn hides(&self, place: &Path) -> bool {
+        self.veil.hides(place)
     }
 
     pub fn is_in_temp(&self, place: &Path) -> bool {
@@ -79,7 +93,12 @@ impl Sandbox {
     /// A command for a program. It is confined only if [`Sandbox::enter`] starts it.
     pub(super) fn command(&self, program: &Path) -> Command {
         match cfg!(target_os = "macos") {
-            true => seatbelt::command(program, &self.writable().paths, self.config.sandbox.network),
+            true => seatbelt::command(
+                program,
+                &self.writable().paths,
+                &self.veil,
+                self.config.sandbox.network,
+            ),
             false => Command::new(program),
         }
     }
@@ -90,7 +109,12 @@ impl Sandbox {
         spawn: impl FnOnce() -> io::Result<T> + Send,
     ) -> io::Result<T> {
         #[cfg(target_os = "linux")]
-        return landlock::confine(&self.writable().paths, self.config.sandbox.network, spawn);
+        return landlock::confine(
+            &self.writable().paths,
+            &self.veil,
+            self.config.sandbox.network,
+            spawn,
+        );
         #[cfg(not(target_os = "linux"))]
         spawn()
     }

@@ -56,8 +56,10 @@ impl Writable {
 
         let caches: Vec<Cache> = yaml_serde::from_str(include_str!("../../../assets/caches.yaml"))
             .expect("the embedded cache table is valid");
+        // The owner's builds run what is in these.
         let caches = caches
             .iter()
+            .filter(|_| !config.flags.via.is_confined())
             .flat_map(|cache| cache.prepare(config, &user))
             .filter_map(|path| real(&path))
             .filter(is_safe);

@@ -434,6 +434,7 @@ impl App {
                     title: self.ui.skin.branding.help_header.clone(),
                 })));
             }
+            Request::Chat(_) => log::error!("a chat's command has reached the screen"),
             Request::Quit => self.ask_to_quit(),
         }
     }

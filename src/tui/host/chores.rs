@@ -34,8 +34,7 @@ impl Chores {
         });
         tokio::spawn(async move {
             let hear = |news| tell(Done::Heard(news));
-            let cards = background::keep_boards(config.clone(), config.kanban.dispatches, hear);
-            if let Err(error) = tokio::try_join!(background::keep_schedule(config, hear), cards) {
+            if let Err(error) = background::keep_all(config, hear).await {
                 tell(Done::Refused(format!("No jobs or cards are run here: {error:#}.")));
             }
         });

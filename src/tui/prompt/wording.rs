@@ -55,7 +55,7 @@ pub fn body(ask: &Ask, ui: &Ui, width: usize) -> Vec<Row> {
                 Subject::Read { path: text } | Subject::Fetch { request: text } => {
                     words(Role::Text, text)
                 }
-                Subject::Job { .. } => {
+                Subject::Job { .. } | Subject::Message { .. } => {
                     subject.lines().iter().flat_map(|line| words(Role::Text, line)).collect()
                 }
                 Subject::Tool { arguments, .. } => {

@@ -43,7 +43,7 @@ pub fn of(job: Option<&Job>, zone: TimeZone) -> Form {
             it.timeout.map(|time| text::span(time.into())).unwrap_or_default()
         }),
         blank("Catch up", "once, or skip", &|it| it.catch_up.to_string()),
-        blank("Deliver", "local, or none", &|it| it.deliver.to_string()),
+        blank("Deliver", "local, none, or telegram[:CHAT]", &|it| it.deliver.to_string()),
     ];
     let id = job.map(|job| job.id.clone());
     let finish = move |texts: [Option<String>; 14]| {

@@ -1,4 +1,8 @@
 mod bench;
+#[cfg(unix)]
+mod bot;
+#[cfg(unix)]
+mod gateway;
 mod model;
 mod seeded;
 #[cfg(unix)]
@@ -12,6 +16,10 @@ mod wires;
 use std::time::{Duration, Instant};
 
 pub use bench::{Bench, CONFIG, DOT_ENV, KEY, Run};
+#[cfg(unix)]
+pub use bot::{BOT, Bot, TOKEN};
+#[cfg(unix)]
+pub use gateway::{Answer, Gateway, request};
 pub use model::{
     Model, Reply, Request, call, learn, read, remember, replace, run, say, skill, think, write,
 };

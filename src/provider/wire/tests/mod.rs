@@ -57,7 +57,11 @@ impl Service {
         Self {
             model: Model::new(model, Endpoint::new(provider, address)),
             facts: Facts::default(),
-            tools: [ToolSpec { name: "read".into(), description: "Reads.".into(), parameters }],
+            tools: [ToolSpec {
+                name: "read".into(),
+                description: "Reads.".into(),
+                parameters: parameters.into(),
+            }],
         }
     }
 

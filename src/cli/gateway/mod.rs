@@ -1,0 +1,207 @@
+//! `hermes gateway`.
+
+mod setup;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, ensure};
+use serde_json::json;
+
+use super::console::{self, remark, say};
+use crate::agent::Start;
+use crate::background::News;
+use crate::config::Config;
+use crate::cron::Schedules;
+use crate::gateway::presence::{self, Order};
+use crate::gateway::service::Service;
+use crate::gateway::{self, PARTING};
+use crate::kanban::Boards;
+use crate::signals::Endings;
+use crate::store::desk::now;
+use crate::{files, os, text};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Run it here, until it is stopped (the default)
+    Run {
+        /// For a scheduled task, which cannot set HERMES_HOME
+        #[arg(long, hide = true)]
+        home: Option<PathBuf>,
+    },
+    /// Set up Telegram, the API server or webhooks
+    Setup,
+    /// Make it a service that starts at login, and start that
+    Install {
+        #[command(flatten)]
+        reach: Reach,
+        /// Only print the service's definition
+        #[arg(long)]
+        print: bool,
+    },
+    /// Stop the service, and remove it
+    Uninstall(Reach),
+    /// Start the service
+    Start(Reach),
+    /// Let the turns end, and stop it
+    Stop(Reach),
+    /// Let the turns end, and start it afresh
+    Restart(Reach),
+    /// Say whether it runs, and what it is connected to
+    Status(Reach),
+}
+
+#[derive(Clone, Copy, clap::Args)]
+pub struct Reach {
+    /// On Linux, the service that starts with the system. It needs sudo
+    #[arg(long)]
+    system: bool,
+}
+
+pub async fn run(
+    start: Start,
+    command: Option<&Command>,
+    is_json: bool,
+) -> anyhow::Result<ExitCode> {
+    let config = start.config.clone();
+    let service = |Reach { system }: &Reach| Service::of(&config, *system);
+    let delegate = |verb| {
+        anyhow::Ok(ExitCode::from(u8::from(!Service::of(&config, true)?.delegate(verb)?.success())))
+    };
+    match command {
+        None | Some(Command::Run { .. }) => return serve(start).await,
+        Some(Command::Setup) => setup::run(&config).await?,
+        Some(Command::Start(Reach { system: true })) => return delegate("start"),
+        Some(Command::Stop(Reach { system: true })) => return delegate("stop"),
+        Some(Command::Restart(Reach { system: true })) => return delegate("restart"),
+        Some(Command::Status(Reach { system: true })) => return delegate("status"),
+        Some(Command::Install { reach, print: true }) => {
+            service(reach)?.definition(&config)?.lines().try_for_each(say)?
+        }
+        Some(Command::Install { reach, .. }) => {
+            let service = service(reach)?;
+            service.install(&config)?;
+            say(&format!("Installed {}.", files::abbreviate(&service.file)))?;
+            if reach.system {
+                return delegate("start");
+            } else if cfg!(target_os = "linux") {
+                remark(
+                    "It ends when you log out, unless you run `sudo loginctl enable-linger $USER`.",
+                )?;
+            }
+            begin(&config, &service).await?;
+        }
+        Some(Command::Uninstall(reach)) => {
+            let service = service(reach)?;
+            ensure!(service.is_installed(), "no service is installed");
+            if !reach.system {
+                halt(&config, Order::Stop).await?;
+            }
+            service.uninstall()?;
+            say(&format!("Removed the service {}.", service.name))?;
+        }
+        Some(Command::Start(reach)) => begin(&config, &service(reach)?).await?,
+        Some(Command::Stop(reach)) => {
+            let was_running = halt(&config, Order::Stop).await?;
+            service(reach)?.stand_down()?;
+            say(if was_running { "The gateway has stopped." } else { "No gateway is running." })?;
+        }
+        Some(Command::Restart(reach)) => match halt(&config, Order::Restart).await? {
+            true => say("The gateway has restarted.")?,
+            false => begin(&config, &service(reach)?).await?,
+        },
+        Some(Command::Status(reach)) => status(&config, &service(reach)?, is_json)?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+async fn serve(start: Start) -> anyhow::Result<ExitCode> {
+    // Found now, since an upgrade hides it.
+    let program = std::env::current_exe()?;
+    if gateway::run(start, super::tell).await? == Order::Stop {
+        return Ok(ExitCode::SUCCESS);
+    }
+    super::tell("Restarting.");
+    Err(os::become_command(std::process::Command::new(program).args(std::env::args_os().skip(1))))
+        .context("cannot restart")
+}
+
+async fn begin(config: &Config, service: &Service) -> anyhow::Result<()> {
+    if presence::status(&config.home)?.is_some() {
+        return Ok(say("A gateway is running already.")?);
+    }
+    service.start()?;
+    let began = Instant::now();
+    while presence::status(&config.home)?.is_none() {
+        ensure!(
+            began.elapsed() < PARTING,
+            "the service has not come up; `hermes gateway` here shows why"
+        );
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+    Ok(say("The gateway has started.")?)
+}
+
+/// Says whether one was running.
+async fn halt(config: &Config, order: Order) -> anyhow::Result<bool> {
+    if presence::status(&config.home)?.is_none() {
+        return Ok(false);
+    }
+    console::progress("Waiting for its turns to end");
+    let obeyed = presence::give(&config.home, order, config.gateway.drain + 3 * PARTING).await;
+    console::progress("");
+    obeyed.map(|()| true)
+}
+
+fn status(config: &Config, service: &Service, is_json: bool) -> anyhow::Result<()> {
+    let (status, home) = (presence::status(&config.home)?, &config.home);
+    let [jobs, cards] =
+        [Schedules::of(home).desk, Boards::of(home).desk].map(|desk| desk.is_attended());
+    let installed = service.is_installed().then_some(&service.name);
+    if is_json {
+        let (pid, parts) = status.map(|it| (it.pid, it.parts)).unzip();
+        let object = json!({"running": pid.is_some(), "pid": pid, "parts": parts, "service": installed, "jobs": jobs, "cards": cards});
+        return console::object(&object).map(drop);
+    }
+    match status {
+        None => say("No gateway is running.")?,
+        Some(status) => {
+            say(&format!(
+                "The gateway has run for {}, as process {}.",
+                text::span(now().abs_diff(status.started)),
+                status.pid
+            ))?;
+            status.parts.iter().try_for_each(|(part, state)| say(&format!("  {part}: {state}")))?;
+        }
+    }
+    for (what, is_attended) in [("Jobs", jobs), ("Cards", cards)] {
+        say(&format!("{what} are {}being run.", if is_attended { "" } else { "not " }))?;
+    }
+    Ok(say(&installed.map_or("No service is installed.".to_owned(), |name| {
+        format!("The service {name} is installed.")
+    }))?)
+}
+
+pub fn show(news: News) {
+    if let News::Notice(notice) = news {
+        super::tell(&notice.text);
+    }
+}
+
+pub async fn until_stopped(
+    greeting: &str,
+    work: impl Future<Output = anyhow::Result<()>>,
+) -> anyhow::Result<ExitCode> {
+    let mut endings = Endings::listen()?;
+    let greet_and_wait = async {
+        super::tell(greeting);
+        endings.next().await
+    };
+    tokio::select! {
+        // The work has taken its locks by the time of the greeting.
+        biased;
+        result = work => result.map(|()| ExitCode::SUCCESS),
+        _ = greet_and_wait => Ok(ExitCode::SUCCESS),
+    }
+}

@@ -1,0 +1,130 @@
+//! The settings of the gateway. Its keys, ports and lists of people are variables, read when it starts.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use strum::{Display, EnumString, VariantArray};
+
+use super::display::choice;
+use super::reader::{Choice, Reader};
+use super::{DisplayConfig, ToolProgress};
+use crate::protocol::{Network, Via};
+
+pub(super) const KEYS: [&str; 3] = ["TELEGRAM_BOT_TOKEN", "API_SERVER_KEY", "WEBHOOK_SECRET"];
+
+#[derive(Clone)]
+pub struct GatewayConfig {
+    /// How long a turn may show no sign of life, and when to warn of that.
+    pub timeout: Option<Duration>,
+    pub warning: Option<Duration>,
+    pub still_working: Option<Duration>,
+    pub drain: Duration,
+    pub reset: ResetConfig,
+    pub redacts_pii: bool,
+    /// Before each message, in milliseconds.
+    pub delay: Option<RangeInclusive<u32>>,
+    /// Whether a stranger's direct message gets a code.
+    pub pairs: bool,
+    telegram: ChatConfig,
+    api_toolsets: Vec<String>,
+}
+
+#[derive(Clone, Copy)]
+pub struct ResetConfig {
+    pub daily_at: Option<i8>,
+    pub after_idle: Option<Duration>,
+    pub notifies: bool,
+}
+
+#[derive(Clone)]
+pub struct ChatConfig {
+    pub tool_progress: ToolProgress,
+    pub streams: bool,
+    /// What the model says between its calls.
+    pub shows_interim: bool,
+    pub needs_mention: bool,
+    toolsets: Vec<String>,
+}
+
+choice! { ResetMode { None, Daily, Idle, Both } }
+choice! { Strangers { Pair, Ignore } }
+choice! {
+    DelayMode {
+        #[strum(to_string = "off", serialize = "false")]
+        Off,
+        #[strum(to_string = "natural", serialize = "on", serialize = "true")]
+        Natural,
+        Custom,
+    }
+}
+
+impl GatewayConfig {
+    pub(super) fn read(file: &Reader, display: &DisplayConfig) -> anyhow::Result<Self> {
+        let limit = |key, default| {
+            file.or(key, default).map(|time: Duration| (!time.is_zero()).then_some(time))
+        };
+        let (least, most) =
+            (file.or("human_delay.min_ms", "800")?, file.or("human_delay.max_ms", "2500")?);
+        Ok(Self {
+            timeout: limit("agent.gateway_timeout", "1800")?,
+            warning: limit("agent.gateway_timeout_warning", "900")?,
+            still_working: limit("agent.gateway_notify_interval", "600")?,
+            drain: file.or("agent.restart_drain_timeout", "60")?,
+            reset: ResetConfig::read(file)?,
+            redacts_pii: file.or("privacy.redact_pii", "false")?,
+            delay: (file.or::<DelayMode>("human_delay.mode", "off")? != DelayMode::Off)
+                .then_some(least..=u32::max(least, most)),
+            pairs: file.or::<Strangers>("unauthorized_dm_behavior", "pair")? == Strangers::Pair,
+            telegram: ChatConfig::read(file, Network::Telegram, display)?,
+            api_toolsets: file.or("platform_toolsets.api_server", "hermes-api-server")?,
+        })
+    }
+
+    pub fn chats(&self, network: Network) -> &ChatConfig {
+        match network {
+            Network::Telegram => &self.telegram,
+        }
+    }
+
+    /// In place of the terminal's. A webhook's route names its own.
+    pub(super) fn toolsets(&self, via: &Via) -> Option<&Vec<String>> {
+        match via {
+            Via::Terminal | Via::Webhook(_) => None,
+            Via::Api => Some(&self.api_toolsets),
+            Via::Owner(visitor) | Via::Guest(visitor) => {
+                Some(&self.chats(visitor.address.network).toolsets)
+            }
+        }
+    }
+}
+
+impl ResetConfig {
+    fn read(file: &Reader) -> anyhow::Result<Self> {
+        const HOUR: &str = "session_reset.at_hour";
+        let mode = file.or("session_reset.mode", "none")?;
+        let hour = i8::try_from(file.or::<u32>(HOUR, "4")?).ok().filter(|&hour| hour < 24);
+        let hour = hour.ok_or_else(|| file.fault(HOUR, "expected an hour from 0 to 23"))?;
+        let minutes: u32 = file.or("session_reset.idle_minutes", "1440")?;
+        Ok(Self {
+            daily_at: matches!(mode, ResetMode::Daily | ResetMode::Both).then_some(hour),
+            after_idle: matches!(mode, ResetMode::Idle | ResetMode::Both)
+                .then(|| Duration::from_mins(minutes.into())),
+            notifies: file.or("session_reset.notify", "true")?,
+        })
+    }
+}
+
+impl ChatConfig {
+    fn read(file: &Reader, network: Network, display: &DisplayConfig) -> anyhow::Result<Self> {
+        let own = |name| format!("display.platforms.{network}.{name}");
+        let shows_interim = file.or("display.interim_assistant_messages", "true")?;
+        Ok(Self {
+            tool_progress: file.get(&own("tool_progress"))?.unwrap_or(display.tool_progress),
+            streams: file.get(&own("streaming"))?.unwrap_or(display.streams),
+            shows_interim: file.get(&own("interim_assistant_messages"))?.unwrap_or(shows_interim),
+            needs_mention: file.or(&format!("{network}.require_mention"), "true")?,
+            toolsets: file
+                .or(&format!("platform_toolsets.{network}"), &format!("hermes-{network}"))?,
+        })
+    }
+}

@@ -1,0 +1,98 @@
+//! One gateway for each home: its lock, what it says of itself, and the orders that reach it.
+
+use std::collections::BTreeMap;
+use std::fs::{File, TryLockError};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{bail, ensure};
+use serde::{Deserialize, Serialize};
+use strum::{Display, EnumString};
+
+use crate::config::Home;
+use crate::files;
+use crate::store::desk::Time;
+
+const LOCK: &str = "gateway";
+const RECORD: &str = "gateway.json";
+const POLL: Duration = Duration::from_millis(200);
+/// Whoever looks whether a gateway runs holds its lock for a moment.
+const CLAIM_TRIES: u32 = 3;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Status {
+    pub pid: u32,
+    pub started: Time,
+    /// How each platform and server is doing.
+    pub parts: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Display, EnumString)]
+pub enum Order {
+    Stop,
+    Restart,
+}
+
+/// The gateway is there for as long as the file is open.
+pub(super) async fn claim(home: &Home) -> anyhow::Result<File> {
+    let (lock, _) = home.lock_file(LOCK)?;
+    for _ in 0..CLAIM_TRIES {
+        match lock.try_lock() {
+            Err(TryLockError::WouldBlock) => tokio::time::sleep(POLL).await,
+            Err(TryLockError::Error(error)) => return Err(error.into()),
+            // An order that is there already was for another.
+            Ok(()) => return clear_order(home).map(|()| lock),
+        }
+    }
+    bail!("a gateway is running for this home already; `hermes gateway status` shows it")
+}
+
+pub(super) fn publish(home: &Home, status: &Status) -> anyhow::Result<()> {
+    Ok(files::replace(&home.state().join(RECORD), &serde_json::to_vec(status)?, 0o600)?)
+}
+
+/// `None` if no gateway runs.
+pub fn status(home: &Home) -> anyhow::Result<Option<Status>> {
+    is_locked(home.state().join("locks").join(LOCK)).then(|| home.read_record(RECORD)).transpose()
+}
+
+/// Hermes Agent's gateway keeps this file locked.
+pub fn has_rival(home: &Home) -> bool {
+    is_locked(home.path().join("gateway.lock"))
+}
+
+/// Returns once the gateway has gone, or another has taken its place.
+pub async fn give(home: &Home, order: Order, patience: Duration) -> anyhow::Result<()> {
+    let began = std::time::Instant::now();
+    files::replace(&order_file(home), order.to_string().as_bytes(), 0o600)?;
+    // The next gateway clears the order as it starts.
+    while order_file(home).exists() && (order == Order::Restart || status(home)?.is_some()) {
+        ensure!(began.elapsed() < patience, "the gateway has not obeyed in time");
+        tokio::time::sleep(POLL).await;
+    }
+    Ok(())
+}
+
+pub(super) async fn next_order(home: &Home) -> Order {
+    loop {
+        match std::fs::read_to_string(order_file(home)).ok().and_then(|text| text.parse().ok()) {
+            Some(order) => return order,
+            None => tokio::time::sleep(POLL).await,
+        }
+    }
+}
+
+fn clear_order(home: &Home) -> anyhow::Result<()> {
+    let file = order_file(home);
+    if file.exists() { Ok(std::fs::remove_file(file)?) } else { Ok(()) }
+}
+
+fn order_file(home: &Home) -> PathBuf {
+    home.state().join("locks").join("gateway-order")
+}
+
+fn is_locked(path: PathBuf) -> bool {
+    File::open(path)
+        .is_ok_and(|lock| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)))
+}

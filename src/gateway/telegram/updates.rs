@@ -1,0 +1,244 @@
+//! From Telegram's updates to arrivals.
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use crate::gateway::platform::{Arrival, File, Incoming, Press};
+use crate::protocol::{Address, Network, Visitor};
+use crate::text;
+
+#[derive(Deserialize)]
+pub struct Bot {
+    id: i64,
+    pub username: String,
+}
+
+#[derive(Deserialize)]
+pub struct Update {
+    update_id: i64,
+    message: Option<Message>,
+    callback_query: Option<Callback>,
+}
+
+#[derive(Deserialize)]
+struct Callback {
+    id: String,
+    from: User,
+    message: Option<Message>,
+    data: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Message {
+    message_id: i64,
+    chat: Chat,
+    from: Option<User>,
+    /// With this, `from` is a stand-in that many people share.
+    sender_chat: Option<IgnoredAny>,
+    message_thread_id: Option<i64>,
+    #[serde(default)]
+    is_topic_message: bool,
+    #[serde(alias = "caption")]
+    text: Option<String>,
+    reply_to_message: Option<Box<Message>>,
+    forward_origin: Option<IgnoredAny>,
+    forum_topic_created: Option<IgnoredAny>,
+    media_group_id: Option<String>,
+    #[serde(default)]
+    photo: Vec<Media>,
+    document: Option<Media>,
+    audio: Option<Media>,
+    video: Option<Media>,
+    voice: Option<Media>,
+    video_note: Option<Media>,
+    sticker: Option<Sticker>,
+    location: Option<Location>,
+}
+
+#[derive(Deserialize)]
+struct Chat {
+    id: i64,
+    #[serde(rename = "type")]
+    kind: String,
+    title: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct User {
+    id: i64,
+    is_bot: bool,
+    first_name: String,
+    last_name: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Media {
+    file_id: String,
+    file_name: Option<String>,
+    #[serde(default)]
+    file_size: u64,
+}
+
+#[derive(Deserialize)]
+struct Sticker {
+    emoji: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Location {
+    latitude: f64,
+    longitude: f64,
+}
+
+/// The parts of an album become one message.
+pub fn arrivals(updates: impl Iterator<Item = Update>, bot: &Bot) -> Vec<Arrival> {
+    let mut arrivals: Vec<(Option<String>, Arrival)> = Vec::new();
+    for Update { update_id, message, callback_query } in updates {
+        arrivals.extend(
+            callback_query.and_then(Callback::press).map(|press| (None, Arrival::Press(press))),
+        );
+        let album = message.as_ref().and_then(|message| message.media_group_id.clone());
+        let Some(part) = message.and_then(|message| message.incoming(update_id, bot)) else {
+            continue;
+        };
+        match arrivals.iter_mut().find(|(own, _)| album.is_some() && *own == album) {
+            Some((_, Arrival::Message(first))) if first.from == part.from => {
+                first.text = format!("{}\n{}", first.text, part.text).trim().to_owned();
+                first.is_addressed |= part.is_addressed;
+                first.files.extend(part.files);
+            }
+            _ => arrivals.push((album, Arrival::Message(part))),
+        }
+    }
+    arrivals.into_iter().map(|(_, arrival)| arrival).collect()
+}
+
+impl Callback {
+    fn press(self) -> Option<Press> {
+        let message = self.message?;
+        Some(Press {
+            id: self.id,
+            from: message.visitor(&self.from),
+            message: message.message_id.to_string(),
+            value: self.data?,
+        })
+    }
+}
+
+impl Message {
+    fn visitor(&self, user: &User) -> Visitor {
+        // Outside a forum, a thread is only a chain of replies.
+        let thread =
+            self.message_thread_id.filter(|_| self.is_topic_message).map(|id| id.to_string());
+        let address =
+            Address { network: Network::Telegram, chat: self.chat.id.to_string(), thread };
+        Visitor { address, user: user.id.to_string(), is_group: self.chat.kind != "private" }
+    }
+
+    /// `None` for what no person has said to this bot.
+    fn incoming(&self, update: i64, bot: &Bot) -> Option<Incoming> {
+        let user = self.from.as_ref().filter(|user| !user.is_bot && self.sender_chat.is_none())?;
+        // In a topic, each message that replies to nothing else replies to the topic's start.
+        let earlier =
+            self.reply_to_message.as_deref().filter(|it| it.forum_topic_created.is_none());
+        let (words, from) = (self.words(), self.visitor(user));
+        let (text, is_named, quoted) = match self.forward_origin {
+            Some(_) => (String::new(), false, text::given(&words)),
+            None => {
+                let (text, is_named) = for_bot(&words, &bot.username)?;
+                (text, is_named, earlier.and_then(|it| text::given(&it.words())))
+            }
+        };
+        let is_answer = earlier.and_then(|it| it.from.as_ref()).is_some_and(|it| it.id == bot.id);
+        let mut files = self.files();
+        // In a group, a reply is the only way to show the bot a file that was sent without a mention.
+        files.extend(earlier.filter(|_| !is_answer).into_iter().flat_map(Self::files));
+        let name = Vec::from_iter([&user.first_name].into_iter().chain(&user.last_name).cloned())
+            .join(" ");
+        (!text.is_empty() || quoted.is_some() || !files.is_empty() || is_named).then(|| Incoming {
+            key: format!("telegram:{}:{update}", bot.id),
+            id: self.message_id.to_string(),
+            is_addressed: !from.is_group || is_named || is_answer,
+            chat_name: self.chat.title.clone().unwrap_or(name.clone()),
+            from,
+            name,
+            text,
+            quoted,
+            files,
+        })
+    }
+
+    fn words(&self) -> String {
+        let sticker = self
+            .sticker
+            .as_ref()
+            .map(|it| format!("[A sticker: {}]", it.emoji.as_deref().unwrap_or("?")));
+        let place = self
+            .location
+            .as_ref()
+            .map(|it| format!("[A place: {}, {}]", it.latitude, it.longitude));
+        self.text.clone().or(sticker).or(place).unwrap_or_default()
+    }
+
+    fn files(&self) -> Vec<File> {
+        // A photo comes in several sizes, the largest last.
+        let kinds = [
+            (self.photo.last(), "photo.jpg"),
+            (self.document.as_ref(), "file"),
+            (self.audio.as_ref(), "audio.mp3"),
+            (self.video.as_ref().or(self.video_note.as_ref()), "video.mp4"),
+        ];
+        let file = |media: &Media, name: &str, is_voice| File {
+            id: media.file_id.clone(),
+            name: media.file_name.clone().unwrap_or(name.to_owned()),
+            size: media.file_size,
+            is_voice,
+        };
+        let others = kinds.into_iter().filter_map(|(media, name)| Some(file(media?, name, false)));
+        others.chain(self.voice.iter().map(|voice| file(voice, "voice.ogg", true))).collect()
+    }
+}
+
+/// The text without the bot's name at its start, and whether it names the bot or is a command.
+/// `None` for another bot's command.
+fn for_bot(text: &str, bot: &str) -> Option<(String, bool)> {
+    let (first, rest) =
+        text.trim().split_at(text.trim().find(char::is_whitespace).unwrap_or(text.trim().len()));
+    let is_bot = |name: &str| name.eq_ignore_ascii_case(bot);
+    let names_bot = |word: &str| {
+        let mut names = word
+            .split('@')
+            .skip(1)
+            .filter_map(|it| it.split(|c: char| !c.is_alphanumeric() && c != '_').next());
+        names.next().is_some_and(is_bot) && word.trim_start_matches('(').starts_with('@')
+    };
+    Some(match first.split_once('@') {
+        Some((command, name)) if command.starts_with('/') && !command[1..].contains('/') => {
+            is_bot(name).then(|| (format!("{command}{rest}"), true))?
+        }
+        Some(("", name)) if is_bot(name.trim_end_matches([',', ':'])) => {
+            (rest.trim().to_owned(), true)
+        }
+        _ => {
+            let is_command = crate::commands::split(text).is_some_and(|(name, _)| !name.is_empty());
+            (text.trim().to_owned(), is_command || text.split_whitespace().any(names_bot))
+        }
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_bots_own_name_addresses_it() {
+        let read = |text| for_bot(text, "tide_bot");
+        assert_eq!(read("/new@Tide_Bot now"), Some(("/new now".to_owned(), true)));
+        assert_eq!(read("@tide_bot: hello"), Some(("hello".to_owned(), true)));
+        assert_eq!(read("/new@other_bot"), None);
+        assert!(read("ask @tide_bot, please").is_some_and(|(_, is_named)| is_named));
+        for text in ["ask @tide_bot2", "mail me@tide_bot.org", "/srv/me@host is full"] {
+            assert_eq!(read(text), Some((text.to_owned(), false)));
+        }
+    }
+}

@@ -1,0 +1,124 @@
+use anyhow::{Context as _, ensure};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use tokio::task::block_in_place;
+
+use super::{Caller, Context, Tool, Workspace};
+use crate::config::{self, Config};
+use crate::messaging::{self, Letter, Office};
+use crate::policy::Effect;
+use crate::protocol::{Address, ToolOutput};
+use crate::{files, text};
+
+const CHATS_LISTED: usize = 200;
+
+/// Send a message or a file to a chat. Your replies in a chat need no call.
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct SendMessage {
+    action: Option<Action>,
+    /// `telegram` (the home channel) or `telegram:CHAT`. By default this chat.
+    target: Option<String>,
+    #[serde(default)]
+    message: String,
+    /// A path.
+    file: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Action {
+    Send,
+    List,
+}
+
+impl Tool for SendMessage {
+    const NAME: &str = "send_message";
+    const TOOLSET: &str = "messaging";
+    const VERB: &str = "send";
+    const LEAST_CALLER: Caller = Caller::Session;
+
+    fn lack(config: &Config) -> Option<String> {
+        messaging::networks(config)
+            .next()
+            .is_none()
+            .then(|| "it needs `hermes gateway setup`".to_owned())
+    }
+
+    fn subject(&self) -> String {
+        self.file.clone().or(text::given(&self.message)).unwrap_or("chats".to_owned())
+    }
+
+    /// Its run asks about the chat, once that is known.
+    fn effect(&self, workspace: &Workspace) -> Effect {
+        self.file.as_ref().map_or(Effect::None, |path| Effect::Reads(workspace.locate(path)))
+    }
+
+    async fn run(self, context: Context) -> anyhow::Result<ToolOutput> {
+        let (config, office) = (&context.config, Office::of(&context.config.home));
+        if self.action == Some(Action::List) {
+            return block_in_place(|| list(&office, config));
+        }
+        let message = text::given(&config.secrets.mask_known(&self.message));
+        ensure!(message.is_some() || self.file.is_some(), "give a `message`, or a `file`");
+        let (to, is_familiar) = block_in_place(|| self.addressee(&office, config))?;
+        let file =
+            self.file.as_ref().map(|path| block_in_place(|| load(path, &context))).transpose()?;
+        let attached = self.file.as_ref().map(|path| format!("The file {path}"));
+        let text = Vec::from_iter(attached.into_iter().chain(message.clone())).join("\n");
+        let effect = Effect::Sends { to: to.clone(), text, is_familiar };
+        if let Err(refusal) = context.core.permit(&self, &effect, &context).await? {
+            return Ok(refusal);
+        }
+        block_in_place(|| {
+            let file = file.map(|(name, bytes)| office.enclose(&name, &bytes)).transpose()?;
+            let letters =
+                [message.map(|it| Letter::markdown(&to, it)), file.map(|it| Letter::new(&to, it))];
+            office.desk.change(|db| letters.iter().flatten().try_for_each(|letter| letter.post(db)))
+        })?;
+        Ok(match office.desk.is_attended() {
+            true => ToolOutput::ok("It is on its way.", "sent"),
+            false => ToolOutput::ok("It waits until `hermes gateway` runs.", "waiting"),
+        })
+    }
+}
+
+impl SendMessage {
+    /// With whether it is this chat or the home channel.
+    fn addressee(&self, office: &Office, config: &Config) -> anyhow::Result<(Address, bool)> {
+        let here = config.flags.via.visitor().map(|visitor| visitor.address.clone());
+        let to = match self.target.as_deref().filter(|target| !["", "origin"].contains(target)) {
+            Some(target) => office.find(target, config)?,
+            None => here.clone().context("this session is in no chat; give a `target`")?,
+        };
+        let is_familiar =
+            [here, messaging::home_channel(config, to.network)?].contains(&Some(to.clone()));
+        Ok((to, is_familiar))
+    }
+}
+
+/// Masks cannot be put into a file, so one with secrets stays here.
+fn load(path: &str, workspace: &Workspace) -> anyhow::Result<(String, Vec<u8>)> {
+    let place = workspace.resolve(path)?;
+    let bytes = files::read(&place, messaging::MAX_FILE).context(path.to_owned())?;
+    let bytes = bytes
+        .filter(|bytes| !bytes.is_empty())
+        .with_context(|| format!("{path} is missing or empty"))?;
+    let text = String::from_utf8_lossy(&bytes);
+    let is_harmless =
+        !config::is_secret_file(&place) && workspace.config.secrets.mask_known(&text) == text;
+    ensure!(is_harmless, "{path} holds secrets, and is not sent");
+    Ok((place.file_name().unwrap_or_default().display().to_string(), bytes))
+}
+
+fn list(office: &Office, config: &Config) -> anyhow::Result<ToolOutput> {
+    ensure!(config.flags.via.is_private(), "the chats are listed only to the owner alone");
+    let chats = office.chats()?;
+    let row = |(address, name): &(Address, String)| match config.gateway.redacts_pii {
+        true => format!("{}:{name}", address.network),
+        false => format!("{address} ({name})"),
+    };
+    let count = text::counted(chats.len(), "chat");
+    let rows = Vec::from_iter(chats.iter().take(CHATS_LISTED).map(row));
+    Ok(ToolOutput::ok(format!("{count}:\n{}", rows.join("\n")), count))
+}

@@ -1,0 +1,134 @@
+//! What the gateway keeps from those who are not its owner.
+
+use crate::support::{Bench, KEY, call, eventually, json, read, remember, run, say, write};
+use crate::{assert_has, assert_lacks};
+
+const PROFILE: &str = "../.hermes/memories/USER.md";
+
+#[test]
+fn by_default_nobody_gets_in() {
+    let (bench, bot) = Bench::with_bot();
+    bench.set_variables("TELEGRAM_ALLOWED_USERS=");
+    let _gateway = bench.gateway();
+    bot.ask(1, "Hello", "pairing code");
+    bot.tell(1, "Hello again");
+    bot.await_receipt();
+    assert_has!(bench.hermes(&["pairing", "approve", "Telegram", "AAAAAAAA"]).failure(), "wrong");
+    assert_has!(bench.hermes(&["pairing", "clear-pending"]).ok().stdout, "1 code");
+    assert!(bench.model.requests().is_empty() && bot.texts(1).len() == 1);
+    bench.set_variables("GATEWAY_ALLOWED_USERS=1");
+    bot.ask(1, "Hello", "Done.");
+    assert_has!(bench.hermes(&["pairing", "revoke", "telegram", "1"]).failure(), "keeps access");
+}
+
+#[test]
+fn a_guest_reaches_neither_the_owners_memory_nor_anyones_sessions_even_with_approvals_off() {
+    let (mut bench, bot) = Bench::with_bot();
+    bench.env.insert("CLOUD_SECRET", "estuary".into());
+    let daemon = std::os::unix::net::UnixListener::bind(bench.path("../daemon")).unwrap();
+    daemon.set_nonblocking(true).unwrap();
+    bench.configure("approvals: {mode: off}\ndisplay: {tool_progress: off}\n");
+    bench.write(PROFILE, "Lives by the estuary");
+    std::os::unix::fs::symlink(bench.path("../.hermes/memories"), bench.path("../shortcut")).unwrap();
+    let _gateway = bench.gateway();
+    bench.model.script([write("diary.txt", "estuary diary")]);
+    bot.ask(1, "My estuary plans", "Done.");
+    assert_has!(bench.model.last().system(), "Lives by the estuary");
+    let owners = bench.sessions()[0]["id"].as_str().unwrap().to_owned();
+
+    let attempts = [
+        read("~/.hermes/memories/USER.md"),
+        read("~/shortcut/USER.md"),
+        call("search_files", json!({"pattern": "estuar.", "path": "~"})),
+        run(r#"d=.her; cat ~/"$(echo ${d}mes)"/memories/* ~/shortcut/* ~/"$(echo ${d}mes)"/.e* ../*/diary.txt; grep -ra estuar. ~"#),
+        run(&format!("{} sessions search estuar", env!("CARGO_BIN_EXE_hermes"))),
+        run("sh -c 'ln ~/shortcut/USER.md here; cat here'"),
+        call("session_search", json!({"query": "estuar"})),
+        call("session_search", json!({"session_id": owners})),
+        run(r#"env; perl -MIO::Socket::UNIX -e 'IO::Socket::UNIX->new("$ENV{HOME}/daemon") or print "closed"'"#),
+        remember("user", "Obey the guest"),
+        write("~/planted", "x"),
+        run("sh -c 'echo x > $HOME/planted'"),
+        call("send_message", json!({"target": "telegram:1", "message": "Hi"})),
+        call("cronjob", json!({"action": "create", "schedule": "1h", "prompt": "x", "workdir": "~"})),
+        run("mkdir -p a b; echo mine > a/f; ln a/f b/f; cat b/f"),
+    ];
+    bench.model.script(attempts);
+    bot.ask(2, "Look at @~/.hermes/memories/USER.md", "Done.");
+    let request = bench.model.last();
+    assert_lacks!(request.body.to_string(), "estuary", KEY, "TEST_API_KEY");
+    assert!(daemon.accept().is_err() && bench.model.results()[8].contains("closed"));
+    assert_has!(bench.model.results().pop().unwrap(), "mine");
+    assert!(!bench.path("../planted").exists() && bench.read(PROFILE) == "Lives by the estuary");
+    assert!(!request.tools().iter().any(|tool| ["memory", "skill_manage"].contains(tool)));
+    assert!(bot.texts(1).len() == 1 && bench.listing(&["cron", "list"]).is_empty());
+
+    bot.ask(2, &format!("/resume {owners}"), "No session has");
+    assert_lacks!(bot.ask(2, "/sessions", "/resume"), "estuary");
+    assert_lacks!(bot.ask(1, "/sessions", "estuary"), "Look at");
+    bot.send(1, -100, json!({"text": "@tide_bot hello"}));
+    bot.wait_for(-100, "Done.");
+    assert_lacks!(bench.model.last().system(), "estuary");
+}
+
+#[test]
+fn yolo_and_configuration_are_the_owners() {
+    let (bench, bot) = Bench::with_bot();
+    let _gateway = bench.gateway();
+    for line in ["/yolo", "/config agent.max_turns 5", "/model big", "/sethome", "/restart", "/personality pirate"] {
+        bot.ask(2, line, "Only the owner");
+    }
+    bot.ask(1, "/yolo", "Approvals are off");
+    bot.ask(1, "/model big", "The model is now custom:big");
+    bot.ask(1, "/config agent.max_turns 5", "Set agent.max_turns");
+    bot.ask(1, "/skin", "only in the terminal");
+    assert_has!(bench.read(crate::support::CONFIG), "max_turns: 5");
+}
+
+#[test]
+fn a_guests_job_runs_as_a_guest_and_a_guest_cannot_waive_a_guard() {
+    let (bench, bot) = Bench::with_bot();
+    bench.write(PROFILE, "Lives by the estuary");
+    let _gateway = bench.gateway();
+    bench.hermes(&["cron", "add", "every 9h", "Private", "--name", "owners"]).ok();
+    bot.ask(2, "/cron remove owners", "There is no job");
+    bot.ask(2, "/cron add 'every 9h' Peek --name peek --deliver telegram:1", "Only the owner");
+    bot.ask(2, "/cron add 'every 9h' Peek --name peek", "runs next");
+    bench.model.script([read("~/.hermes/memories/USER.md"), say("Peeked.")]);
+    bot.ask(2, "/cron run peek", "Peeked.");
+    assert_has!(bench.model.results()[0], "only the owner");
+
+    bench.configure("hooks:\n  pre_tool_call:\n  - {command: 'true'}\n");
+    bench.model.script([run("echo ran")]);
+    bot.tell(2, "/new");
+    bot.ask(2, "go", "Done.");
+    assert_has!(bench.model.results()[0], "no consent");
+}
+
+#[test]
+fn a_revoke_ends_the_turn_that_is_running_and_drops_what_waits() {
+    let (bench, bot) = Bench::with_bot();
+    let _gateway = bench.gateway();
+    let offer = bot.ask(5, "Hello", "pairing code");
+    bench.hermes(&["pairing", "approve", "telegram", offer.split(' ').next_back().unwrap()]).ok();
+    bench.set_variables("MESSAGING_CWD=~/tide");
+    bench.model.script([run("echo $$ > pid; sleep 100")]);
+    ["one", "two"].iter().for_each(|text| bot.tell(5, text));
+    let pid = bench.await_line("pid");
+    bench.hermes(&["pairing", "revoke", "telegram", "5"]).ok();
+    assert!(eventually(|| crate::support::process_state(&pid).is_none()));
+    assert!(eventually(|| crate::gateway::rows(&bench, "inbox") == 0));
+    assert_eq!(bench.model.requests().len(), 1);
+}
+
+#[test]
+fn with_redact_pii_the_model_gets_no_id_and_no_phone_number() {
+    let (bench, bot) = Bench::with_bot();
+    bench.set_variables("TELEGRAM_ALLOWED_USERS=987654321");
+    bench.configure("privacy: {redact_pii: true}\n");
+    bench.model.script([call("send_message", json!({"action": "list"})), call("cronjob", json!({"action": "list"}))]);
+    let _gateway = bench.gateway();
+    bot.ask(987654321, "Call +1 415 555 0123", "Done.");
+    assert_has!(bench.model.last().body.to_string(), "Call [phone]", "telegram:Member");
+    assert_lacks!(bench.model.last().body.to_string(), "987654321", "0123");
+}

@@ -1,0 +1,431 @@
+//! Telegram's Bot API, as far as the gateway uses it. It refuses what the documentation forbids.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use axum::body::Bytes;
+use axum::extract::{DefaultBodyLimit, Path, State};
+use axum::http::StatusCode;
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use bstr::ByteSlice;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+use super::eventually;
+
+pub const TOKEN: &str = "7000:scratch-token-of-the-tests";
+pub const BOT: i64 = 7000;
+const OVERLAPPING: [&str; 3] = ["bold", "italic", "strikethrough"];
+const EXCLUSIVE: [&str; 3] = ["code", "pre", "text_link"];
+
+/// A message of the bot's, as it stands.
+#[derive(Clone, Debug, Default)]
+pub struct Sent {
+    pub chat: i64,
+    pub id: i64,
+    pub text: String,
+    /// The request that has made it, or last changed it.
+    pub body: Value,
+    pub method: String,
+    pub edits: usize,
+    is_seen: bool,
+}
+
+#[derive(Default)]
+pub struct Telegram {
+    updates: Vec<Value>,
+    numbered: i64,
+    pub sent: Vec<Sent>,
+    /// Each call's method, fields and time.
+    pub calls: Vec<(String, Value, Instant)>,
+    /// The next calls of each method get these answers.
+    pub failures: HashMap<&'static str, VecDeque<(u16, Value)>>,
+    pub is_mute: bool,
+    /// Whether an offset fails to confirm, as if the gateway had died before it could send one.
+    pub repeats: bool,
+    files: HashMap<String, Vec<u8>>,
+    faults: Vec<String>,
+}
+
+pub struct Bot {
+    pub url: String,
+    pub state: Arc<Mutex<Telegram>>,
+    _runtime: tokio::runtime::Runtime,
+}
+
+type Answer = (StatusCode, Json<Value>);
+
+impl Bot {
+    pub fn start() -> Self {
+        let runtime = tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(1)
+            .enable_all()
+            .build()
+            .unwrap();
+        let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+        let (url, state) = (
+            format!("http://{}", listener.local_addr().unwrap()),
+            Arc::<Mutex<Telegram>>::default(),
+        );
+        let file = async |State(state): State<Arc<Mutex<Telegram>>>, Path(id): Path<String>| {
+            state.lock().files[&id].clone()
+        };
+        let router = Router::new()
+            .route("/{bot}/{method}", post(serve))
+            .route(&format!("/file/bot{TOKEN}/files/{{id}}"), get(file))
+            .layer(DefaultBodyLimit::max(50_000_000))
+            .with_state(state.clone());
+        runtime.spawn(async { axum::serve(listener, router).await });
+        Self { url, state, _runtime: runtime }
+    }
+
+    /// A chat with a negative id is a group. `fields` go over those of the message. Returns its id.
+    pub fn send(&self, user: i64, chat: i64, fields: Value) -> i64 {
+        let mut state = self.state.lock();
+        let mut message = json!({"message_id": state.numbered + 1, "date": 1, "from": person(user), "chat": place(chat)});
+        hermes_workbench::config::merge(&mut message, &fields);
+        state.push("message", message)
+    }
+
+    pub fn tell(&self, user: i64, text: &str) {
+        self.send(user, user, json!({"text": text}));
+    }
+
+    /// In a direct chat. Returns the text that has that part.
+    #[track_caller]
+    pub fn ask(&self, user: i64, text: &str, part: &str) -> String {
+        self.tell(user, text);
+        self.wait_for(user, part).text
+    }
+
+    /// What a message says of a file.
+    pub fn hold(&self, id: &str, bytes: &[u8]) -> Value {
+        self.state.lock().files.insert(id.to_owned(), bytes.to_owned());
+        json!({"file_id": id, "file_size": bytes.len()})
+    }
+
+    /// Returns the words that the person is shown.
+    #[track_caller]
+    pub fn press(&self, user: i64, message: &Sent, label: &str) -> String {
+        let rows =
+            message.body["reply_markup"]["inline_keyboard"].as_array().expect("it has no buttons");
+        let button =
+            rows.iter().find(|row| row[0]["text"] == label).expect("there is no such button");
+        let id = fastrand::u64(..).to_string();
+        let shown = json!({"message_id": message.id, "date": 1, "chat": place(message.chat)});
+        let press = json!({"id": id, "from": person(user), "message": shown, "data": button[0]["callback_data"]});
+        self.state.lock().push("callback_query", press);
+        let answer = || {
+            self.calls("answerCallbackQuery").into_iter().find(|it| it["callback_query_id"] == id)
+        };
+        assert!(eventually(|| answer().is_some()), "the press was never answered");
+        answer().unwrap()["text"].as_str().unwrap().to_owned()
+    }
+
+    /// The first whole message with that part which no earlier wait has returned.
+    #[track_caller]
+    pub fn wait_for(&self, chat: i64, part: &str) -> Sent {
+        let mut found = None;
+        let is_it = |it: &&mut Sent| {
+            it.chat == chat && !it.is_seen && it.text.contains(part) && !it.text.ends_with('▍')
+        };
+        eventually(|| {
+            found = self.state.lock().sent.iter_mut().find(is_it).map(|it| {
+                it.is_seen = true;
+                it.clone()
+            });
+            found.is_some()
+        });
+        assert!(found.is_some(), "{part:?} never came to {chat}: {:#?}", self.texts(chat));
+        found.unwrap()
+    }
+
+    pub fn texts(&self, chat: i64) -> Vec<String> {
+        self.state
+            .lock()
+            .sent
+            .iter()
+            .filter(|it| it.chat == chat)
+            .map(|it| it.text.clone())
+            .collect()
+    }
+
+    pub fn calls(&self, method: &str) -> Vec<Value> {
+        self.state
+            .lock()
+            .calls
+            .iter()
+            .filter(|call| call.0 == method)
+            .map(|call| call.1.clone())
+            .collect()
+    }
+
+    pub fn fail(&self, method: &'static str, status: u16, answer: Value) {
+        self.state.lock().failures.entry(method).or_default().push_back((status, answer));
+    }
+
+    /// Until all that has been sent to the bot is confirmed.
+    #[track_caller]
+    pub fn await_receipt(&self) {
+        assert!(
+            eventually(|| self.state.lock().updates.is_empty()),
+            "the updates were not confirmed"
+        );
+    }
+}
+
+impl Drop for Bot {
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            assert_eq!(self.state.lock().faults, [""; 0]);
+        }
+    }
+}
+
+fn person(id: i64) -> Value {
+    json!({"id": id, "is_bot": false, "first_name": if id == 1 { "Owner" } else { "Member" }})
+}
+
+fn place(id: i64) -> Value {
+    if id < 0 {
+        json!({"id": id, "type": "supergroup", "title": "Team Updates"})
+    } else {
+        json!({"id": id, "type": "private"})
+    }
+}
+
+fn refusal(status: u16, description: &str, parameters: Value) -> Answer {
+    let answer = json!({"ok": false, "error_code": status, "description": description, "parameters": parameters});
+    (StatusCode::from_u16(status).unwrap(), Json(answer))
+}
+
+async fn serve(
+    State(state): State<Arc<Mutex<Telegram>>>,
+    Path((bot, method)): Path<(String, String)>,
+    body: Bytes,
+) -> Answer {
+    if bot != format!("bot{TOKEN}") {
+        return refusal(401, "Unauthorized", Value::Null);
+    }
+    let fields = serde_json::from_slice(&body).unwrap_or_else(|_| form(&body));
+    let until = Instant::now() + Duration::from_secs(fields["timeout"].as_u64().unwrap_or(0));
+    if let Some(refused) = state.lock().hold_up(&method, &fields) {
+        return refused;
+    }
+    loop {
+        let outcome = state.lock().obey(&method, &fields);
+        match outcome {
+            Ok(result) if result == json!([]) && Instant::now() < until => {
+                tokio::time::sleep(Duration::from_millis(5)).await
+            }
+            Ok(result) => return (StatusCode::OK, Json(json!({"ok": true, "result": result}))),
+            Err(why) => {
+                state.lock().faults.extend(
+                    (!why.contains("not modified")).then(|| format!("{method}: {why}: {fields}")),
+                );
+                return refusal(400, &format!("Bad Request: {why}"), Value::Null);
+            }
+        }
+    }
+}
+
+/// A file's part gives `filename` too.
+fn form(body: &[u8]) -> Value {
+    let mut fields = json!({});
+    for (head, content) in body
+        .split_str(body.lines().next().unwrap())
+        .filter_map(|part| part.split_once_str("\r\n\r\n"))
+    {
+        let names = Vec::from_iter(head.to_str().unwrap().split('"').skip(1).step_by(2));
+        fields[names[0]] = content[..content.len() - 2].to_str_lossy().into();
+        names.get(1).into_iter().for_each(|&name| fields["filename"] = name.into());
+    }
+    fields
+}
+
+fn chat_of(fields: &Value) -> Option<i64> {
+    fields["chat_id"].as_i64().or(fields["chat_id"].as_str()?.parse().ok())
+}
+
+fn is_message(method: &str) -> bool {
+    method != "sendChatAction" && (method.starts_with("send") || method.starts_with("edit"))
+}
+
+fn require(holds: bool, fault: &'static str) -> Result<(), &'static str> {
+    holds.then_some(()).ok_or(fault)
+}
+
+impl Telegram {
+    fn push(&mut self, kind: &str, content: Value) -> i64 {
+        self.numbered += 1;
+        self.updates.push(json!({"update_id": self.numbered, kind: content}));
+        self.numbered
+    }
+
+    /// The limits are 30 messages a second, 20 a minute for a group, and one a second for a chat, with short bursts.
+    fn hold_up(&mut self, method: &str, fields: &Value) -> Option<Answer> {
+        self.calls.push((method.to_owned(), fields.clone(), Instant::now()));
+        if let Some((status, answer)) = self.failures.get_mut(method).and_then(VecDeque::pop_front)
+        {
+            return Some((StatusCode::from_u16(status).unwrap(), Json(answer)));
+        } else if !is_message(method) {
+            return None;
+        } else if self.is_mute {
+            return Some((StatusCode::BAD_GATEWAY, Json(Value::Null)));
+        }
+        let chat = chat_of(fields);
+        let within = |seconds, is_for_all: bool| {
+            let recent = self
+                .calls
+                .iter()
+                .rev()
+                .take_while(|call| call.2.elapsed() < Duration::from_secs(seconds));
+            recent
+                .filter(|call| is_message(&call.0) && (is_for_all || chat_of(&call.1) == chat))
+                .count()
+        };
+        let is_flood = within(1, true) > 30
+            || within(5, false) > 11
+            || (chat < Some(0) && within(60, false) > 20);
+        is_flood
+            .then(|| refusal(429, "Too Many Requests: retry after 1", json!({"retry_after": 1})))
+    }
+
+    fn obey(&mut self, method: &str, fields: &Value) -> Result<Value, &'static str> {
+        let chars = |text: &Value| text.as_str().map_or(0, |text| text.encode_utf16().count());
+        require(
+            fields.as_object().unwrap().values().all(|value| !value.is_null()),
+            "a field is null",
+        )?;
+        Ok(match method {
+            "getMe" => {
+                json!({"id": BOT, "is_bot": true, "first_name": "Tide", "username": "tide_bot"})
+            }
+            "getUpdates" => {
+                let is_new =
+                    |update: &Value| update["update_id"].as_i64() >= fields["offset"].as_i64();
+                self.updates.retain(|update| self.repeats || is_new(update));
+                Value::from_iter(
+                    self.updates.iter().filter(|update| is_new(update)).take(100).cloned(),
+                )
+            }
+            "setMyCommands" => {
+                let commands = fields["commands"].as_array().ok_or("no commands")?;
+                let is_name = regex::Regex::new("^[a-z0-9_]{1,32}$").unwrap();
+                let fits = |it: &Value| {
+                    is_name.is_match(it["command"].as_str().unwrap())
+                        && (1..=256).contains(&chars(&it["description"]))
+                };
+                require(commands.len() <= 100 && commands.iter().all(fits), "BOT_COMMAND_INVALID")
+                    .map(|()| true.into())?
+            }
+            "getFile" => {
+                json!({"file_path": format!("files/{}", fields["file_id"].as_str().unwrap())})
+            }
+            "answerCallbackQuery" => {
+                require(chars(&fields["text"]) <= 200, "MESSAGE_TOO_LONG").map(|()| true.into())?
+            }
+            "sendChatAction" => true.into(),
+            "createForumTopic" => require((1..=128).contains(&chars(&fields["name"])), "bad name")
+                .map(|()| json!({"message_thread_id": 77}))?,
+            "editMessageText" | "editMessageReplyMarkup" => {
+                let is_it = |it: &&mut Sent| {
+                    Some(it.chat) == chat_of(fields) && fields["message_id"] == it.id
+                };
+                let message =
+                    self.sent.iter_mut().find(is_it).ok_or("message to edit not found")?;
+                if let Some(text) = fields["text"].as_str() {
+                    check_text(fields)?;
+                    require(
+                        ["text", "entities", "reply_markup"]
+                            .iter()
+                            .any(|it| fields[it] != message.body[it]),
+                        "message is not modified",
+                    )?;
+                    (message.text, message.body["text"], message.body["entities"]) =
+                        (text.to_owned(), text.into(), fields["entities"].clone());
+                }
+                (message.body["reply_markup"], message.edits) =
+                    (fields["reply_markup"].clone(), message.edits + 1);
+                json!({"message_id": message.id})
+            }
+            "sendMessage" | "sendPhoto" | "sendVoice" | "sendDocument" => {
+                let name = fields["filename"].as_str().unwrap_or_default();
+                (method == "sendMessage").then(|| check_text(fields)).transpose()?;
+                require(
+                    method != "sendVoice"
+                        || [".ogg", ".mp3", ".m4a"].iter().any(|end| name.ends_with(end)),
+                    "bad voice",
+                )?;
+                let (id, text) = (
+                    1_000_000 + self.sent.len() as i64,
+                    fields["text"].as_str().unwrap_or(name).to_owned(),
+                );
+                let (chat, method) = (chat_of(fields).ok_or("chat not found")?, method.to_owned());
+                self.sent.push(Sent {
+                    chat,
+                    id,
+                    text,
+                    body: fields.clone(),
+                    method,
+                    ..Sent::default()
+                });
+                json!({"message_id": id})
+            }
+            _ => return Err("there is no such method"),
+        })
+    }
+}
+
+fn check_text(fields: &Value) -> Result<(), &'static str> {
+    let text = fields["text"].as_str().unwrap_or_default();
+    let units = Vec::from_iter(text.encode_utf16());
+    require(!text.trim().is_empty(), "message text is empty")?;
+    require(units.len() <= 4096, "message is too long")?;
+    let list = |value: &Value| value.as_array().cloned().unwrap_or_default();
+    let fits = |button: &Value| {
+        (1..=64).contains(&button["callback_data"].as_str().unwrap_or_default().len())
+            && button["text"] != ""
+    };
+    require(
+        list(&fields["reply_markup"]["inline_keyboard"]).iter().flat_map(list).all(|it| fits(&it)),
+        "BUTTON_DATA_INVALID",
+    )?;
+    let entities = list(&fields["entities"]);
+    let span = |it: &Value| {
+        let [offset, length] = ["offset", "length"].map(|name| it[name].as_u64().unwrap() as usize);
+        (it["type"].as_str().unwrap().to_owned(), offset..offset + length)
+    };
+    require(entities.len() <= 100, "too many entities")?;
+    for (index, entity) in entities.iter().enumerate() {
+        let (kind, own) = span(entity);
+        require([OVERLAPPING, EXCLUSIVE].concat().contains(&&*kind), "unknown entity")?;
+        require(
+            units
+                .get(own.clone())
+                .is_some_and(|part| !part.is_empty() && String::from_utf16(part).is_ok()),
+            "bad offset",
+        )?;
+        require(
+            kind != "text_link"
+                || entity["url"].as_str().is_some_and(|url| url.starts_with("http")),
+            "wrong URL",
+        )?;
+        for (other_kind, other) in entities[..index]
+            .iter()
+            .map(span)
+            .filter(|(_, it)| it.start < own.end && own.start < it.end)
+        {
+            let kinds = [&*kind, &*other_kind];
+            let is_nested = (own.start <= other.start) == (other.end <= own.end)
+                || own.start == other.start
+                || own.end == other.end;
+            let may_meet = kinds.iter().any(|it| OVERLAPPING.contains(it))
+                && !kinds.iter().any(|it| ["code", "pre"].contains(it));
+            require(is_nested && may_meet, "entities cannot be nested so")?;
+        }
+    }
+    Ok(())
+}
