@@ -308,6 +308,18 @@ impl Command {
         std::iter::once(self.name).chain(self.aliases.iter().copied())
     }
 
+    /// Where the terminal's would promise what a chat cannot do.
+    pub fn chat_help(&self) -> &'static str {
+        match self.name {
+            "help" => "Say what this bot is",
+            "stop" => "End the turn and its commands, and drop what waits",
+            "queue" => "List the messages that wait, or add one",
+            "skills" => "List the skills",
+            "permissions" => "List what has been allowed",
+            _ => self.help,
+        }
+    }
+
     /// The error is for the user.
     pub fn run(&self, argument: &str) -> Result<Request, String> {
         match &self.handler {

@@ -11,7 +11,7 @@ use super::pages::{self, Page};
 use super::platform::{Platform, Refusal, Writing};
 use super::{Gateway, RETRY};
 use crate::files;
-use crate::messaging::{Content, Letter, MAX_FILE, Queued};
+use crate::messaging::{Content, Letter, MAX_FILE, Queued, access, literal};
 use crate::protocol::Address;
 use crate::store::desk::Bell;
 
@@ -61,13 +61,28 @@ fn addressees(gateway: &Gateway) -> anyhow::Result<Vec<Address>> {
 
 async fn serve(gateway: &Gateway, address: &Address) -> anyhow::Result<()> {
     let platform = &**gateway.platform(address.network)?;
-    while let Some(queued) = block_in_place(|| gateway.office.next_for(address))? {
-        if let Err(refusal) = send(gateway, platform, &queued).await? {
-            gateway.warn(&format!("A message for {address} was refused for good: {refusal}."));
+    while let Some(mut queued) = block_in_place(|| gateway.office.next_for(address))? {
+        let mut outcome = send(gateway, platform, &queued).await?;
+        // A group gets another id when it gets topics, and jobs still name the old one.
+        if let Err(Refusal::Moved(chat)) = outcome {
+            queued.letter.to.chat = chat;
+            outcome = send(gateway, platform, &queued).await?;
+        }
+        if let Err(refusal) = outcome {
+            block_in_place(|| report(gateway, address, &refusal))?;
         }
         block_in_place(|| gateway.office.strike(&queued))?;
     }
     Ok(())
+}
+
+/// Whoever posted the letter has long been told that it is on its way.
+fn report(gateway: &Gateway, to: &Address, refusal: &Refusal) -> anyhow::Result<()> {
+    let news = format!("A message for {to} was refused for good: {refusal}.");
+    gateway.warn(&news);
+    let owner = access::owner(&gateway.config(), to.network).filter(|owner| *owner != to.chat);
+    let owner = owner.map(|chat| Address { network: to.network, chat, thread: None });
+    owner.map_or(Ok(()), |owner| gateway.office.post(&Letter::markdown(&owner, literal(&news))))
 }
 
 async fn send(
@@ -118,8 +133,10 @@ async fn write(
         buttons: if is_last { &letter.buttons } else { &[] },
         is_draft: false,
     };
-    let Err(refusal) = persist(|| platform.write(writing)).await else { return Ok(()) };
-    log::info!("a message for {} is sent again, plainly: {refusal}", letter.to);
+    match persist(|| platform.write(writing)).await {
+        Err(Refusal::Lasting(why)) => log::info!("a message for {} goes plainly: {why}", letter.to),
+        outcome => return outcome.map(drop),
+    }
     let page = &page.unstyled();
     persist(|| platform.write(Writing { page, replaces: None, ..writing })).await.map(drop)
 }

@@ -22,6 +22,7 @@ pub enum Body {
 }
 
 /// It stays in the inbox until its answer is in the outbox.
+#[derive(Clone)]
 pub struct Accepted<T> {
     pub id: i64,
     /// How often a process has died over it.

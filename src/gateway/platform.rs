@@ -46,6 +46,8 @@ pub trait Platform: Send + Sync {
 pub enum Refusal {
     #[error("it asks for a pause")]
     Wait(Duration),
+    #[error("the chat has moved")]
+    Moved(String),
     /// The same request may well work later.
     #[error("{0}")]
     Passing(String),
@@ -75,8 +77,16 @@ pub struct Incoming {
     /// Whether it is for the bot: direct, a mention, a reply to it, or a command.
     pub is_addressed: bool,
     pub text: String,
-    /// Someone else's words, which it replies to or forwards.
-    pub quoted: Option<String>,
+    pub files: Vec<File>,
+    pub quote: Option<Quote>,
+}
+
+/// What a message replies to, or forwards.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Quote {
+    /// `None` for the bot's own words, and for what the sender has brought here.
+    pub author: Option<String>,
+    pub text: String,
     pub files: Vec<File>,
 }
 

@@ -6,13 +6,13 @@ use std::time::Duration;
 use tokio::task::block_in_place;
 
 use super::ledger::{self, Accepted, Body};
-use super::platform::{Arrival, Incoming, Refusal};
+use super::platform::{Arrival, Incoming, Quote, Refusal};
 use super::{Gateway, conversation, presence};
-use crate::commands::{self, CHAT_COMMANDS};
+use crate::commands::CHAT_COMMANDS;
 use crate::config::Config;
 use crate::messaging::pairing::{Pairing, Response};
 use crate::messaging::{Letter, Office, access};
-use crate::protocol::Network;
+use crate::protocol::{Network, Visitor};
 use crate::store::desk::{Time, now};
 
 /// Telegram hands a message over for a day at most.
@@ -81,7 +81,7 @@ fn take_in(gateway: &Arc<Gateway>, arrivals: Vec<Arrival>) -> anyhow::Result<()>
                 let settings = config.gateway.chats(message.from.address.network);
                 match access::standing(&config, &message.from)? {
                     _ if settings.needs_mention && !message.is_addressed => {}
-                    Some(_) => admitted.push(message),
+                    Some(_) => admitted.push(without_strangers(message, &config)?),
                     None => meet_stranger(gateway, &config, &message)?,
                 }
             }
@@ -98,12 +98,24 @@ fn take_in(gateway: &Arc<Gateway>, arrivals: Vec<Arrival>) -> anyhow::Result<()>
     Ok(())
 }
 
+/// A reply brings the words that it replies to, whoever has written those.
+fn without_strangers(mut message: Incoming, config: &Config) -> anyhow::Result<Incoming> {
+    if let Some(Quote { author: Some(user), text, files }) = &mut message.quote
+        && access::standing(config, &Visitor { user: user.clone(), ..message.from.clone() })?
+            .is_none()
+    {
+        (*text, *files) =
+            ("[This is left out, since its author has no access.]".to_owned(), Vec::new());
+    }
+    Ok(message)
+}
+
 fn accept(
     db: &rusqlite::Connection,
     message: Incoming,
 ) -> anyhow::Result<Option<Accepted<Incoming>>> {
     let (lane, address) = (conversation::lane_of(&message.from), &message.from.address);
-    let is_a_way_out = commands::split(&message.text).is_some_and(|(name, _)| name == "stop");
+    let is_a_way_out = conversation::is_stop(&message.text);
     if !ledger::is_first(db, &message.key, REMEMBERED)? {
         return Ok(None);
     } else if ledger::waiting(db, &lane)? >= MAX_WAITING && !is_a_way_out {

@@ -14,7 +14,8 @@ pub fn allowed(config: &Config, network: Network) -> Vec<String> {
 /// The one that is named, or else the first on the lists.
 pub fn owner(config: &Config, network: Network) -> Option<String> {
     let named = config.env.get(&network.variable("OWNER")).map(str::to_owned);
-    named.or_else(|| allowed(config, network).into_iter().next())
+    let first = || allowed(config, network).into_iter().next();
+    named.or_else(first).filter(|id| id.parse::<u64>().is_ok())
 }
 
 pub fn is_open_to_all(config: &Config, network: Network) -> bool {

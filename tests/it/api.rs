@@ -40,7 +40,8 @@ fn what_is_refused_has_openais_shape_and_reaches_no_model() {
     assert_has!(url, "127.0.0.1");
     let (good, huge) = (r#"{"messages": [{"role": "user", "content": "go"}]}"#, " ".repeat((32 << 20) + 1));
     let image = |url| json!({"input": [{"role": "user", "content": [{"type": "input_image", "image_url": url}]}]}).to_string();
-    let cases: [(&str, &[_], &str, u16); 10] = [
+    let cases: [(&str, &[_], &str, u16); 11] = [
+        ("responses", &[BEARER], r#"{"input": [{"role": "user", "content": "go"}, {"type": "function_call_output"}]}"#, 400),
         ("chat/completions", &[], good, 401),
         ("models", &[("authorization", "Bearer wrong")], "", 401),
         ("chat/completions", &[BEARER, ("origin", "https://other.example")], good, 403),
@@ -91,6 +92,7 @@ fn a_failure_is_an_error_and_never_half_an_answer() {
     let answer = chat(&url, &[], &["go"]);
     assert_eq!((answer.status, answer.headers["x-should-retry"].to_str().unwrap()), (502, "false"));
     assert_has!(answer.text, "No such model");
+    assert!(answer.headers.contains_key("x-hermes-session-id"));
     let stream = request(&format!("{url}/v1/responses"), &[BEARER], r#"{"input": "go", "stream": true}"#).text;
     assert_has!(stream, "response.failed");
     assert_lacks!(stream, "Done.", "response.completed");

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use rustix::process::Signal;
 
-use crate::support::{Bench, Bot, Reply, Request, eventually, process_state, run, say};
+use crate::support::{Bench, Bot, Reply, Request, eventually, json, process_state, run, say};
 use crate::{assert_has, assert_lacks};
 
 const CHATS: std::ops::Range<i64> = 1000..1200;
@@ -16,7 +16,7 @@ pub fn rows(bench: &Bench, table: &str) -> u32 {
 
 fn echo(request: &Request) -> Reply {
     let said = request.said_by("user");
-    say(&format!("Re {}.", said.iter().rfind(|it| !it.contains("restart cut")).unwrap().lines().next().unwrap()))
+    say(&format!("Re {}.", said[0].lines().next().unwrap()))
 }
 
 fn in_tide() -> (Bench, Bot) {
@@ -223,4 +223,37 @@ fn systemd_accepts_both_units() {
         let verdict = bench.program("systemd-analyze").args(["verify", "./tide.service"]).output().unwrap();
         assert!(verdict.status.success() && verdict.stderr.is_empty(), "{verdict:?}");
     }
+}
+
+#[test]
+fn in_a_backlog_stop_drops_what_came_before_it_and_nothing_after() {
+    let (bench, bot) = Bench::with_bot();
+    ["before", "/stop", "after"].iter().for_each(|text| bot.tell(1, text));
+    let _gateway = bench.gateway();
+    bot.wait_for(1, "Done.");
+    assert_eq!(bench.model.last().said_by("user").pop().unwrap().lines().last(), Some("after"));
+}
+
+#[test]
+fn stop_reaches_a_message_whose_file_is_still_being_fetched() {
+    let (bench, bot) = Bench::with_bot();
+    (0..3).for_each(|_| bot.fail("getFile", 502, json!("Bad Gateway")));
+    let _gateway = bench.gateway();
+    bot.send(1, 1, json!({"document": bot.hold("d", b"tides")}));
+    assert!(eventually(|| !bot.calls("getFile").is_empty()));
+    bot.ask(1, "/stop", "Dropped 1 message");
+    assert!(bench.model.requests().is_empty());
+}
+
+#[test]
+fn a_goal_that_a_kill_has_cut_short_is_reported() {
+    let (bench, bot) = Bench::with_bot();
+    let (reply, _held) = say("").live();
+    bench.model.script([reply]);
+    let gateway = bench.gateway();
+    bot.tell(1, "/goal Chart the tides");
+    assert!(eventually(|| bench.model.requests().len() == 1));
+    drop(gateway);
+    let _gateway = bench.gateway();
+    bot.wait_for(1, "in the middle of /goal Chart");
 }

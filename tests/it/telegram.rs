@@ -140,6 +140,13 @@ fn in_a_group_it_answers_mentions_and_replies_in_a_session_for_each_person_and_t
     assert_eq!(bot.wait_for(GROUP, "Heard: three.").body["message_thread_id"], 4);
     assert_eq!((bench.model.requests().len(), bot.texts(GROUP).len()), (3, 3));
 
+    for (author, shown) in [(2, "<quoted>\nLow at noon"), (9, "its author has no access")] {
+        let mut earlier = by_bot.clone();
+        (earlier["from"]["id"], earlier["text"]) = (author.into(), format!("Low at noon, says {author}").into());
+        bot.send(1, GROUP, json!({"text": "@tide_bot true?", "reply_to_message": earlier}));
+        assert_lacks!(bot.wait_for(GROUP, shown).text, "says 9");
+    }
+
     bot.ask(1, "/topic Tides", "Opened the topic");
     assert_eq!(bot.wait_for(1, "This topic").body["message_thread_id"], 77);
     bot.send(1, 1, json!({"text": "/yolo", "forward_origin": {"type": "user"}}));
@@ -209,7 +216,7 @@ fn a_question_is_answered_by_its_button_or_in_words_and_only_by_whom_it_is_for()
     bench.model.script([say("First ebb, then flood.")]);
     bot.tell(1, "/plan the day");
     assert!(bot.wait_for(1, "First ebb").id < bot.wait_for(1, "Or write what to change").id);
-    bot.ask(1, "yes", "Done.");
+    bot.ask(1, "Yes.", "Done.");
 }
 
 #[test]
@@ -228,6 +235,7 @@ fn changes_are_reviewed_and_rolled_back_from_the_chat() {
     bot.tell(1, "/rollback 1");
     let question = bot.wait_for(1, "This concerns");
     assert!(bench.path("tide.txt").exists());
+    bot.ask(1, "/status", "Status");
     bot.press(1, &question, "Go ahead");
     assert!(eventually(|| !bench.path("tide.txt").exists()));
     assert_has!(bot.ask(1, "/commands 2", "Page 2"), "/restart");
@@ -243,7 +251,11 @@ fn a_message_to_another_chat_is_asked_about_and_waits_for_a_gateway() {
     for (result, part) in results.iter().zip(["waits until", "Denied", "no platform"]) {
         assert_has!(result, part);
     }
+    bot.fail("sendMessage", 400, json!({"ok": false, "description": "upgraded", "parameters": {"migrate_to_chat_id": -200}}));
     let _gateway = bench.gateway();
-    bot.wait_for(GROUP, "Ebb at noon");
+    bot.wait_for(-200, "Ebb at noon");
     assert!(bot.texts(42).is_empty());
+    (0..2).for_each(|_| bot.fail("sendMessage", 403, json!({"ok": false, "description": "bot was kicked"})));
+    bench.guarded_turn([send("telegram")]);
+    bot.wait_for(1, "refused for good: bot was kicked");
 }

@@ -124,7 +124,7 @@ pub const COMMANDS: &[Command] = &[
     Command {
         name: "stop",
         aliases: &[],
-        help: "End the background commands; in a chat, the turn too",
+        help: "End the background commands",
         chats: Chats::Anyone,
         completions: &[],
         handler: Handler::Plain(Request::Send(Op::StopJobs)),

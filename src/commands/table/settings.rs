@@ -58,7 +58,7 @@ pub const COMMANDS: &[Command] = &[
         chats: Chats::Owner,
         completions: &[],
         handler: Handler::WithArgument("KEY VALUE", |words| {
-            Some(match first_word(words) {
+            Some(match first_word(words.strip_prefix("set ").unwrap_or(words).trim_start()) {
                 (query, "") => SettingRequest::Browse(query.to_owned()).into(),
                 (key, value) => {
                     HomeRequest::Set { key: key.to_owned(), value: value.to_owned() }.into()

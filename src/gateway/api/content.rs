@@ -71,7 +71,10 @@ impl Talk {
                 "The limits are {MAX_MESSAGES} messages and {MAX_IMAGES} images."
             )));
         }
-        let last = history.pop().filter(|last| !last.is_agents && !last.is_empty());
+        let is_instruction = |it: &&Value| it["role"] == "system" || it["role"] == "developer";
+        let is_users =
+            messages.iter().rfind(|it| !is_instruction(it)).is_some_and(|it| it["role"] == "user");
+        let last = history.pop().filter(|last| is_users && !last.is_empty());
         let last =
             last.ok_or(Fault::invalid("The last message has to be the user's, and not empty."))?;
         history.retain(|said| !said.is_empty());

@@ -122,7 +122,9 @@ impl Exchange {
                         ([(SESSION_HEADER, self.session)], Json(body(answer))).into_response()
                     );
                 }
-                Some(Step::Failed(fault)) => return Err(fault),
+                Some(Step::Failed(fault)) => {
+                    return Ok(([(SESSION_HEADER, self.session)], fault).into_response());
+                }
                 None => return Err(anyhow::anyhow!("the turn has crashed").into()),
             }
         }

@@ -95,7 +95,7 @@ impl Conversation {
             text::headline(&message.body.text, 40)
         );
         block_in_place(|| self.gateway.ledger.begin(message.id, None, None))?;
-        if !matches!(request, Request::Chat(ChatRequest::Answer(_))) {
+        if !is_urgent(&message.body.text) {
             self.withdraw_rollback();
         }
         self.grant(request, message).await
@@ -112,7 +112,7 @@ impl Conversation {
     async fn grant(&mut self, request: Request, message: &Message) -> anyhow::Result<Handled> {
         match request {
             Request::Chat(request) => self.grant_on_chat(request, message).await,
-            Request::Send(Op::StopJobs) => self.stop().await,
+            Request::Send(Op::StopJobs) => self.stop(message).await,
             Request::Send(op) => self.pass_on(op, message).await,
             Request::Help => Ok(Handled::Said(listings::help())),
             Request::NewSession => {
@@ -168,17 +168,24 @@ impl Conversation {
 
     async fn pass_on(&mut self, op: Op, message: &Message) -> anyhow::Result<Handled> {
         let (circle, ledger) = (self.visitor.circle(), self.gateway.ledger.clone());
-        let (starts_a_turn, is_naming) = (op.starts_a_turn(), matches!(op, Op::Rename { .. }));
+        let starts_a_turn = op.starts_a_turn();
         let sitting = self.sit(&message.body).await?;
         block_in_place(|| ledger.note_visit(&sitting.info.id, &circle))?;
         sitting.handle.send(op);
         self.save()?;
-        starts_a_turn.then(|| self.begin_turn(Some(&message.body)));
-        said(if is_naming { "Noted." } else { "" })
+        if !starts_a_turn {
+            return said("");
+        }
+        self.begin_turn(Some(&message.body)).read.push(message.id);
+        Ok(Handled::Taken)
     }
 
-    async fn stop(&mut self) -> anyhow::Result<Handled> {
-        let dropped = Vec::from_iter(self.queue.drain(..).map(|message| message.id));
+    /// What was sent after it stays.
+    async fn stop(&mut self, order: &Message) -> anyhow::Result<Handled> {
+        let earlier = self.queue.partition_point(|message| message.id < order.id);
+        let prepared = self.preparing.take().map(|(message, _)| message);
+        let dropped = Vec::from_iter(self.queue.drain(..earlier).chain(prepared).map(|it| it.id));
+        self.withdraw_rollback();
         self.gateway.finish(&dropped, &[]).await;
         let ops =
             [self.turn.is_some().then_some(Op::Interrupt), (self.jobs > 0).then_some(Op::StopJobs)];

@@ -26,7 +26,7 @@ const FIRST_COMMANDS: [&str; 7] = ["new", "stop", "status", "undo", "resume", "v
 pub fn help() -> String {
     let first =
         FIRST_COMMANDS.iter().filter_map(|&name| CHAT_COMMANDS.iter().find(|it| it.name == name));
-    let lines: String = first.map(|it| format!("\n/{} — {}", it.name, it.help)).collect();
+    let lines: String = first.map(|it| format!("\n/{} — {}", it.name, it.chat_help())).collect();
     literal(&format!(
         "I am Hermes, an agent with tools. Write to me, or send a voice note, a photo or a file.\n{lines}"
     ))
@@ -34,8 +34,9 @@ pub fn help() -> String {
 
 pub fn commands(page: usize, via: &Via) -> anyhow::Result<String> {
     let usable = CHAT_COMMANDS.iter().filter(|it| it.chats == Chats::Anyone || !via.is_confined());
-    let mut lines =
-        Vec::from_iter(usable.map(|it| format!("/{} — {}", it.name.replace('-', "_"), it.help)));
+    let mut lines = Vec::from_iter(
+        usable.map(|it| format!("/{} — {}", it.name.replace('-', "_"), it.chat_help())),
+    );
     lines.sort();
     let count = lines.len().div_ceil(COMMANDS_PER_PAGE);
     let shown = lines

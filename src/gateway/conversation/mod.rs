@@ -2,6 +2,7 @@
 
 mod changes;
 mod commands;
+mod gatherer;
 mod listings;
 mod progress;
 mod prompt;
@@ -17,6 +18,7 @@ use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio::task::block_in_place;
 use tokio::time::{MissedTickBehavior, interval, sleep};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::Gateway;
 use super::ledger::{Accepted, Lane};
@@ -46,7 +48,7 @@ pub enum News {
 enum Handled {
     /// With the answer, in Markdown. An empty one is not sent.
     Said(String),
-    /// The turn has it, and will answer it.
+    /// It is answered later, by its turn.
     Taken,
 }
 
@@ -55,6 +57,8 @@ struct Conversation {
     visitor: Visitor,
     lane: Lane,
     queue: VecDeque<Message>,
+    /// The message whose files are being fetched, and the work on that.
+    preparing: Option<(Message, AbortOnDropHandle<anyhow::Result<Op>>)>,
     sitting: Option<Sitting>,
     turn: Option<Turn>,
     question: Option<Question>,
@@ -64,6 +68,11 @@ struct Conversation {
 
 pub fn lane_of(visitor: &Visitor) -> String {
     format!("{}/{}", visitor.address, visitor.user)
+}
+
+pub fn is_stop(text: &str) -> bool {
+    crate::commands::split(text)
+        .is_some_and(|(name, rest)| name.eq_ignore_ascii_case("stop") && rest.is_empty())
 }
 
 pub(super) fn hand_over(gateway: &Arc<Gateway>, message: Message) {
@@ -108,6 +117,7 @@ impl Conversation {
             visitor,
             lane,
             queue: VecDeque::new(),
+            preparing: None,
             sitting: None,
             turn: None,
             question: None,
@@ -122,22 +132,24 @@ impl Conversation {
         let (gateway, mut ticks) = (self.gateway.clone(), interval(TICK));
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
-            let is_free = self.turn.is_none();
+            let is_free = self.turn.is_none() && self.preparing.is_none();
+            let due = self.next_due(is_free);
             let event = OptionFuture::from(self.sitting.as_mut().map(|it| it.handle.next()));
+            let prepared = OptionFuture::from(self.preparing.as_mut().map(|(_, work)| work));
             tokio::select! {
                 biased;
                 () = gateway.halting.cancelled() => return,
                 () = gateway.draining.cancelled(), if is_free => return,
-                _ = ticks.tick(), if !is_free => self.watch().await,
+                _ = ticks.tick(), if !is_free || self.jobs > 0 => self.watch().await,
                 Some(news) = news.recv() => match news {
-                    News::Message(message) if !is_free && self.cannot_wait(&message) => self.take(message).await,
-                    News::Message(message) => self.queue.push_back(message),
+                    News::Message(message) => self.receive(message).await,
                     News::Press(press) => self.take_press(press).await,
                 },
                 Some(event) = event => self.hear(event).await,
-                () = async {}, if is_free && !self.queue.is_empty() => {
-                    OptionFuture::from(self.queue.pop_front().map(|message| self.take(message))).await;
-                    ticks.reset();
+                Some(prompt) = prepared => self.send_prepared(prompt.map_err(Into::into).flatten()).await,
+                Some(index) = async { due } => {
+                    OptionFuture::from(self.queue.remove(index).map(|it| self.take(it))).await;
+                    is_free.then(|| ticks.reset());
                 }
                 () = sleep(IDLE), if is_free && self.jobs == 0 => {
                     self.close().await;
@@ -151,12 +163,35 @@ impl Conversation {
         }
     }
 
-    fn cannot_wait(&self, message: &Message) -> bool {
-        commands::is_urgent(&message.body.text) || self.answer_in(&message.body).is_some()
+    /// A `/stop` goes before all else, and in a turn only what is urgent goes at all.
+    fn next_due(&self, is_free: bool) -> Option<usize> {
+        let is_due = |it: &Message| {
+            is_free || (it.body.files.is_empty() && commands::is_urgent(&it.body.text))
+        };
+        let stop = self.queue.iter().position(|it| is_stop(&it.body.text));
+        stop.or(self.queue.iter().position(is_due))
+    }
+
+    /// Only what comes after a question can answer it.
+    async fn receive(&mut self, message: Message) {
+        if self.answer_in(&message.body).is_some() {
+            return self.take(message).await;
+        } else if self.turn.is_some()
+            && self.question.is_some()
+            && !commands::is_urgent(&message.body.text)
+        {
+            self.say("That waits until you have answered above: press a button, or send /approve or /deny.").await;
+        }
+        self.queue.push_back(message);
     }
 
     async fn take(&mut self, message: Message) {
-        let text = match Box::pin(self.handle(&message)).await {
+        let handled = Box::pin(self.handle(&message)).await;
+        self.settle(&message, handled).await;
+    }
+
+    async fn settle(&mut self, message: &Message, handled: anyhow::Result<Handled>) {
+        let text = match handled {
             Ok(Handled::Taken) => return,
             Ok(Handled::Said(text)) => text,
             Err(error) => {

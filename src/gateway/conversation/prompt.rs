@@ -1,30 +1,26 @@
-//! From a message in a chat to a prompt: its words, what it quotes, its files and its voice.
+//! From a message in a chat to a prompt, in the session that it belongs to.
 
 use std::borrow::Cow;
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 
-use anyhow::{Context, bail};
+use anyhow::ensure;
 use jiff::Timestamp;
 use jiff::civil::Time as Clock;
 use jiff::tz::TimeZone;
 use regex::Regex;
 use tokio::task::block_in_place;
+use tokio_util::task::AbortOnDropHandle;
 
+use super::gatherer::Gatherer;
 use super::{Conversation, Handled, Message};
 use crate::config::{Config, ResetConfig};
-use crate::gateway::platform::{File, Incoming, Refusal};
-use crate::picture::{self, Picture};
+use crate::gateway::platform::Incoming;
 use crate::protocol::{Image, Op, Timing};
 use crate::store::desk::{Time, now};
-use crate::{files, os, speech, text};
+use crate::text;
 
 const BRIEFING: &str = include_str!("../../../assets/prompts/chat.md");
 const NAME_CHARS: usize = 60;
-/// At four bytes each, these still fit a file system's 255.
-const FILE_NAME_CHARS: usize = 50;
-const DOWNLOAD_TRIES: u32 = 3;
-/// Whisper takes all the processors that there are.
-static LISTENING: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
 /// Only the international form can be told from other numbers.
 static PHONE: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"(?-u)\B\+[1-9](?:[ ()-]{0,2}[0-9]){7,14}\b")
@@ -47,7 +43,7 @@ pub fn briefing(Incoming { from, name, chat_name, .. }: &Incoming, config: &Conf
     )
 }
 
-fn discreet<'a>(text: &'a str, config: &Config) -> Cow<'a, str> {
+pub fn discreet<'a>(text: &'a str, config: &Config) -> Cow<'a, str> {
     if config.gateway.redacts_pii { PHONE.replace_all(text, "[phone]") } else { text.into() }
 }
 
@@ -70,25 +66,22 @@ impl Conversation {
         let Wording { text, timing } = wording
             .unwrap_or(Wording { text: message.body.text.clone(), timing: Timing::NextTurn });
         let config = self.sit(&message.body).await?.start.config.clone();
-        let (mut parts, mut images) = (vec![text], Vec::new());
-        if !message.body.files.is_empty() {
-            block_in_place(|| self.gateway.ledger.begin(message.id, None, None))?;
+        let gatherer = Gatherer { gateway: self.gateway.clone(), config, message: message.clone() };
+        if message.body.files.is_empty() && message.body.quote.iter().all(|it| it.files.is_empty())
+        {
+            return self.send_prompt(message, gatherer.prompt(text, timing).await?).await;
         }
-        for file in &message.body.files {
-            let taken = self.take_file(file, message.id, &config).await;
-            let (words, image) = taken
-                .with_context(|| format!("cannot take {}", text::clip(&file.name, NAME_CHARS)))?;
-            parts.push(words);
-            images.extend(image);
-        }
-        parts.extend(
-            message.body.quoted.iter().map(|words| format!("<quoted>\n{words}\n</quoted>")),
-        );
-        parts.retain(|part| !part.is_empty());
-        let whole =
-            discreet(&text::given(&parts.join("\n\n")).unwrap_or("Hello.".to_owned()), &config)
-                .into_owned();
-        self.send_prompt(message, relayed(&whole, timing, images)).await
+        ensure!(self.preparing.is_none(), "another message's files are still being fetched");
+        block_in_place(|| self.gateway.ledger.begin(message.id, None, None))?;
+        let work = tokio::spawn(gatherer.prompt(text, timing));
+        self.preparing = Some((message.clone(), AbortOnDropHandle::new(work)));
+        Ok(Handled::Taken)
+    }
+
+    pub(super) async fn send_prepared(&mut self, prompt: anyhow::Result<Op>) {
+        let Some((message, _)) = self.preparing.take() else { return };
+        let handled = async { self.send_prompt(&message, prompt?).await }.await;
+        self.settle(&message, handled).await;
     }
 
     pub(super) async fn send_prompt(
@@ -124,71 +117,6 @@ impl Conversation {
         }
         Ok(())
     }
-
-    /// What the model is told of it, and the picture if it is one.
-    async fn take_file(
-        &self,
-        file: &File,
-        message: i64,
-        config: &Arc<Config>,
-    ) -> anyhow::Result<(String, Option<Image>)> {
-        let bytes = self.download(file).await?;
-        if file.is_voice {
-            let words = transcribe(config, &bytes).await?;
-            self.say(&format!("🎙 {words}")).await;
-            return Ok((words, None));
-        }
-        block_in_place(|| {
-            let hash = &blake3::hash(&bytes).to_hex()[..8];
-            let path = config
-                .keepsakes()
-                .state_folder("uploads")?
-                .join(format!("{message}-{hash}-{}", plain_name(&file.name)));
-            files::replace(&path, &bytes, 0o600)?;
-            let picture =
-                picture::is_one(&path, &bytes).then(|| Picture::of(&bytes)).transpose()?;
-            let words = format!(
-                "[The user has sent the file {} ({}).]",
-                os::slashed(&path),
-                text::size(bytes.len() as u64)
-            );
-            Ok((words, picture.map(|it| it.image)))
-        })
-    }
-
-    async fn download(&self, file: &File) -> anyhow::Result<Vec<u8>> {
-        let (platform, mut tries) = (self.gateway.platform(self.visitor.address.network)?, 1);
-        loop {
-            match platform.download(file).await {
-                Err(Refusal::Passing(_) | Refusal::Wait(_)) if tries < DOWNLOAD_TRIES => {
-                    tokio::time::sleep(super::TICK * tries).await
-                }
-                outcome => return Ok(outcome?),
-            }
-            tries += 1;
-        }
-    }
-}
-
-async fn transcribe(config: &Arc<Config>, sound: &[u8]) -> anyhow::Result<String> {
-    if block_in_place(|| speech::models::missing(config))?.is_some() {
-        bail!(
-            "the model for speech is not here yet; `hermes gateway setup` on the server fetches it"
-        );
-    }
-    let file = tempfile::NamedTempFile::new_in(config.home.state_folder("scratch")?)?;
-    std::fs::write(&file, sound)?;
-    let _turn = LISTENING.lock().await;
-    let speech::Transcript { text, flaw } =
-        speech::transcribe_file(config.clone(), file.path()).await?;
-    Ok(flaw.map_or(text.clone(), |flaw| format!("{text} [{flaw}]")))
-}
-
-/// It can name no other folder, and no device of Windows once it has its prefix.
-fn plain_name(name: &str) -> String {
-    let plain = |c: char| if c.is_alphanumeric() || "._-".contains(c) { c } else { '_' };
-    let surplus = name.chars().count().saturating_sub(FILE_NAME_CHARS);
-    name.chars().skip(surplus).map(plain).collect()
 }
 
 /// Only `/NAME` or `/skill NAME` at its start counts as typed: in a chat, `@name` is no file.

@@ -90,7 +90,7 @@ impl Conversation {
     pub(super) fn answer_in(&self, message: &Incoming) -> Option<Answer> {
         let is_plain = message.files.is_empty() && commands::split(&message.text).is_none();
         let words = text::given(&message.text).filter(|_| is_plain)?;
-        match (&self.question.as_ref()?.about, &*words.to_lowercase()) {
+        match (&self.question.as_ref()?.about, words.to_lowercase().trim_end_matches(['.', '!'])) {
             (About::Agent(_, Ask::Question { choices, .. }), word) => {
                 let numbered = word
                     .parse::<usize>()
@@ -153,7 +153,7 @@ fn wording(ask: &Ask) -> String {
     match ask {
         Ask::Approval { subject, reason, rules } => {
             let language = if matches!(subject, Subject::Write { .. }) { "diff" } else { "" };
-            let rules = rules.iter().map(|rule| format!("For longer, it allows just: {rule}"));
+            let rules = rules.iter().map(|rule| format!("Session or always allows just: {rule}"));
             let notes = Vec::from_iter([reason.clone()].into_iter().chain(rules)).join("\n");
             format!(
                 "{title}{}{}",

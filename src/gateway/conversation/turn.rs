@@ -74,7 +74,12 @@ impl Conversation {
         match (&event, &mut self.sitting) {
             (Event::TurnStarted, _) => self.begin_turn(None).has_started = true,
             (Event::Model { model }, Some(sitting)) => sitting.info.model = model.clone(),
-            (Event::Titled { title }, Some(sitting)) => sitting.info.title = title.clone(),
+            (Event::Titled { title }, Some(sitting)) => {
+                sitting.info.title = title.clone();
+                if self.turn.is_none() {
+                    self.say(&format!("The title is now “{title}”.")).await;
+                }
+            }
             (Event::JobStarted { .. }, _) => self.jobs += 1,
             (Event::JobEnded { .. }, _) => self.jobs = self.jobs.saturating_sub(1),
             (Event::Stance { stance }, _) => self.say(&stance_in_words(stance)).await,
@@ -183,7 +188,7 @@ impl Conversation {
         })
     }
 
-    /// Each second of a turn.
+    /// Each second, while anything runs.
     pub(super) async fn watch(&mut self) {
         let held = self.sitting.as_ref().map(|it| it.start.config.flags.via.clone());
         if self.standing().is_ok_and(|via| via != held) {
@@ -229,7 +234,8 @@ impl Conversation {
     /// Closes the session, and gives up the turn's messages.
     async fn abandon(&mut self, why: Option<String>) {
         self.close().await;
-        let ids = self.turn.take().as_mut().map(Turn::take_messages).unwrap_or_default();
+        let mut ids = self.turn.take().as_mut().map(Turn::take_messages).unwrap_or_default();
+        ids.extend(self.preparing.take().map(|(message, _)| message.id));
         let letter =
             why.map(|why| Letter::markdown(&self.visitor.address, format!("⚠ {}", literal(&why))));
         self.gateway.finish(&ids, letter.as_slice()).await;

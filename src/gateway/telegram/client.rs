@@ -82,6 +82,8 @@ impl Client {
             return Ok(answer["result"].take());
         } else if let Some(seconds) = answer["parameters"]["retry_after"].as_u64() {
             return Err(Refusal::Wait(Duration::from_secs(seconds.max(1)).min(LONGEST_PAUSE)));
+        } else if let Some(chat) = answer["parameters"]["migrate_to_chat_id"].as_i64() {
+            return Err(Refusal::Moved(chat.to_string()));
         }
         // An answer without a description is a proxy's, and says nothing about the request.
         Err(match (status, answer["description"].as_str().map(|why| self.harmless(why))) {

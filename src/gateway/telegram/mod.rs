@@ -100,8 +100,7 @@ impl Platform for Telegram {
 
     async fn connect(&self, menu: &[&Command]) -> Result<String, Refusal> {
         let name = self.identify().await?;
-        let entry =
-            |it: &&Command| json!({"command": it.name.replace('-', "_"), "description": it.help});
+        let entry = |it: &&Command| json!({"command": it.name.replace('-', "_"), "description": it.chat_help()});
         let menu = json!({"commands": Vec::from_iter(menu.iter().map(entry))});
         if let Err(refusal) = self.client.call::<bool>("setMyCommands", menu).await {
             log::warn!("the bot's menu stays as it was: {refusal}");

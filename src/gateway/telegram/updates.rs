@@ -3,9 +3,9 @@
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use crate::gateway::platform::{Arrival, File, Incoming, Press};
+use crate::commands::{self, CHAT_COMMANDS, Command};
+use crate::gateway::platform::{Arrival, File, Incoming, Press, Quote};
 use crate::protocol::{Address, Network, Visitor};
-use crate::text;
 
 #[derive(Deserialize)]
 pub struct Bot {
@@ -142,20 +142,23 @@ impl Message {
         let earlier =
             self.reply_to_message.as_deref().filter(|it| it.forum_topic_created.is_none());
         let (words, from) = (self.words(), self.visitor(user));
-        let (text, is_named, quoted) = match self.forward_origin {
-            Some(_) => (String::new(), false, text::given(&words)),
+        let author = earlier.and_then(|it| it.from.as_ref()).map(|it| it.id);
+        let is_answer = author == Some(bot.id);
+        let ((text, is_named), files, quote) = match self.forward_origin {
+            Some(_) => {
+                let quote = Quote { author: None, text: words, files: self.files() };
+                (Default::default(), Vec::new(), Some(quote))
+            }
             None => {
-                let (text, is_named) = for_bot(&words, &bot.username)?;
-                (text, is_named, earlier.and_then(|it| text::given(&it.words())))
+                let author = (!is_answer).then(|| author.unwrap_or_default().to_string());
+                let quote = earlier.map(|it| Quote { author, text: it.words(), files: it.files() });
+                (for_bot(&words, &bot.username)?, self.files(), quote)
             }
         };
-        let is_answer = earlier.and_then(|it| it.from.as_ref()).is_some_and(|it| it.id == bot.id);
-        let mut files = self.files();
-        // In a group, a reply is the only way to show the bot a file that was sent without a mention.
-        files.extend(earlier.filter(|_| !is_answer).into_iter().flat_map(Self::files));
+        let quote = quote.filter(|it| !it.text.is_empty() || !it.files.is_empty());
         let name = Vec::from_iter([&user.first_name].into_iter().chain(&user.last_name).cloned())
             .join(" ");
-        (!text.is_empty() || quoted.is_some() || !files.is_empty() || is_named).then(|| Incoming {
+        (!text.is_empty() || quote.is_some() || !files.is_empty() || is_named).then(|| Incoming {
             key: format!("telegram:{}:{update}", bot.id),
             id: self.message_id.to_string(),
             is_addressed: !from.is_group || is_named || is_answer,
@@ -163,7 +166,7 @@ impl Message {
             from,
             name,
             text,
-            quoted,
+            quote,
             files,
         })
     }
@@ -199,7 +202,7 @@ impl Message {
     }
 }
 
-/// The text without the bot's name at its start, and whether it names the bot or is a command.
+/// The text without the bot's name at its start, and whether it names the bot or is its command.
 /// `None` for another bot's command.
 fn for_bot(text: &str, bot: &str) -> Option<(String, bool)> {
     let (first, rest) =
@@ -220,7 +223,9 @@ fn for_bot(text: &str, bot: &str) -> Option<(String, bool)> {
             (rest.trim().to_owned(), true)
         }
         _ => {
-            let is_command = crate::commands::split(text).is_some_and(|(name, _)| !name.is_empty());
+            let is_command = commands::split(text)
+                .and_then(|(name, _)| Command::among(&CHAT_COMMANDS, name))
+                .is_some();
             (text.trim().to_owned(), is_command || text.split_whitespace().any(names_bot))
         }
     })
@@ -237,7 +242,7 @@ mod tests {
         assert_eq!(read("@tide_bot: hello"), Some(("hello".to_owned(), true)));
         assert_eq!(read("/new@other_bot"), None);
         assert!(read("ask @tide_bot, please").is_some_and(|(_, is_named)| is_named));
-        for text in ["ask @tide_bot2", "mail me@tide_bot.org", "/srv/me@host is full"] {
+        for text in ["ask @tide_bot2", "mail me@tide_bot.org", "/srv/me@host is full", "/deploy"] {
             assert_eq!(read(text), Some((text.to_owned(), false)));
         }
     }

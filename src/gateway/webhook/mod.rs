@@ -161,10 +161,10 @@ fn judge(
     headers: &HeaderMap,
     body: &[u8],
 ) -> anyhow::Result<Verdict> {
-    let config = gateway.config();
-    let Some(route) = routes::all(&config.home)?.remove(name) else {
+    let Some(route) = routes::all(&gateway.start.config.home)?.remove(name) else {
         return Ok(refusal(StatusCode::NOT_FOUND, "there is no such route"));
     };
+    let config = if route.secret.is_empty() { gateway.refresh() } else { gateway.config() };
     // Only signed requests are counted, so that strangers cannot use up a route's share.
     if !route
         .secret(&config)
