@@ -1,52 +1,89 @@
-//! Hermes Workbench: a terminal workbench around an in-process coding agent.
+//! Hermes Workbench's coding agent, as a library.
 //!
-//! The modules are listed from the top layer down, and imports only point down.
-//! `docs/architecture.md` follows one turn through them.
+//! An [`Agent`] has the settings, keys, tools, policy and checkpoints of the `hermes` program. It
+//! prints nothing, and its futures run on any executor.
+//!
+//! ```no_run
+//! # async fn example() -> Result<(), hermes_workbench::Error> {
+//! let agent = hermes_workbench::Agent::builder()
+//!     .enabled_toolsets(["file"])
+//!     .system_prompt("Answer in one sentence.")
+//!     .skip_memory()
+//!     .max_iterations(10)
+//!     .build()?;
+//! println!("{}", agent.chat("What does this project do?").await?);
+//! # Ok(()) }
+//! ```
+
+// The modules are listed from the top layer down, and imports only point down.
+// `docs/architecture.md` follows one turn through them.
 
 // Front ends
-pub mod cli;
-pub mod desktop;
-pub mod gateway;
-pub mod tui;
+mod cli;
+mod desktop;
+mod embed;
+mod gateway;
+mod tui;
 
 // Core
-pub mod admin;
-pub mod agent;
-pub mod background;
-pub mod commands;
+mod admin;
+mod agent;
+mod background;
+mod commands;
 
 // Services
-pub mod aside;
-pub mod checkpoint;
-pub mod cron;
-pub mod hooks;
-pub mod kanban;
-pub mod learning;
-pub mod mcp;
-pub mod messaging;
-pub mod policy;
-pub mod provider;
-pub mod review;
-pub mod session;
-pub mod speech;
-pub mod tools;
-pub mod web;
+mod aside;
+mod checkpoint;
+mod cron;
+mod hooks;
+mod kanban;
+mod learning;
+mod mcp;
+mod messaging;
+mod policy;
+mod provider;
+mod review;
+mod session;
+mod speech;
+mod tools;
+mod web;
 
 // Base
-pub mod audio;
-pub mod config;
-pub mod editor;
-pub mod files;
-pub mod git;
-pub mod logging;
-pub mod os;
-pub mod picture;
-pub mod project;
-pub mod protocol;
-pub mod shell;
-pub mod signals;
-pub mod store;
-pub mod text;
+mod audio;
+mod config;
+mod editor;
+mod files;
+mod git;
+mod logging;
+mod os;
+mod picture;
+mod project;
+mod protocol;
+mod shell;
+mod signals;
+mod store;
+mod text;
+
+#[doc(hidden)]
+pub use cli::main as command_line;
+pub use embed::{
+    Agent, Approval, Builder, Conversation, Error, Event, Events, Message, ToolCall, Usage,
+};
+
+/// What the integration tests borrow. It is no part of the library.
+#[cfg(feature = "internals")]
+#[doc(hidden)]
+pub mod internals {
+    pub use crate::audio::{Converter, Format, Sound};
+    pub use crate::commands::run as read_command;
+    pub use crate::config::merge;
+    pub use crate::os::{mode, real};
+    pub use crate::picture::{on_white, png};
+    #[cfg(feature = "whisper")]
+    pub use crate::speech::whisper::{Request, Whisper, Window};
+    pub use crate::speech::{Cutter, Gate, LOCAL_PIECES, RATE};
+    pub use crate::tui::Screen;
+}
 
 #[cfg(test)]
 #[path = "../tests/it/support/seeded.rs"]

@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    hermes_workbench::cli::main()
+    hermes_workbench::command_line()
 }

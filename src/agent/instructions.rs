@@ -81,6 +81,9 @@ impl Instructions {
         config: &Config,
         events: &Events,
     ) -> Option<String> {
+        if config.flags.host.as_ref().is_some_and(|host| host.skips_context_files) {
+            return None;
+        }
         let section = |path: &PathBuf| {
             let name = self.project.name(path);
             let text = load(path, within).with_context(|| format!("{name} was not loaded"));

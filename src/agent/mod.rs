@@ -20,6 +20,7 @@ mod resume;
 mod road;
 mod rollbacks;
 mod route;
+mod runtime;
 mod servers;
 mod subagent;
 mod title;
@@ -42,7 +43,7 @@ use crate::checkpoint::{Checkpoints, Tracker};
 use crate::config::{Config, HookEvent, Key, Model, ProviderKind};
 use crate::project::Project;
 use crate::protocol::{Entry, Event, Events, Level, Op, SessionInfo};
-use crate::session::{Claim, Library, Session, Window};
+use crate::session::{Claim, Library, Session, Window, trajectory};
 use crate::store::Store;
 use crate::tools::{Definition, Workspace, toolsets};
 use crate::{files, text};
@@ -51,6 +52,7 @@ use inbox::{Inbox, Work};
 use models::Models;
 pub use resume::{Manner, Place, Readiness, Resume};
 use route::{Router, announce_stance};
+pub use runtime::runtime;
 use tracking::Tracking;
 
 /// A title that is still being made holds up a session's end for no longer.
@@ -350,11 +352,21 @@ impl Agent {
             }
         }
         self.save_memories_afterwards();
+        self.save_trajectory();
         if !self.session.entries().is_empty() {
             self.workspace.hooks.notify(HookEvent::OnSessionFinalize).await;
         }
         if tokio::time::timeout(TITLE_PATIENCE, self.titling.join_next()).await.is_err() {
             log::info!("the session has ended before its title was made");
+        }
+    }
+
+    fn save_trajectory(&self) {
+        let Config { flags, secrets, .. } = &*self.workspace.config;
+        let Some(folder) = &flags.trajectories else { return };
+        let save = || trajectory::save(self.session.entries(), &self.model.name, secrets, folder);
+        if let Err(error) = tokio::task::block_in_place(save) {
+            self.events.notice(Level::Error, format!("No trajectory was saved: {error:#}."));
         }
     }
 

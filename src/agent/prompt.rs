@@ -38,6 +38,7 @@ impl Agent {
         };
         tools.extend(self.server_tools(cancel).await);
         if !is_chosen
+            && config.flags.host.is_none()
             && let Some(size @ ..SMALL_WINDOW) = self.context_size().await
             && tools.iter().any(tools::is_essential)
             && !tools.iter().all(tools::is_essential)

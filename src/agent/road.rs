@@ -19,7 +19,9 @@ use crate::protocol::{
 use crate::session::EntryId;
 use crate::shell::Confinement;
 use crate::text;
-use crate::tools::{Audience, Caller, Context, Core, Definition, Invocation, Label, Task, mcp};
+use crate::tools::{
+    Audience, Caller, Context, Core, Definition, Invocation, Label, Task, hosted, mcp,
+};
 
 const SANDBOX_HINT: &str = "\n[If the sandbox caused a refusal above, use `outside_sandbox`.]";
 
@@ -43,6 +45,11 @@ impl Road {
             && names.iter().any(|name| *name == call.name || mcp::is_of_pair(name))
         {
             return mcp::resolve(call, context).await;
+        }
+        if names.contains(&&*call.name)
+            && let Some(parsed) = hosted::parse(call, &context.config)
+        {
+            return parsed.context("bad arguments");
         }
         let tool = Definition::named(&call.name).filter(|_| names.contains(&&*call.name));
         let unknown =

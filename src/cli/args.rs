@@ -1,7 +1,7 @@
 //! The flags. All are global, so they work before or after the subcommand.
 
 use std::num::{NonZeroU32, NonZeroUsize};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, Subcommand};
@@ -98,6 +98,10 @@ pub struct Args {
     #[arg(long, global = true)]
     checkpoints: bool,
 
+    /// Add each session to trajectory_samples.jsonl as it ends, in ShareGPT's format
+    #[arg(long, global = true, alias = "save_trajectories")]
+    save_trajectories: bool,
+
     /// Tag the session; -c and the listings take only sessions with the same tag [default: cli]
     #[arg(long, global = true, value_name = "TAG")]
     pub source: Option<String>,
@@ -124,6 +128,8 @@ pub enum Command {
         #[arg(long, conflicts_with_all = ["spec", "list"])]
         refresh: bool,
     },
+    /// Run a file of prompts, each in its own session and folder
+    Batch(super::batch::Order),
     /// Keep several keys for a provider
     Auth {
         #[command(subcommand)]
@@ -353,7 +359,7 @@ impl Args {
         Self::command().error(ErrorKind::MissingRequiredArgument, message).exit()
     }
 
-    pub fn flags(&self) -> Flags {
+    pub fn flags(&self, folder: &Path) -> Flags {
         Flags {
             model: self.model.clone(),
             provider: self.provider.clone(),
@@ -364,6 +370,7 @@ impl Args {
             checkpoints: self.checkpoints,
             verbose: self.verbose,
             pass_session_id: self.pass_session_id,
+            trajectories: self.save_trajectories.then(|| folder.to_owned()),
             ..Flags::default()
         }
     }

@@ -2,6 +2,7 @@
 
 mod args;
 mod auth;
+mod batch;
 mod changes;
 mod console;
 mod cron;
@@ -36,7 +37,7 @@ use anyhow::Context;
 use clap::CommandFactory;
 
 use crate::admin::profiles::Profiles;
-use crate::agent::{Open, Start};
+use crate::agent::{Open, Start, runtime};
 use crate::config::{Config, Env, Flags, Home};
 use crate::project::Project;
 use crate::store::Store;
@@ -44,12 +45,6 @@ use crate::tui::Opening;
 use crate::{logging, text, tui};
 use args::{Args, Command, PolicyCommand, Section, Upkeep};
 use worktree::Worktree;
-
-/// The work is waiting, and whatever blocks has threads of its own. One would save no CPU.
-const WORKER_THREADS: usize = 2;
-/// Each of the gateway's sessions would otherwise take one, only to wait for the same database.
-/// Work that blocks never waits for other such work, so a queue holds nothing up for good.
-const BLOCKING_THREADS: usize = 32;
 
 pub fn main() -> ExitCode {
     run(&Args::read()).unwrap_or_else(|error| {
@@ -90,7 +85,7 @@ fn run(args: &Args) -> anyhow::Result<ExitCode> {
             _ => Home::find()?,
         },
         env: Env::new(std::env::vars_os()),
-        flags: args.flags(),
+        flags: args.flags(&project.folder),
         project,
     };
     if let Some(Command::Profile { command }) = &args.command {
@@ -169,6 +164,7 @@ fn run_configured(args: &Args, config: Config, project: Project) -> anyhow::Resu
         Some(Command::Webhook { command }) => {
             runtime()?.block_on(webhook::run(&start.config, command.as_ref(), args.json))
         }
+        Some(Command::Batch(order)) => abruptly(batch::run(start, order)),
         Some(Command::Voice { command }) => voice::run(start, command, args.json),
         Some(Command::Status { .. }) => settings::status(&start.config, args.json),
         Some(Command::Sessions { command: Some(sessions::Command::Browse) }) => chat(args, start),
@@ -236,14 +232,6 @@ fn abruptly(work: impl Future<Output = anyhow::Result<ExitCode>>) -> anyhow::Res
     let code = runtime.block_on(work);
     runtime.shutdown_background();
     code
-}
-
-fn runtime() -> io::Result<tokio::runtime::Runtime> {
-    tokio::runtime::Builder::new_multi_thread()
-        .worker_threads(WORKER_THREADS)
-        .max_blocking_threads(BLOCKING_THREADS)
-        .enable_all()
-        .build()
 }
 
 fn tell(news: &str) {

@@ -15,6 +15,7 @@ mod fields;
 mod gateway;
 mod helpers;
 mod home;
+mod host;
 mod inventory;
 mod layer;
 mod learning;
@@ -55,6 +56,7 @@ pub use env::Env;
 pub use gateway::{ChatConfig, GatewayConfig, ResetConfig};
 pub use helpers::{DelegationConfig, Diagnostic, MixtureConfig, ScriptConfig};
 pub use home::Home;
+pub use host::{Host, HostTool};
 pub use inventory::{Inventory, Known};
 pub use layer::Layer;
 pub use learning::{CuratorConfig, MemoryConfig, PersonaConfig, SkillsConfig};
@@ -93,6 +95,9 @@ pub struct Flags {
     pub via: Via,
     /// What a new session is told of the place where it talks.
     pub briefing: String,
+    /// The folder where a session leaves its trajectory as it closes.
+    pub trajectories: Option<PathBuf>,
+    pub host: Option<Host>,
 }
 
 impl Flags {

@@ -5,7 +5,7 @@ use tokio::task::block_in_place;
 
 use super::ledger::{Accepted, Place};
 use crate::agent::{Handle, Start};
-use crate::protocol::{Entry, Event, SessionInfo, Stop};
+use crate::protocol::{Entry, Event, SessionInfo};
 use crate::session;
 
 /// A message that has taken this many processes with it is given up.
@@ -68,11 +68,7 @@ impl Stage {
         let is_stored = place.is_some_and(|it| prompts >= it.nth as usize);
         let last = branch.iter().rfind(|it| it.entry.is_message()).filter(|_| is_stored);
         Ok(match last.map(|it| &*it.entry) {
-            Some(Entry::Reply(reply))
-                if reply.stop == Stop::Complete && reply.calls().next().is_none() =>
-            {
-                Self::Answered(reply.text())
-            }
+            Some(Entry::Reply(reply)) if reply.is_final() => Self::Answered(reply.text()),
             _ if accepted.tries >= MAX_TRIES => {
                 bail!("the gateway has died over this message again and again, and gives it up")
             }

@@ -19,7 +19,7 @@ use tokio::time::{Instant, timeout_at};
 use crate::config::Config;
 use crate::config::mcp::McpServer;
 use crate::project::Project;
-use crate::protocol::{Event, Events, ServerInfo};
+use crate::protocol::{Event, Events};
 pub use catalog::{Kind, Offer, PREFIX};
 pub use content::bound;
 pub use server::{Server, place};
@@ -85,10 +85,6 @@ impl Hub {
     /// Those that are not off, whether or not they work.
     pub fn running(&self) -> Vec<Arc<Server>> {
         self.servers.lock().iter().filter(|server| server.is_enabled()).cloned().collect()
-    }
-
-    pub fn infos(&self) -> Vec<ServerInfo> {
-        self.servers.lock().iter().map(|server| server.info()).collect()
     }
 
     /// Waits until none is starting any more.

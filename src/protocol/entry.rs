@@ -166,6 +166,19 @@ impl Reply {
         });
         texts.collect()
     }
+
+    pub fn reasoning(&self) -> String {
+        let thoughts = self.blocks.iter().filter_map(|block| match block {
+            Block::Reasoning { text } => Some(text.as_str()),
+            _ => None,
+        });
+        thoughts.collect()
+    }
+
+    /// Whether it is whole, and asks for nothing more.
+    pub fn is_final(&self) -> bool {
+        self.stop == Stop::Complete && self.calls().next().is_none()
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -44,7 +44,6 @@ pub enum Scope {
 }
 
 pub struct Review {
-    pub scope: Scope,
     pub title: String,
     pub deltas: Vec<Arc<Delta>>,
     pub warnings: Vec<String>,
@@ -95,7 +94,6 @@ pub fn load(checkpoints: &Checkpoints, config: &Config, scope: Scope) -> anyhow:
         }
     };
     Ok(Review {
-        scope,
         title,
         deltas: moves::pair(deltas).into_iter().map(Arc::new).collect(),
         warnings,
@@ -113,13 +111,7 @@ pub fn since_commit(
         .into_iter()
         .map(Arc::new)
         .collect();
-    Ok(Review {
-        scope: Scope::Uncommitted,
-        title: String::new(),
-        deltas,
-        warnings: Vec::new(),
-        turns: Vec::new(),
-    })
+    Ok(Review { title: String::new(), deltas, warnings: Vec::new(), turns: Vec::new() })
 }
 
 fn agents_work(checkpoints: &Checkpoints, records: Vec<Record>) -> anyhow::Result<Vec<Delta>> {

@@ -11,6 +11,7 @@ mod query;
 mod rows;
 mod scrub;
 mod search;
+pub mod trajectory;
 mod window;
 
 use std::fs::{File, TryLockError};
@@ -122,6 +123,14 @@ impl Session {
         let Some(branch) = self.header.store.call(load).await? else { return Ok(false) };
         (self.ids, self.entries) = branch.into_iter().map(|it| (it.id, it.entry)).unzip();
         Ok(true)
+    }
+
+    /// Stores a conversation that was held elsewhere, and returns its id.
+    pub async fn seed(mut self, entries: Vec<Entry>) -> anyhow::Result<String> {
+        for entry in entries {
+            self.append(entry).await?;
+        }
+        Ok(self.id().to_owned())
     }
 
     pub fn id(&self) -> &str {

@@ -1,7 +1,6 @@
 //! Finds sessions by their titles and all their text. All of it blocks.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use rusqlite::{Connection, OptionalExtension, params};
 use serde_json::Value;
@@ -37,7 +36,6 @@ pub enum Reach {
 #[derive(Debug, Clone)]
 pub struct Hit {
     pub id: EntryId,
-    pub entry: Arc<Entry>,
     /// The part of the query to point at.
     pub needle: String,
     pub snippet: String,
@@ -184,7 +182,7 @@ fn confirm(
     let text = text_of(&entry);
     let Some(needle) = search.query.needle_in(&text) else { return Ok(None) };
     let counts = search.reach == Reach::Everything || rows::branch(db, session)?.contains(&id);
-    Ok(counts.then(|| Hit { id, entry, snippet: snippet(&text, &needle), needle }))
+    Ok(counts.then(|| Hit { id, snippet: snippet(&text, &needle), needle }))
 }
 
 /// All that was said in an entry.

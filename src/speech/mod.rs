@@ -12,7 +12,7 @@ mod transcriber;
 pub mod whisper;
 
 pub use crate::audio::RATE;
-pub use dictation::{Heard, Miss, dictate, retry, transcribe_file};
+pub use dictation::{Heard, dictate, retry, transcribe_file};
 pub use pauses::{Cutter, Gate};
 pub use sentences::Sentences;
 pub use speaker::Speaker;

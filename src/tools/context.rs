@@ -157,8 +157,8 @@ impl Workspace {
 
     /// A card's worker can ask, and yet nobody is looking. Nor is a chat the place for the home's news.
     pub fn has_onlooker(&self) -> bool {
-        let Flags { assignment, via, .. } = &self.config.flags;
-        self.asker.is_attended() && assignment.is_none() && *via == Via::Terminal
+        let Flags { assignment, via, host, .. } = &self.config.flags;
+        self.asker.is_attended() && assignment.is_none() && host.is_none() && *via == Via::Terminal
     }
 
     pub fn plan(&self) -> Vec<Todo> {

@@ -8,6 +8,7 @@ mod delegate_task;
 pub mod diagnostics;
 mod edit;
 mod execute_code;
+pub mod hosted;
 mod image_generate;
 mod kanban;
 pub mod mcp;
@@ -41,6 +42,7 @@ use crate::learning::skills::Shelf;
 use crate::policy::Effect;
 use crate::project::Project;
 use crate::protocol::{FileDiff, ToolCall, ToolOutput, ToolSpec};
+pub use arguments::spec;
 pub use context::{Audience, Context, Core, Workspace};
 pub use delegate_task::{Role, Task};
 
@@ -185,7 +187,8 @@ impl Definition {
 /// The tools that are on, and can work here.
 pub fn offered(config: &Config, caller: Caller) -> Vec<ToolSpec> {
     let usable = TOOLS.iter().filter(|tool| tool.is_usable(config) && tool.least_caller <= caller);
-    usable.map(|tool| tool.spec.clone()).collect()
+    let hosted = hosted::all(config).map(|tool| &tool.spec);
+    usable.map(|tool| &tool.spec).chain(hosted).cloned().collect()
 }
 
 /// The skills, each judged by the tools that there are. Blocks.

@@ -61,7 +61,7 @@ fn a_large_image_is_scaled_to_the_limits() {
 
 #[test]
 fn what_is_clear_in_an_image_becomes_white() {
-    let clear = hermes_workbench::picture::on_white(&image::RgbaImage::new(1, 1).into());
+    let clear = hermes_workbench::internals::on_white(&image::RgbaImage::new(1, 1).into());
     assert_eq!(clear.into_raw(), [255; 3]);
 }
 

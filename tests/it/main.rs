@@ -12,6 +12,7 @@ cfg_select! {
     unix => {
         mod agent;
         mod api;
+        mod batch;
         mod browser;
         mod busy;
         mod checkpoints;
@@ -34,6 +35,7 @@ cfg_select! {
         mod installed;
         mod kanban;
         mod keys;
+        mod library;
         mod mcp;
         mod mcp_http;
         mod mcp_peers;

@@ -91,7 +91,7 @@ fn the_editor_gets_a_restored_terminal_and_all_of_the_keys() {
 #[test]
 fn a_panic_restores_it_before_its_message() {
     if std::env::var_os("PANIC_ON_SCREEN").is_some() {
-        let _screen = hermes_workbench::tui::Screen::enter().unwrap();
+        let _screen = hermes_workbench::internals::Screen::enter().unwrap();
         panic!("on purpose");
     }
     let bench = Bench::new();

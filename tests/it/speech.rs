@@ -3,7 +3,7 @@
 use std::sync::mpsc::Receiver;
 
 use base64::Engine;
-use hermes_workbench::audio::Sound;
+use hermes_workbench::internals::Sound;
 
 use crate::support::{Bench, Reply, call, json};
 use crate::{assert_has, assert_lacks};

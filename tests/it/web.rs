@@ -130,7 +130,7 @@ fn each_search_service_is_asked_in_its_own_way() {
 
 #[test]
 fn an_image_is_drawn_by_either_service_and_kept_as_a_file() {
-    let png = hermes_workbench::picture::png(&image::DynamicImage::new_rgb8(2, 2)).unwrap();
+    let png = hermes_workbench::internals::png(&image::DynamicImage::new_rgb8(2, 2)).unwrap();
     let encoded = STANDARD.encode(&png);
     let services = [
         ("fal", "/fal-ai/flux/dev", json!({"images": [{"url": format!("data:image/png;base64,{encoded}")}]}), ["Key image-key", "square_hd"]),

@@ -3,9 +3,9 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use hermes_workbench::audio::{Converter, Format, Sound};
-use hermes_workbench::speech::whisper::{Request, Whisper, Window};
-use hermes_workbench::speech::{Cutter, Gate, LOCAL_PIECES, RATE};
+use hermes_workbench::internals::{Converter, Format, Sound};
+use hermes_workbench::internals::{Request, Whisper, Window};
+use hermes_workbench::internals::{Cutter, Gate, LOCAL_PIECES, RATE};
 
 const THRESHOLD: f32 = 200.0 / 32768.0;
 /// As from a project's files. Six of the lines use the first 17.

@@ -191,12 +191,8 @@ async fn seed(start: &Start, talk: &Talk) -> Result<Open, Fault> {
     for said in &talk.history {
         entries.push(said.entry(&start.config).await?);
     }
-    let mut session =
-        Session::new(start.store.clone(), start.project.clone(), start.source.clone());
-    for entry in entries {
-        session.append(entry).await?;
-    }
-    Ok(Open::Id(session.id().to_owned()))
+    let session = Session::new(start.store.clone(), start.project.clone(), start.source.clone());
+    Ok(Open::Id(session.seed(entries).await?))
 }
 
 /// The session has closed by its end, so the next request finds it free.

@@ -31,7 +31,6 @@ pub struct Candidate {
 pub struct Installed {
     pub name: String,
     pub folder: PathBuf,
-    pub identifier: String,
     /// Unless it is a registry that only Hermes Agent knows.
     pub source: Option<Source>,
     pub hash: String,
@@ -176,7 +175,6 @@ impl Hub<'_> {
             Ok(Installed {
                 name: name.clone(),
                 folder: skills_folder(&self.0.home).join(path),
-                identifier: field("identifier").to_owned(),
                 source: Source::parse(field("identifier"), None).filter(|_| is_ours),
                 hash: field("content_hash").to_owned(),
             })

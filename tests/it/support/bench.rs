@@ -6,7 +6,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use hermes_workbench::os;
+use hermes_workbench::internals::{mode, real};
 use serde_json::Value;
 
 use super::eventually;
@@ -58,7 +58,7 @@ impl Bench {
 
     pub fn unconfigured() -> Self {
         let scratch = tempfile::tempdir().unwrap();
-        let user = os::real(scratch.path()).unwrap();
+        let user = real(scratch.path()).unwrap();
         fs::create_dir(user.join("tide")).unwrap();
         let env = [
             (if cfg!(windows) { "USERPROFILE" } else { "HOME" }, user.display().to_string()),
@@ -114,7 +114,7 @@ impl Bench {
     }
 
     pub fn mode(&self, name: &str) -> u32 {
-        os::mode(&self.path(name).metadata().unwrap())
+        mode(&self.path(name).metadata().unwrap())
     }
 
     #[track_caller]
@@ -243,7 +243,7 @@ impl Bench {
     pub fn picture(&self) -> BTreeMap<PathBuf, String> {
         let walk = ignore::WalkBuilder::new(self.path("")).standard_filters(false).build();
         let describe = |entry: ignore::DirEntry| {
-            let (path, mode) = (entry.path(), os::mode(&entry.path().symlink_metadata().unwrap()));
+            let (path, mode) = (entry.path(), mode(&entry.path().symlink_metadata().unwrap()));
             let content = fs::read_link(path).map(|target| format!("{target:?}"));
             let content =
                 content.or_else(|_| fs::read(path).map(|bytes| bytes.escape_ascii().to_string()));

@@ -85,7 +85,7 @@ impl Bot {
     pub fn send(&self, user: i64, chat: i64, fields: Value) -> i64 {
         let mut state = self.state.lock();
         let mut message = json!({"message_id": state.numbered + 1, "date": 1, "from": person(user), "chat": place(chat)});
-        hermes_workbench::config::merge(&mut message, &fields);
+        hermes_workbench::internals::merge(&mut message, &fields);
         state.push("message", message)
     }
 

@@ -7,7 +7,7 @@ use std::process::{Child, Command, ExitStatus};
 use std::sync::Arc;
 
 use bstr::ByteSlice;
-use hermes_workbench::commands;
+use hermes_workbench::internals::read_command;
 use parking_lot::Mutex;
 use pty_process::Size;
 use pty_process::blocking::Pty;
@@ -129,7 +129,7 @@ impl Terminal {
     pub fn send(&self, keys: impl AsRef<str>) {
         let keys = keys.as_ref();
         let command =
-            keys.strip_suffix('\r').filter(|line| matches!(commands::run(line), Some(Ok(_))));
+            keys.strip_suffix('\r').filter(|line| matches!(read_command(line), Some(Ok(_))));
         *self.submitted.lock() = command.unwrap_or_default().to_owned();
         self.pty.as_deref().unwrap().write_all(keys.as_bytes()).unwrap();
     }

@@ -1,0 +1,27 @@
+//! What a program that embeds the agent brings to its sessions.
+
+use std::fmt;
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use serde_json::Value;
+
+use crate::protocol::ToolSpec;
+
+#[derive(Debug, Clone, Default)]
+pub struct Host {
+    pub tools: Vec<HostTool>,
+    pub skips_context_files: bool,
+}
+
+#[derive(Clone)]
+pub struct HostTool {
+    pub spec: ToolSpec,
+    pub run: Arc<dyn Fn(Value) -> BoxFuture<'static, anyhow::Result<String>> + Send + Sync>,
+}
+
+impl fmt::Debug for HostTool {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.spec.name)
+    }
+}
