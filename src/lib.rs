@@ -19,10 +19,12 @@
 // `docs/architecture.md` follows one turn through them.
 
 // Front ends
+mod acp;
 mod cli;
 mod desktop;
 mod embed;
 mod gateway;
+mod offer;
 mod tui;
 
 // Core

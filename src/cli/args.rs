@@ -150,6 +150,8 @@ pub enum Command {
         #[command(subcommand)]
         command: Option<super::mcp::Command>,
     },
+    /// Serve an editor, by the Agent Client Protocol on standard input and output
+    Acp,
     /// Keep several homes, each with its own settings, keys and sessions
     Profile {
         #[command(subcommand)]

@@ -143,6 +143,7 @@ fn run_configured(args: &Args, config: Config, project: Project) -> anyhow::Resu
         Some(Command::Skills { command }) => {
             runtime()?.block_on(skills::run(&start, command.as_ref(), args.json))
         }
+        Some(Command::Acp) => abruptly(crate::acp::serve(start)),
         Some(Command::Mcp { command }) => abruptly(mcp::run(&start, command.as_ref(), args.json)),
         Some(Command::Cron { command }) => {
             runtime()?.block_on(cron::run(start, command.as_ref(), args.json))

@@ -15,7 +15,11 @@ use crate::{files, os};
 pub const SECTION: &str = "mcp_servers";
 /// Stands for the project's root.
 pub const PROJECT: &str = "${workspaceFolder}";
+pub const NO_SSE: &str =
+    "the old SSE transport is not supported; give the server's streamable HTTP address";
 const FILTERS: [&str; 4] = ["include", "exclude", "resources", "prompts"];
+const TIMEOUT: Duration = Duration::from_secs(300);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
 pub struct McpConfig {
@@ -63,7 +67,7 @@ pub struct Remote {
 }
 
 /// For a server at which a client cannot register itself.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct OAuthSettings {
     pub client_id: Option<String>,
     pub client_secret: Option<String>,
@@ -79,6 +83,22 @@ pub struct ToolFilter {
     pub exclude: Vec<String>,
     pub resources: bool,
     pub prompts: bool,
+}
+
+impl From<Transport> for ServerSettings {
+    fn from(transport: Transport) -> Self {
+        let filter =
+            ToolFilter { include: None, exclude: Vec::new(), resources: true, prompts: true };
+        Self { transport, timeout: TIMEOUT, connect_timeout: CONNECT_TIMEOUT, filter }
+    }
+}
+
+impl Remote {
+    pub fn new(url: &str, headers: Vec<(String, String)>) -> Result<Self, String> {
+        let url = Url::from_text(url)
+            .ok_or("url: expected an address that starts with https:// or http://")?;
+        Ok(Self { url, headers, oauth: OAuthSettings::default() })
+    }
 }
 
 impl ToolFilter {
@@ -115,6 +135,12 @@ impl McpConfig {
         Ok(Self { servers, patience: file.or("mcp_discovery_timeout", "2")? })
     }
 
+    /// It stands for any other of its name.
+    pub fn put(&mut self, server: McpServer) {
+        self.servers.retain(|other| !other.name.eq_ignore_ascii_case(&server.name));
+        self.servers.push(server);
+    }
+
     pub fn get(&self, name: &str) -> anyhow::Result<&McpServer> {
         let server = self.servers.iter().find(|server| server.name.eq_ignore_ascii_case(name));
         server
@@ -125,9 +151,7 @@ impl McpConfig {
 fn settings(fields: &Fields) -> Result<ServerSettings, String> {
     let seconds = |name, default| {
         let given: Option<Duration> = fields.get(&[name])?;
-        Ok::<_, String>(
-            given.filter(|time| !time.is_zero()).unwrap_or(Duration::from_secs(default)),
-        )
+        Ok::<_, String>(given.filter(|time| !time.is_zero()).unwrap_or(default))
     };
     let transport = match (fields.get(&["command"])?, fields.get::<String>(&["url", "server_url"])?)
     {
@@ -137,8 +161,8 @@ fn settings(fields: &Fields) -> Result<ServerSettings, String> {
     };
     Ok(ServerSettings {
         transport,
-        timeout: seconds("timeout", 300)?,
-        connect_timeout: seconds("connect_timeout", 60)?,
+        timeout: seconds("timeout", TIMEOUT)?,
+        connect_timeout: seconds("connect_timeout", CONNECT_TIMEOUT)?,
         filter: filter(&fields.section("tools")).map_err(|fault| format!("tools: {fault}"))?,
     })
 }
@@ -155,19 +179,13 @@ fn remote(fields: &Fields, url: &str) -> Result<Remote, String> {
         .get::<String>(&["transport", "type"])?
         .is_some_and(|kind| kind.eq_ignore_ascii_case("sse"))
     {
-        return Err(
-            "the old SSE transport is not supported; give the server's streamable HTTP address"
-                .to_owned(),
-        );
+        return Err(NO_SSE.to_owned());
     }
     ensure_filled(url)?;
     let oauth = fields.section("oauth");
     let port = u16::try_from(oauth.get::<u32>(&["redirect_port", "callback_port"])?.unwrap_or(0));
     let words = |text: &str| Some(text.split_whitespace().map(str::to_owned).collect());
     Ok(Remote {
-        url: Url::from_text(url)
-            .ok_or("url: expected an address that starts with https:// or http://")?,
-        headers: filled(fields.pairs("headers")?)?,
         oauth: OAuthSettings {
             client_id: oauth.get(&["client_id"])?,
             client_secret: oauth.get(&["client_secret"])?,
@@ -175,6 +193,7 @@ fn remote(fields: &Fields, url: &str) -> Result<Remote, String> {
             scopes: oauth.list("scope", words)?.unwrap_or_default(),
             port: port.map_err(|_| "redirect_port: expected a number below 65536")?,
         },
+        ..Remote::new(url, filled(fields.pairs("headers")?)?)?
     })
 }
 

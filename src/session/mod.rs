@@ -33,7 +33,7 @@ pub use place::Whereabouts;
 pub use query::{Query, occurrences};
 pub use rows::{Exchange, Stored, exchanges, inherits, move_leaf, prompt_and_time};
 pub use scrub::scrub;
-pub use search::{Hit, Reach, Search, text_of, text_of_call};
+pub use search::{Hit, Reach, Search, role_of, text_of, text_of_call};
 pub use window::{Share, Window, tokens, tokens_in};
 
 const MAX_TITLE: usize = 100;

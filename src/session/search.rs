@@ -185,6 +185,16 @@ fn confirm(
     Ok(counts.then(|| Hit { id, snippet: snippet(&text, &needle), needle }))
 }
 
+/// Who has said it, as a model knows them. `None` for what is no part of the conversation.
+pub fn role_of(entry: &Entry) -> Option<&'static str> {
+    match entry {
+        Entry::Prompt(_) | Entry::Shell(_) => Some("user"),
+        Entry::Reply(_) | Entry::Compaction(_) => Some("assistant"),
+        Entry::ToolResult(_) => Some("tool"),
+        _ => None,
+    }
+}
+
 /// All that was said in an entry.
 pub fn text_of(entry: &Entry) -> String {
     match entry {

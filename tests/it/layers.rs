@@ -4,7 +4,7 @@ use std::path::Path;
 
 /// A module may use those in later rows, and those after it in its own.
 const LAYERS: [&[&str]; 4] = [
-    &["cli", "tui", "gateway", "embed", "desktop"],
+    &["cli", "tui", "gateway", "acp", "offer", "embed", "desktop"],
     &["admin", "background", "agent", "commands"],
     &[
         "tools",

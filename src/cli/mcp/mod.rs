@@ -17,7 +17,7 @@ use crate::config::mcp::McpServer;
 use crate::mcp::{self, Kind, Server};
 use crate::protocol::{Events, ServerInfo, ServerState, Status};
 use crate::signals::Endings;
-use crate::text;
+use crate::{offer, text};
 
 pub const NONE: &str = "There are no MCP servers. `hermes mcp install` lists some, and `hermes mcp add` adds any other.";
 
@@ -55,6 +55,8 @@ pub enum Command {
     Login { name: String },
     /// Forget a server's login
     Logout { name: String },
+    /// Offer tasks, sessions and the board to another agent, on standard input and output
+    Serve,
 }
 
 pub async fn run(
@@ -98,6 +100,7 @@ pub async fn run(
             return connected(start, name, async |server| call(server, tool, arguments).await)
                 .await;
         }
+        Command::Serve => return offer::serve(start.clone()).await,
         Command::Login { name } => {
             return connected(start, name, async |server| log_in(start, server).await).await;
         }

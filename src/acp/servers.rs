@@ -1,0 +1,24 @@
+//! The editor's MCP servers, as settings of ours.
+
+use agent_client_protocol::v1::schema as acp;
+use anyhow::bail;
+
+use crate::config::mcp::{McpServer, NO_SSE, Program, Remote, Transport};
+
+/// As in the settings, a mistake keeps only its own server from starting.
+pub fn read(server: acp::McpServer) -> anyhow::Result<McpServer> {
+    let (name, transport) = match server {
+        acp::McpServer::Stdio(acp::McpServerStdio { name, command, args, env, .. }) => {
+            let env = env.into_iter().map(|variable| (variable.name, variable.value)).collect();
+            let program = Program { command: command.display().to_string(), args, env, cwd: None };
+            (name, Ok(Transport::Stdio(program)))
+        }
+        acp::McpServer::Http(acp::McpServerHttp { name, url, headers, .. }) => {
+            let headers = headers.into_iter().map(|header| (header.name, header.value)).collect();
+            (name, Remote::new(&url, headers).map(Transport::Http))
+        }
+        acp::McpServer::Sse(server) => (server.name, Err(NO_SSE.to_owned())),
+        _ => bail!("an MCP server has to be a program or an HTTP address"),
+    };
+    Ok(McpServer { name, is_enabled: true, settings: transport.map(Into::into) })
+}

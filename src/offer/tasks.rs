@@ -1,0 +1,159 @@
+//! The tools that run a turn, in a new session or a stored one.
+//!
+//! Both work only in the server's own project. A folder of the caller's choice would let it write
+//! wherever it likes.
+
+use std::collections::HashMap;
+
+use anyhow::{bail, ensure};
+use rmcp::model::{CallToolResult, ProgressNotificationParam};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use tokio::task::block_in_place;
+
+use super::tool::{Call, Offer, Tool};
+use crate::agent::{Handle, Readiness, Resume, Start};
+use crate::protocol::{Entry, Event, MAX_PROMPT, Op, Outcome, Status};
+use crate::session::{Library, Listed};
+use crate::tools::Label;
+use crate::{files, text};
+
+const LABEL_CHARS: usize = 200;
+
+pub fn offers() -> Vec<Offer> {
+    vec![Offer::of::<RunTask>(), Offer::of::<ContinueSession>()]
+}
+
+/// Have Hermes carry out a task in its project, in a new session. Returns its answer at the end.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct RunTask {
+    /// All that it needs to know.
+    prompt: String,
+}
+
+impl Tool for RunTask {
+    const NAME: &str = "run_task";
+    const ONLY_READS: bool = false;
+
+    async fn run(self, call: Call) -> anyhow::Result<CallToolResult> {
+        turn(self.prompt, call).await
+    }
+}
+
+/// Send a further message to a session of this project, which remembers all that came before.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct ContinueSession {
+    session_id: String,
+    prompt: String,
+}
+
+impl Tool for ContinueSession {
+    const NAME: &str = "continue_session";
+    const ONLY_READS: bool = false;
+
+    async fn run(self, call: Call) -> anyhow::Result<CallToolResult> {
+        let library = Library::new(&call.start.config.home);
+        let start =
+            block_in_place(|| resume_here(library.find(&self.session_id)?, &call.start, &library))?;
+        turn(self.prompt, Call { start, ..call }).await
+    }
+}
+
+/// For a front end that cannot ask what to do with a session that is open, or elsewhere. Blocks.
+pub fn resume_here(session: Listed, here: &Start, library: &Library) -> anyhow::Result<Start> {
+    match Resume::of(session).prepare(here, library)? {
+        Readiness::Ready(start) => Ok(start),
+        Readiness::InUse(Resume { session, .. }) => {
+            bail!("session {} is open elsewhere; close it there first", session.id)
+        }
+        Readiness::Elsewhere(Resume { session, .. }) => bail!(
+            "session {} belongs to another project, in {}",
+            session.id,
+            files::abbreviate(&session.project.root)
+        ),
+    }
+}
+
+/// The session has closed when this returns, and a cancelled request closes it early.
+async fn turn(prompt: String, call: Call) -> anyhow::Result<CallToolResult> {
+    ensure!(!prompt.trim().is_empty(), "the prompt is empty");
+    ensure!(prompt.len() <= MAX_PROMPT, "the prompt is over the limit of {} MiB", MAX_PROMPT >> 20);
+    let (mut session, mut report) = (Handle::spawn(call.start.clone(), None), Report::default());
+    // They are not the user's words, so an `@path` in them must not read past the policy.
+    session.send(Op::relay(prompt, Vec::new()));
+    let follow = async {
+        let mut steps = 0;
+        while report.outcome.is_none()
+            && let Some(event) = session.next().await
+        {
+            if let Some(step) = report.hear(&event) {
+                steps += 1;
+                tell_progress(&call, steps, step).await;
+            }
+        }
+    };
+    call.request.ct.run_until_cancelled(follow).await;
+    for event in session.close().await? {
+        report.hear(&event);
+    }
+    let result = match report.outcome {
+        Some(Outcome::Done) => CallToolResult::structured,
+        _ => CallToolResult::structured_error,
+    };
+    Ok(result(serde_json::to_value(report)?))
+}
+
+async fn tell_progress(Call { request, .. }: &Call, steps: u32, step: String) {
+    let Some(token) = request.meta.get_progress_token() else { return };
+    let progress = ProgressNotificationParam::new(token, steps.into()).with_message(step);
+    if let Err(error) = request.peer.notify_progress(progress).await {
+        log::info!("the client has missed a step: {error}");
+    }
+}
+
+#[derive(Default, Serialize)]
+struct Report {
+    session_id: String,
+    outcome: Option<Outcome>,
+    answer: String,
+    /// The model's answer may pass over these.
+    denied: Vec<String>,
+    problems: Vec<String>,
+    /// Of the latest reply's calls, by their ids.
+    #[serde(skip)]
+    labels: HashMap<String, String>,
+}
+
+impl Report {
+    /// Returns the label of a call that has begun.
+    fn hear(&mut self, event: &Event) -> Option<String> {
+        self.problems.extend(event.complaint().map(str::to_owned));
+        match event {
+            Event::Opened { session, .. } => self.session_id.clone_from(&session.id),
+            Event::Entry { entry } => self.note(entry),
+            Event::ToolStarted { call_id } => return self.labels.get(call_id).cloned(),
+            Event::TurnEnded { outcome, .. } => _ = self.outcome.get_or_insert(*outcome),
+            _ => {}
+        }
+        None
+    }
+
+    fn note(&mut self, entry: &Entry) {
+        match entry {
+            Entry::Reply(reply) => {
+                reply.text().trim().clone_into(&mut self.answer);
+                self.labels = HashMap::from_iter(reply.calls().map(|call| {
+                    let Label { verb, subject } = Label::of(call);
+                    (call.id.clone(), format!("{verb} {}", text::headline(&subject, LABEL_CHARS)))
+                }));
+            }
+            Entry::ToolResult(result) if result.output.status == Status::Denied => {
+                let label = self.labels.get(&result.call_id).map_or("a call", String::as_str);
+                self.denied.push(format!("{label}: {}", result.output.text));
+            }
+            _ => {}
+        }
+    }
+}
