@@ -10,6 +10,7 @@ mod layers;
 // These need a pseudo-terminal, or the programs of Unix.
 cfg_select! {
     unix => {
+        mod acp;
         mod agent;
         mod api;
         mod batch;
@@ -42,6 +43,7 @@ cfg_select! {
         mod memory;
         mod models;
         mod modes;
+        mod offer;
         mod one_shot;
         mod panes;
         mod plain;
