@@ -19,7 +19,7 @@ use tokio::task::block_in_place;
 use super::thread::{Order, Thread};
 use super::{Editor, failure, refusal, servers};
 use crate::agent::Start;
-use crate::offer::resume_here;
+use crate::agent::resume_here;
 use crate::project::Project;
 use crate::session::{Library, Listed, Scope};
 

@@ -50,7 +50,7 @@ use crate::{files, text};
 pub use farewell::save_memories_of;
 use inbox::{Inbox, Work};
 use models::Models;
-pub use resume::{Manner, Place, Readiness, Resume};
+pub use resume::{Manner, Place, Readiness, Resume, resume_here};
 use route::{Router, announce_stance};
 pub use runtime::runtime;
 use tracking::Tracking;

@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
+use anyhow::bail;
+
 use super::{Open, Start};
+use crate::files;
 use crate::project::Project;
 use crate::session::{Library, Listed, Whereabouts};
 
@@ -84,5 +87,20 @@ impl Resume {
         }
         start.open = if manner == Manner::Watch { Open::Watch(id) } else { Open::Id(id) };
         Ok(Readiness::Ready(start))
+    }
+}
+
+/// For a front end that cannot ask what to do with a session that is open, or elsewhere. Blocks.
+pub fn resume_here(session: Listed, here: &Start, library: &Library) -> anyhow::Result<Start> {
+    match Resume::of(session).prepare(here, library)? {
+        Readiness::Ready(start) => Ok(start),
+        Readiness::InUse(Resume { session, .. }) => {
+            bail!("session {} is open elsewhere; close it there first", session.id)
+        }
+        Readiness::Elsewhere(Resume { session, .. }) => bail!(
+            "session {} belongs to another project, in {}",
+            session.id,
+            files::abbreviate(&session.project.root)
+        ),
     }
 }

@@ -293,6 +293,14 @@ enum Handler {
 }
 
 impl Command {
+    /// What can follow its name, in words.
+    pub fn usage(&self) -> Option<&'static str> {
+        match self.handler {
+            Handler::Plain(_) => None,
+            Handler::WithArgument(usage, _) => Some(usage),
+        }
+    }
+
     pub fn named(name: &str) -> Option<&'static Self> {
         Self::among(&COMMANDS, name)
     }

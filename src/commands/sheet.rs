@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use jiff::Span;
 use jiff::civil::Date;
 
-use super::{Command, Handler};
 use crate::kanban::{Detail, Happening};
 use crate::protocol::{Goal, SessionInfo, Usage};
 use crate::session::Window;
@@ -32,16 +31,6 @@ pub struct Fact {
     /// From 0 to 1.
     pub bar: Option<f64>,
     pub value: String,
-}
-
-impl Command {
-    /// What can follow its name, in words.
-    pub fn usage(&self) -> Option<&'static str> {
-        match self.handler {
-            Handler::Plain(_) => None,
-            Handler::WithArgument(usage, _) => Some(usage),
-        }
-    }
 }
 
 impl Fact {

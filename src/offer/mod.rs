@@ -20,7 +20,6 @@ use tokio_util::task::TaskTracker;
 use crate::agent::Start;
 use crate::signals::Endings;
 use crate::{files, text};
-pub use tasks::resume_here;
 use tool::{Call, Offer};
 
 const SOURCE: &str = "mcp";

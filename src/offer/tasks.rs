@@ -5,18 +5,18 @@
 
 use std::collections::HashMap;
 
-use anyhow::{bail, ensure};
+use anyhow::ensure;
 use rmcp::model::{CallToolResult, ProgressNotificationParam};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::task::block_in_place;
 
 use super::tool::{Call, Offer, Tool};
-use crate::agent::{Handle, Readiness, Resume, Start};
+use crate::agent::{Handle, resume_here};
 use crate::protocol::{Entry, Event, MAX_PROMPT, Op, Outcome, Status};
-use crate::session::{Library, Listed};
+use crate::session::Library;
+use crate::text;
 use crate::tools::Label;
-use crate::{files, text};
 
 const LABEL_CHARS: usize = 200;
 
@@ -58,21 +58,6 @@ impl Tool for ContinueSession {
         let start =
             block_in_place(|| resume_here(library.find(&self.session_id)?, &call.start, &library))?;
         turn(self.prompt, Call { start, ..call }).await
-    }
-}
-
-/// For a front end that cannot ask what to do with a session that is open, or elsewhere. Blocks.
-pub fn resume_here(session: Listed, here: &Start, library: &Library) -> anyhow::Result<Start> {
-    match Resume::of(session).prepare(here, library)? {
-        Readiness::Ready(start) => Ok(start),
-        Readiness::InUse(Resume { session, .. }) => {
-            bail!("session {} is open elsewhere; close it there first", session.id)
-        }
-        Readiness::Elsewhere(Resume { session, .. }) => bail!(
-            "session {} belongs to another project, in {}",
-            session.id,
-            files::abbreviate(&session.project.root)
-        ),
     }
 }
 

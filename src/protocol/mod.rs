@@ -15,7 +15,7 @@ use tokio::sync::mpsc;
 
 pub use approval::*;
 pub use chat::{Address, Network, Via, Visitor};
-pub use diff::{Change, DiffLine, FileDiff, FileStat, Sign, Touched};
+pub use diff::{Change, DiffLine, FileDiff, FileStat, Hunk, Sign, Touched};
 pub use entry::*;
 pub use helpers::*;
 pub use long::*;

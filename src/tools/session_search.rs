@@ -104,7 +104,7 @@ impl SessionSearch {
                         text,
                         "[{}] {}: {said}",
                         stored.id,
-                        role(&stored.entry).unwrap_or_default()
+                        session::role_of(&stored.entry).unwrap_or_default()
                     )?;
                 }
             }
@@ -129,7 +129,7 @@ impl SessionSearch {
         messages.retain(|stored| self.wants(&stored.entry));
         let mut text = heading(session);
         for stored in &messages {
-            let role = role(&stored.entry).unwrap_or_default();
+            let role = session::role_of(&stored.entry).unwrap_or_default();
             write!(text, "\n[{}] {role}: {}", stored.id, said(stored, MESSAGE_BYTES))?;
         }
         Ok(ToolOutput::ok(text, text::counted(messages.len(), "message")))
@@ -137,16 +137,7 @@ impl SessionSearch {
 
     fn wants(&self, entry: &Entry) -> bool {
         let roles = self.role_filter.as_deref().unwrap_or_default().to_lowercase();
-        role(entry).is_some_and(|role| roles.trim().is_empty() || roles.contains(role))
-    }
-}
-
-fn role(entry: &Entry) -> Option<&'static str> {
-    match entry {
-        Entry::Prompt(_) | Entry::Shell(_) => Some("user"),
-        Entry::Reply(_) | Entry::Compaction(_) => Some("assistant"),
-        Entry::ToolResult(_) => Some("tool"),
-        _ => None,
+        session::role_of(entry).is_some_and(|role| roles.trim().is_empty() || roles.contains(role))
     }
 }
 
