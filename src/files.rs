@@ -23,7 +23,7 @@ pub fn open(path: &Path, limit: u64) -> io::Result<File> {
     if metadata.len() > limit { Err(too_large(limit)) } else { File::open(path) }
 }
 
-fn too_large(limit: u64) -> io::Error {
+pub fn too_large(limit: u64) -> io::Error {
     let message = format!("it is larger than the limit of {} MiB", limit >> 20);
     io::Error::new(ErrorKind::FileTooLarge, message)
 }
@@ -137,8 +137,26 @@ pub fn is_inside(path: &Path) -> bool {
     path.components().next().is_some() && path.components().all(is_plain)
 }
 
+/// Names a file of another machine. The NUL in it makes this one refuse to open it.
+pub fn afar(machine: &str, path: &str) -> PathBuf {
+    format!("/\0{machine}/{}", path.trim_start_matches('/')).into()
+}
+
+/// The machine and the path of a place that [`afar`] has made.
+pub fn split_afar(place: &Path) -> Option<(&str, String)> {
+    let mut parts = place
+        .components()
+        .filter(|part| matches!(part, Component::Normal(_) | Component::ParentDir));
+    let machine = parts.next()?.as_os_str().to_str()?.strip_prefix('\0')?;
+    let parts = Vec::from_iter(parts.map(|part| part.as_os_str().to_string_lossy()));
+    Some((machine, format!("/{}", parts.join("/"))))
+}
+
 /// A path for the screen, with `~` for the user's home.
 pub fn abbreviate(path: &Path) -> String {
+    if let Some((machine, path)) = split_afar(path) {
+        return format!("{machine}:{path}");
+    }
     match std::env::home_dir().and_then(|home| path.strip_prefix(home).ok()) {
         Some(rest) if rest.as_os_str().is_empty() => "~".to_owned(),
         Some(rest) => format!("~/{}", os::slashed(rest)),

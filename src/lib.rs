@@ -61,6 +61,7 @@ mod os;
 mod picture;
 mod project;
 mod protocol;
+mod remote;
 mod shell;
 mod signals;
 mod store;

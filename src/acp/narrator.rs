@@ -38,8 +38,12 @@ struct Streamed {
 impl Narrator {
     pub fn new(root: PathBuf) -> Self {
         // What goes without saying.
-        let stance =
-            Stance { approvals: ApprovalMode::Manual, no_sandbox: None, is_planning: false };
+        let stance = Stance {
+            approvals: ApprovalMode::Manual,
+            no_sandbox: None,
+            backend: None,
+            is_planning: false,
+        };
         Self {
             info: SessionInfo::default(),
             goal: None,

@@ -9,6 +9,7 @@ use serde::Serialize;
 use crate::config::{Auth, Config, Home, ProviderKind};
 use crate::project::Project;
 use crate::provider::{self, local};
+use crate::remote::Machine;
 use crate::shell::{Program, Sandbox};
 use crate::store::Store;
 use crate::store::desk::Desk;
@@ -100,6 +101,7 @@ pub async fn examine(
             "Install it, for worktrees and for reviewing what is uncommitted.",
         ),
     });
+    let machine = Machine::of(&config, &project);
     report(match Sandbox::new(config.clone(), project).lack() {
         None => Check::ok("sandbox", "it held a test command"),
         Some(lack) => Check::warning(
@@ -108,12 +110,15 @@ pub async fn examine(
             "It needs Linux 5.19 or macOS, and a project folder. Without it, most commands ask.",
         ),
     });
-    for key in &config.safety.unhonoured {
-        report(Check::failed(
-            "commands",
-            format!("{key} names a back end that the workbench lacks"),
-            "Remove that setting.",
-        ));
+    if let Some(machine) = machine {
+        report(match tokio::task::block_in_place(|| machine.connect()) {
+            Ok(it) => {
+                Check::ok("back end", format!("{} in {}", machine.label, it.link.facts.start))
+            }
+            Err(error) => {
+                Check::failed("back end", error.to_string(), "See the terminal.* settings.")
+            }
+        });
     }
     let model = match config.model.clone() {
         Ok(model) => model,

@@ -130,6 +130,7 @@ pub async fn ask(
             command: command.clone(),
             folder: files::abbreviate(folder),
             leaves_sandbox: confinement == Confinement::Free
+                && context.shell.machine().is_none()
                 && context.shell.sandbox.lack().is_none(),
         },
         Effect::Types { text, command, .. } => {

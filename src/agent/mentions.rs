@@ -113,7 +113,7 @@ fn load(
     workspace: &Workspace,
 ) -> anyhow::Result<(Attachment, Vec<Image>)> {
     let place = files::locate(here, mention.path).display().to_string();
-    let (path, label) = (workspace.resolve(&place)?, mention.label.to_owned());
+    let (path, label) = (workspace.admit(Path::new(&place), &place)?, mention.label.to_owned());
     let is_forbidden =
         workspace.config.flags.via.is_confined() && workspace.policy.is_secret(&path);
     ensure!(!is_forbidden, "{label} is private");
@@ -135,7 +135,7 @@ fn load(
     }
     let (first, last) = mention.lines.unwrap_or((1, usize::MAX));
     ensure!((1..=last).contains(&first), "{label} is not a range of lines, such as 10-20");
-    let mut output = read_file::read(workspace, &place, first, last - first + 1)?;
+    let mut output = read_file::read(workspace, &place, &path, first, last - first + 1)?;
     let stamp = output.stamps.pop();
     Ok((Attachment { label, summary: output.summary, text: output.text, stamp }, output.images))
 }

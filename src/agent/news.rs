@@ -1,6 +1,5 @@
 //! What the model has to be told between its own calls.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use crate::protocol::{Entry, Note, Topic};
@@ -42,16 +41,15 @@ pub fn has_used_shell(entries: &[Arc<Entry>]) -> bool {
     })
 }
 
-pub fn of_fresh_shell(folder: &Path) -> Note {
+pub fn of_fresh_shell(folder: &str) -> Note {
     let text = format!(
-        "The session was resumed. The shell starts afresh in {}, without earlier exports or \
-         background commands.",
-        folder.display()
+        "The session was resumed. The shell starts afresh in {folder}, without earlier exports or \
+         background commands."
     );
     Note { topic: Topic::Resumed, text }
 }
 
-pub fn of_restart(folder: &Path) -> Note {
+pub fn of_restart(folder: &str) -> Note {
     let Note { topic, text } = of_fresh_shell(folder);
     let advice = "A restart cut your turn short. Finish it. A call without a result may have had \
                   its effect, so look before you repeat one.";

@@ -3,10 +3,12 @@
 use std::fmt::Write;
 use std::time::Duration;
 
+use anyhow::Context as _;
 use tokio_util::sync::CancellationToken;
 
 use super::{Agent, servers};
-use crate::protocol::{Entry, Level, Prefix, ToolSpec};
+use crate::protocol::{Entry, Event, Level, Prefix, ToolSpec};
+use crate::remote::Facts;
 use crate::tools::{self, Caller, Workspace, toolsets};
 use crate::{git, os, text};
 
@@ -24,6 +26,7 @@ impl Agent {
     /// A resumed session keeps its prefix, unless the user asks for other tools.
     pub(super) async fn freeze_prefix(&mut self, cancel: &CancellationToken) -> anyhow::Result<()> {
         let config = self.workspace.config.clone();
+        self.reach_machine(cancel).await?;
         let is_chosen = config.flags.toolsets.is_some() || config.flags.renews_tools;
         if self.session.prefix().is_some() && !is_chosen && !self.renews_server_tools {
             return Ok(());
@@ -75,6 +78,26 @@ impl Agent {
         self.record(Entry::Prefix(Prefix { system, tools, folder })).await.map(drop)
     }
 
+    /// A back end that cannot start is an error, and no turn is taken without it.
+    pub(super) async fn reach_machine(&self, cancel: &CancellationToken) -> anyhow::Result<()> {
+        let Workspace { config, shell, .. } = &*self.workspace;
+        let Some(machine) = shell.machine().cloned() else { return Ok(()) };
+        let frozen = self.session.prefix().into_iter().flat_map(|prefix| prefix.tools.clone());
+        if !frozen
+            .chain(tools::offered(config, Caller::Session))
+            .any(|tool| tools::is_essential(&tool))
+        {
+            return Ok(());
+        }
+        if machine.facts().is_none() {
+            self.events.send(Event::Preparing { what: format!("Reaching {}", machine.label) });
+        }
+        let connecting = tokio::task::spawn_blocking(move || machine.connect());
+        cancel.run_until_cancelled(connecting).await.context("it was interrupted")???;
+        shell.report_loss();
+        Ok(())
+    }
+
     pub(super) async fn system_prompt(&mut self, tools: &[ToolSpec]) -> anyhow::Result<String> {
         let config = self.workspace.config.clone();
         let instructions = self.instructions.at_start(&config, &self.events);
@@ -93,9 +116,19 @@ async fn surroundings(workspace: &Workspace) -> anyhow::Result<String> {
     let Workspace { project, shell, .. } = workspace;
     let mut text = String::from("When this session began:\n");
     writeln!(text, "Date: {}", jiff::ZonedDateTime::now().date())?;
+    if let Some(machine) = shell.machine() {
+        let Some(Facts { system, shell: program, .. }) = machine.facts() else { return Ok(text) };
+        writeln!(
+            text,
+            "Your shell and file tools act on {}, and not on the user's own machine.",
+            machine.label
+        )?;
+        writeln!(text, "OS: {system}\nShell: {program}\nFolder: {}", shell.folder_name())?;
+        return Ok(text);
+    }
     writeln!(text, "OS: {} {}", std::env::consts::OS, std::env::consts::ARCH)?;
     writeln!(text, "Shell: {}", shell.program.describe())?;
-    writeln!(text, "Folder: {}", os::slashed(&shell.folder()))?;
+    writeln!(text, "Folder: {}", shell.folder_name())?;
     let Some(branch) = project.branch() else { return Ok(text + "Git: not a repository\n") };
     write!(text, "Git: on {branch}, in {}", os::slashed(&project.root))?;
     match git_status(workspace).await.as_deref() {

@@ -116,7 +116,9 @@ impl Road {
         }
         let mut output = self.run(call, tool, effect, confinement, context).await?;
         let Effect::Runs { command, folder: place, .. } = effect else { return Ok(output) };
-        if confinement == Confinement::Free || !context.shell.sandbox.may_have_stopped(&output.text)
+        if confinement == Confinement::Free
+            || context.shell.machine().is_some()
+            || !context.shell.sandbox.may_have_stopped(&output.text)
         {
             return Ok(output);
         } else if output.status != Status::Failed {

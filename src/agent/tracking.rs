@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
 
-use crate::checkpoint::{Change, Checkpoints, Origin, Reach, Shortfall, Step, Tracker};
+use crate::checkpoint::{Change, Checkpoints, Gap, Origin, Reach, Shortfall, Step, Tracker};
 use crate::policy::{Effect, GitWatch};
 use crate::protocol::{Event, Events, Level, Touched};
 use crate::session::EntryId;
@@ -71,7 +71,10 @@ impl Tracking {
         let warming = tracking.is_warm.clone().drop_guard();
         spawn_blocking(move || {
             let _warming = warming;
-            if !expects_commands || !tracker.checkpoints.is_enabled() {
+            if !expects_commands
+                || tracker.checkpoints.disk.0.is_some()
+                || !tracker.checkpoints.is_enabled()
+            {
                 return;
             }
             // If this fails, so will the first step's snapshot, which says so when it matters.
@@ -105,6 +108,15 @@ impl Tracking {
     ) -> Option<(T, Touched)> {
         let paths = match effect {
             Effect::Writes(paths) | Effect::Learns(paths) => Some(paths.clone()),
+            Effect::Runs { .. } | Effect::Types { .. } if self.checkpoints().disk.0.is_some() => {
+                if self.checkpoints().is_enabled() {
+                    self.attempt(NOT_RECORDED, move |tracker| {
+                        tracker.miss(turn, &label, Gap::Afar)
+                    })
+                    .await;
+                }
+                return Some((call(true).await, Touched::default()));
+            }
             Effect::Runs { .. } | Effect::Types { .. } | Effect::Calls { .. } => None,
             Effect::None
             | Effect::Reads(_)
@@ -225,7 +237,9 @@ impl Tracking {
     fn has_processes(&self) -> bool {
         let mut workspaces = self.workspaces.lock();
         workspaces.retain(|workspace| workspace.strong_count() > 0);
-        workspaces.iter().filter_map(Weak::upgrade).any(|workspace| workspace.shell.has_processes())
+        let is_busy_here =
+            |it: Arc<Workspace>| it.shell.machine().is_none() && it.shell.has_processes();
+        workspaces.iter().filter_map(Weak::upgrade).any(is_busy_here)
     }
 
     /// Ends the open step. While anything runs, the next one starts where that has ended.
@@ -262,7 +276,9 @@ impl Tracking {
         }
         let begin = move |tracker: &Tracker| {
             tracker.begin(turn, &label, reach).inspect_err(|_| {
-                tracker.miss(turn, &label).unwrap_or_else(|error| log::error!("{error:#}"));
+                tracker
+                    .miss(turn, &label, Gap::NoSnapshot)
+                    .unwrap_or_else(|error| log::error!("{error:#}"));
             })
         };
         self.attempt("No checkpoint was taken, so the next step cannot be taken back", begin).await

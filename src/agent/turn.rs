@@ -170,7 +170,8 @@ impl Agent {
         match work {
             Work::Proceed => {
                 self.has_lost_shell = false;
-                self.record(Entry::Note(news::of_restart(&context.shell.folder()))).await?;
+                self.reach_machine(&context.cancel).await?;
+                self.record(Entry::Note(news::of_restart(&context.shell.folder_name()))).await?;
                 Ok(Due::Reply)
             }
             Work::Prompt { text, material, images } => {
@@ -247,7 +248,7 @@ impl Agent {
         self.freeze_prefix(&context.cancel).await?;
         self.note_model().await?;
         if std::mem::take(&mut self.has_lost_shell) {
-            self.record(Entry::Note(news::of_fresh_shell(&context.shell.folder()))).await?;
+            self.record(Entry::Note(news::of_fresh_shell(&context.shell.folder_name()))).await?;
         }
         let secrets = &context.config.secrets;
         let text = [secrets.mask_known(text), secrets.mask(material)].concat();

@@ -121,7 +121,11 @@ impl Checkpoints {
         let writer = Writer::new(&self.objects);
         for write in writes {
             let name = self.name(&write.path);
-            let present = writer.capture(&self.place(&write.path), self.settings.max_file_size)?;
+            let present = writer.capture(
+                &self.disk,
+                &self.place(&write.path),
+                self.settings.max_file_size,
+            )?;
             ensure!(present == write.before, "{name} has changed since the preview");
             ensure!(
                 plan.contents.vouch(write.after)? == write.after,

@@ -3,6 +3,7 @@
 //! A [`Tracker`] takes snapshots around a session's steps, and writes their differences in the
 //! ledger. A [`Plan`] works out how to take some of those back, and applying it is a step too.
 
+mod afar;
 mod apply;
 mod coverage;
 mod item;
@@ -27,6 +28,7 @@ use std::path::{Path, PathBuf};
 
 use crate::config::{CheckpointConfig, Config, Home};
 use crate::project::Project;
+use crate::remote::{Disk, Machine};
 use crate::store::Store;
 pub use apply::{Applied, News};
 pub use item::Item;
@@ -43,6 +45,7 @@ pub use tracker::{Reach, Shortfall, Step, Tracker};
 pub struct Checkpoints {
     pub project: Project,
     pub session: String,
+    pub disk: Disk,
     settings: CheckpointConfig,
     home: Home,
     ledger: Store,
@@ -52,7 +55,8 @@ pub struct Checkpoints {
 impl Checkpoints {
     pub fn new(config: &Config, ledger: Store, project: Project, session: String) -> Self {
         let (settings, home) = (config.checkpoints, config.home.clone());
-        Self { project, session, settings, objects: ledger.objects_beside(), home, ledger }
+        let disk = Disk(Machine::of(config, &project));
+        Self { project, session, disk, settings, objects: ledger.objects_beside(), home, ledger }
     }
 
     pub fn is_enabled(&self) -> bool {
@@ -60,7 +64,7 @@ impl Checkpoints {
     }
 
     pub fn contents(&self) -> Contents {
-        Contents::new(self.objects.clone(), self.settings.max_file_size)
+        Contents::new(self.objects.clone(), self.disk.clone(), self.settings.max_file_size)
     }
 
     /// The agent's changes that have not been taken back, oldest first.

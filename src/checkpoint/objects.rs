@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use rusqlite::{OptionalExtension, params};
 
 use super::state::{Gap, Id, State};
+use crate::remote::Disk;
 use crate::store::{Store, StoredPath};
 
 const LEVEL: i32 = 3;
@@ -45,8 +46,8 @@ impl<'a> Writer<'a> {
     }
 
     /// Reads a path, and keeps its content.
-    pub fn capture(&self, path: &Path, max_size: u64) -> anyhow::Result<State> {
-        let (state, bytes) = State::read(path, max_size);
+    pub fn capture(&self, disk: &Disk, path: &Path, max_size: u64) -> anyhow::Result<State> {
+        let (state, bytes) = State::read_on(disk, path, max_size)?;
         state.id().map_or(Ok(()), |id| self.put(id, &bytes))?;
         Ok(state)
     }
@@ -97,18 +98,19 @@ pub fn get(store: &Store, id: Id) -> anyhow::Result<Option<Vec<u8>>> {
 #[derive(Clone)]
 pub struct Contents {
     store: Store,
+    disk: Disk,
     max_size: u64,
     loose: HashMap<Id, Arc<[u8]>>,
 }
 
 impl Contents {
-    pub(super) fn new(store: Store, max_size: u64) -> Self {
-        Self { store, max_size, loose: HashMap::new() }
+    pub(super) fn new(store: Store, disk: Disk, max_size: u64) -> Self {
+        Self { store, disk, max_size, loose: HashMap::new() }
     }
 
     /// What is at the path now.
     pub fn look(&mut self, path: &Path) -> anyhow::Result<State> {
-        let (state, bytes) = State::read(path, self.max_size);
+        let (state, bytes) = State::read_on(&self.disk, path, self.max_size)?;
         if let Some(id) = state.id()
             && !has(&self.store, id)?
         {

@@ -49,7 +49,8 @@ pub fn arrange(checkpoints: &Checkpoints, items: &mut [Item]) -> Vec<Change> {
         }
     }
     for item in items {
-        if writes.get(&item.path).is_none_or(|write| write.after == State::Absent) {
+        let is_afar = files::split_afar(&item.path).is_some();
+        if is_afar || writes.get(&item.path).is_none_or(|write| write.after == State::Absent) {
             continue;
         }
         let state = |folder: &Path| {
@@ -87,7 +88,7 @@ impl Checkpoints {
                 set_mode(&self.place(&write.path), mode | OWNER_ALL).with_context(|| at(write))?;
             }
         }
-        for write in writes.iter().rev() {
+        for write in writes.iter().rev().filter(|write| files::split_afar(&write.path).is_none()) {
             self.clear(write).with_context(|| at(write))?;
         }
         let mut left = Vec::new();
@@ -127,6 +128,9 @@ impl Checkpoints {
     }
 
     fn put(&self, write: &Change) -> anyhow::Result<bool> {
+        if let Some(machine) = self.disk.owner(&write.path)? {
+            return self.put_afar(machine, write);
+        }
         let (place, present) = (self.place(&write.path), self.present(write));
         let content = |id| objects::get(&self.objects, id)?.context("its saved copy is missing");
         let has_folder =

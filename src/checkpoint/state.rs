@@ -71,6 +71,8 @@ pub enum Gap {
     NoSnapshot,
     #[strum(to_string = "its saved copy is missing")]
     Lost,
+    #[strum(to_string = "a command on another machine")]
+    Afar,
 }
 
 impl Gap {

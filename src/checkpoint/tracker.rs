@@ -207,8 +207,8 @@ impl Tracker {
     }
 
     /// Records that a step ran with no checkpoint, so that no rollback passes it in silence.
-    pub fn miss(&self, turn: Option<EntryId>, label: &str) -> anyhow::Result<()> {
-        self.record_whole(turn, label, &[unknown()])
+    pub fn miss(&self, turn: Option<EntryId>, label: &str, why: Gap) -> anyhow::Result<()> {
+        self.record_whole(turn, label, &[unknown(why)])
     }
 
     fn record_whole(
@@ -230,6 +230,7 @@ impl Tracker {
                 let (writer, mut changes) = (Writer::new(&checkpoints.objects), paths.clone());
                 for change in &mut changes {
                     change.after = writer.capture(
+                        &checkpoints.disk,
                         &checkpoints.place(&change.path),
                         checkpoints.settings.max_file_size,
                     )?;
@@ -242,7 +243,7 @@ impl Tracker {
             (_, Some(snapshot)) => snapshot.clone(),
             (Baseline::Tree(root), None) => match Snapshot::load(&checkpoints.objects, *root)? {
                 Some(snapshot) => Arc::new(snapshot),
-                None => return Ok(vec![unknown()]),
+                None => return Ok(vec![unknown(Gap::NoSnapshot)]),
             },
         };
         let began = SystemTime::UNIX_EPOCH + Duration::from_micros(step.began.unsigned_abs());
@@ -283,22 +284,29 @@ impl Tracker {
 
     /// Each path as a link and as its target, with the folders that writing it would create.
     fn capture(&self, paths: &[PathBuf]) -> anyhow::Result<Vec<Change>> {
-        let mut places = BTreeSet::new();
-        for place in paths
-            .iter()
-            .flat_map(|path| [files::resolve(path), files::resolve_folder(path)])
-            .flatten()
-        {
-            places.extend(
-                place.ancestors().skip(1).take_while(|folder| !folder.exists()).map(Path::to_owned),
-            );
-            places.insert(place);
+        let (disk, mut places) = (&self.checkpoints.disk, BTreeSet::new());
+        for path in paths {
+            let both = [disk.resolve(path), disk.resolve_folder(path)];
+            if disk.owner(path)?.is_some() {
+                places.extend(both.into_iter().collect::<Result<Vec<_>, _>>()?);
+                continue;
+            }
+            for place in both.into_iter().flatten() {
+                places.extend(
+                    place
+                        .ancestors()
+                        .skip(1)
+                        .take_while(|folder| !folder.exists())
+                        .map(Path::to_owned),
+                );
+                places.insert(place);
+            }
         }
         // The tools refuse these, and opening one would drop the database's locks.
         places.retain(|place| !place.starts_with(Store::folder(&self.checkpoints.home)));
         let writer = Writer::new(&self.checkpoints.objects);
         let change = |place: PathBuf| {
-            let before = writer.capture(&place, self.checkpoints.settings.max_file_size)?;
+            let before = writer.capture(disk, &place, self.checkpoints.settings.max_file_size)?;
             Ok(Change {
                 path: self.checkpoints.recorded(&place),
                 before,
@@ -381,8 +389,8 @@ fn changes_between(before: &Snapshot, after: &Snapshot, origin: Origin) -> Vec<C
 }
 
 /// Stands for whatever a step without a snapshot changed.
-pub(super) fn unknown() -> Change {
-    let state = State::Uncovered(Gap::NoSnapshot);
+pub(super) fn unknown(why: Gap) -> Change {
+    let state = State::Uncovered(why);
     Change { path: PathBuf::new(), before: state, after: state, origin: Origin::Inferred }
 }
 

@@ -4,6 +4,7 @@
 //! [`Config::load`] is the one list of the keys that have an effect.
 
 mod auth;
+mod backend;
 mod background;
 mod confidential;
 pub mod credentials;
@@ -46,6 +47,7 @@ use strum::{Display, EnumString, VariantArray};
 
 use crate::protocol::Via;
 pub use auth::{Auth, Credential};
+pub use backend::{Backend, BackendKind, Container, Ssh};
 pub use background::{Assignment, CronConfig, KanbanConfig};
 pub use confidential::{Concealer, is_confidential};
 pub use directory::Directory;
@@ -182,6 +184,8 @@ pub struct TerminalConfig {
     pub timeout: Duration,
     /// The whole environment that a child process starts with.
     pub env: BTreeMap<OsString, OsString>,
+    /// With `None`, the work is done on this machine.
+    pub backend: Option<Backend>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -272,6 +276,7 @@ impl Config {
             terminal: TerminalConfig {
                 timeout: Duration::from_secs(positive("terminal.timeout", "180")?.into()),
                 env: secrets.child_env(&env, &passthrough),
+                backend: Backend::read(&file, &env)?,
             },
             display,
             gateway,

@@ -22,8 +22,6 @@ pub struct SafetyConfig {
     pub allowlist: Vec<String>,
     pub deny: Vec<String>,
     pub tirith: Option<TirithConfig>,
-    /// Settings that this program cannot honour. Any of them stops shell commands.
-    pub unhonoured: Vec<&'static str>,
 }
 
 #[derive(Clone)]
@@ -52,23 +50,12 @@ impl SafetyConfig {
             ),
             fails_open: file.or("security.tirith_fail_open", "true")?,
         };
-        let is_remote = |backend: Option<String>| {
-            backend.is_some_and(|backend| !backend.eq_ignore_ascii_case("local"))
-        };
-        let remote = [
-            ("terminal.backend", Some(file.or("terminal.backend", "local")?)),
-            ("TERMINAL_ENV", file.variable("TERMINAL_ENV")?),
-        ];
         Ok(Self {
             approvals: if is_yolo { ApprovalMode::Off } else { mode },
             timeout: timeout.map(|seconds| Duration::from_secs(seconds.into())),
             allowlist: file.all("command_allowlist")?,
             deny: file.all("approvals.deny")?,
             tirith: file.or::<bool>("security.tirith_enabled", "true")?.then_some(tirith),
-            unhonoured: remote
-                .into_iter()
-                .filter_map(|(key, backend)| is_remote(backend).then_some(key))
-                .collect(),
         })
     }
 }

@@ -31,13 +31,18 @@ const EXCLUDING: [&str; 9] = [
     "--skip",
 ];
 
+/// Whether it reads all that lies below a folder.
+pub(super) fn reads_deep(run: &Run) -> bool {
+    DEEP_READERS.contains(&run.program())
+        && (!run.program().ends_with("grep") || run.has_flag(&["-r", "-R", "--recursive"]))
+}
+
 impl Policy {
     /// `earlier` are the runs before it in the command.
     pub(super) fn concerns(&self, run: &Run, earlier: &[Run], shell: &Shell) -> Vec<Concern> {
         let paths = |word: &Word| word.paths(run.folder.as_deref());
         let mut concerns = Vec::new();
-        let is_deep = DEEP_READERS.contains(&run.program())
-            && (!run.program().ends_with("grep") || run.has_flag(&["-r", "-R", "--recursive"]));
+        let is_deep = reads_deep(run);
         let pattern = search_pattern(run);
         let opened = run
             .arguments()

@@ -13,7 +13,12 @@ impl Policy {
         shell: &Shell,
     ) -> anyhow::Result<Verdict> {
         let deny = |what: &str| Verdict::Deny(format!("it {what}, which only the owner may do"));
-        if let Some(what) = self.trespass(effect) {
+        if let Some(machine) = super::afar::machine_of(effect, shell) {
+            return match machine.is_sealed() {
+                true => self.judge_for_owner(effect, shell),
+                false => Ok(deny(&format!("acts on {}", machine.label))),
+            };
+        } else if let Some(what) = self.trespass(effect) {
             return Ok(deny(&what));
         }
         Ok(match self.judge_for_owner(effect, shell)? {

@@ -1,5 +1,6 @@
 //! Decides whether a tool call runs, asks first, or is refused, and whether it is sandboxed.
 
+mod afar;
 mod asker;
 mod bounds;
 mod command;
@@ -27,7 +28,7 @@ use crate::checkpoint::Tracker;
 use crate::config::{Config, credentials};
 use crate::learning;
 use crate::project::Project;
-use crate::protocol::{Address, ApprovalMode, Stance};
+use crate::protocol::{Address, ApprovalMode, Backend, Stance};
 use crate::shell::{Confinement, Dialect, Sandbox, Shell};
 pub use asker::Asker;
 use doubt::Doubt;
@@ -124,6 +125,12 @@ impl Concern {
     }
 }
 
+impl From<Doubt> for Concern {
+    fn from(doubt: Doubt) -> Self {
+        Self { is_grave: doubt.is_grave(), ..Self::low(doubt.to_string()) }
+    }
+}
+
 pub struct Policy {
     config: Arc<Config>,
     project: Project,
@@ -178,12 +185,15 @@ impl Policy {
 
     /// May block for the sandbox's self-test. No change can come between reading and `tell`ing.
     pub fn with_stance(&self, tell: impl FnOnce(Stance)) {
-        let no_sandbox = (self.mode() != ApprovalMode::Off)
+        let machine = self.tracker.checkpoints.disk.0.as_ref();
+        let backend =
+            machine.map(|it| Backend { label: it.label.clone(), is_sealed: it.is_sealed() });
+        let no_sandbox = (self.mode() != ApprovalMode::Off && machine.is_none())
             .then(|| self.sandbox.lack())
             .flatten()
             .map(str::to_owned);
         let (mode, is_planning) = (self.mode.lock(), self.is_planning.lock());
-        tell(Stance { approvals: *mode, no_sandbox, is_planning: *is_planning });
+        tell(Stance { approvals: *mode, no_sandbox, backend, is_planning: *is_planning });
     }
 
     /// Looks at the file system, and so blocks. It runs nothing of the call.
@@ -198,8 +208,12 @@ impl Policy {
         let about = |verb: &str, path: &Path| {
             format!("{verb} {}", self.name(&crate::files::resolve(path).unwrap_or(path.to_owned())))
         };
+        let machine = afar::machine_of(effect, shell);
         let concerns: Vec<_> = match effect {
             Effect::None => Vec::new(),
+            Effect::Reads(path) if let Some(machine) = machine => {
+                Vec::from_iter(self.reading_afar(machine, path)?.map(|concern| (concern, None)))
+            }
             Effect::Reads(path) => self
                 .reading(path, false)
                 .map(|concern| (concern, Some(about("read", path))))
@@ -249,6 +263,16 @@ impl Policy {
                 }));
             }
             Effect::Learns(_) => Vec::new(),
+            Effect::Writes(paths) if let Some(machine) = machine => {
+                let concerns =
+                    paths.iter().filter_map(|path| self.editing_afar(machine, path).transpose());
+                concerns
+                    .map(|concern| concern.map(|concern| (concern, None)))
+                    .collect::<Result<_, _>>()?
+            }
+            Effect::Writes(_) if shell.machine().is_some() => {
+                return Ok(Verdict::Deny("it writes outside the back end".to_owned()));
+            }
             Effect::Writes(paths) => paths
                 .iter()
                 .filter_map(|path| Some((self.editing(path)?, Some(about("write", path)))))
@@ -306,19 +330,19 @@ impl Policy {
         wanted: Confinement,
         shell: &Shell,
     ) -> anyhow::Result<Verdict> {
-        if let Some(key) = self.config.safety.unhonoured.first() {
-            return Ok(Verdict::Deny(format!(
-                "shell commands are off, because `{key}` is set and this program cannot honour it. \
-                 Remove that setting to run commands on this machine"
-            )));
-        }
-        let variables =
-            shell.variables().into_iter().map(|(name, value)| (name, Word::exact(value))).collect();
+        let machine = shell.machine();
+        // Those of another machine are not known here.
+        let variables = shell
+            .variables()
+            .into_iter()
+            .filter(|_| machine.is_none())
+            .map(|(name, value)| (name, Word::exact(value)))
+            .collect();
         let input = typed.map_or_else(Input::default, |text| Input {
             kind: Feed::Text,
             words: vec![Word::exact(text)],
         });
-        let is_powershell = shell.program.dialect == Dialect::PowerShell;
+        let is_powershell = shell.program.dialect == Dialect::PowerShell && machine.is_none();
         let mut script = Script::read(
             &if is_powershell {
                 command.replace('\\', "/").into()
@@ -326,7 +350,7 @@ impl Policy {
                 shell.program.adapt(command)
             },
             Scope { folder: Some(folder.to_owned()), variables },
-            &self.project.root,
+            &machine.map_or(self.project.root.clone(), |machine| machine.start()),
             input,
         );
         if typed.is_some_and(|text| !text.ends_with('\n'))
@@ -350,6 +374,8 @@ impl Policy {
             return Ok(denial);
         } else if self.mode() == ApprovalMode::Off {
             return Ok(Verdict::Allow(Confinement::Free));
+        } else if let Some(machine) = machine {
+            return self.judge_script_afar(machine, &script, shell);
         }
 
         let unconfined = match (self.sandbox.lack(), wanted) {
@@ -361,9 +387,7 @@ impl Policy {
         };
         let (granted, mut open) = (self.rules.granted()?, Vec::new());
         let (mut needs_outside, mut is_all_vouched_for) = (false, true);
-        open.extend(script.doubt.map(|doubt| {
-            (Concern { is_grave: doubt.is_grave(), ..Concern::low(doubt.to_string()) }, None)
-        }));
+        open.extend(script.doubt.map(|doubt| (doubt.into(), None)));
         for (index, run) in script.runs.iter().enumerate() {
             let (concerns, rule) =
                 (self.concerns(run, &script.runs[..index], shell), self.rule_for(run, wanted));

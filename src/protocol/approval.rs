@@ -184,7 +184,29 @@ pub struct Stance {
     pub approvals: ApprovalMode,
     /// Why commands cannot be sandboxed here, if approvals are on and they cannot.
     pub no_sandbox: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub backend: Option<Backend>,
     pub is_planning: bool,
+}
+
+/// Where commands and file tools act, if not on this machine.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Backend {
+    pub label: String,
+    /// Whether it is a container that has no folder of this machine.
+    pub is_sealed: bool,
+}
+
+impl Backend {
+    pub fn caveat(&self) -> String {
+        let asking = match self.is_sealed {
+            true => "It has no folder of this machine, so nothing there asks.",
+            false => "Commands ask unless they only read.",
+        };
+        let covered =
+            "Checkpoints cover what the edit tools change there, but not what commands do.";
+        format!("The agent works on {}. {covered} {asking}", self.label)
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

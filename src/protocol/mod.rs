@@ -190,7 +190,7 @@ pub enum Event {
         #[serde(flatten)]
         model: ModelInfo,
     },
-    /// A local model is being downloaded or loaded.
+    /// A local model is being downloaded or loaded, or a back end is being reached.
     Preparing {
         what: String,
     },

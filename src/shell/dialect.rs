@@ -15,7 +15,7 @@ use crate::os;
 
 /// Runs `$2` and writes the state to `$1`: by a trap in case the command exits, and again
 /// afterwards in case it replaced the trap. It is one line, so line numbers in errors are right.
-const WRAPPER: &str = concat!(
+pub(super) const WRAPPER: &str = concat!(
     "__report=$1 __command=$2; shift 2; ",
     r#"__save() { [ -s "$__report" ] || { STATE; } >|"$__report" || :; } 2>/dev/null; "#,
     r#"trap __save EXIT; eval "$__command"; "#,

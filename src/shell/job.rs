@@ -12,6 +12,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use super::Background;
+use super::afar::{Errand, Trailer};
 use super::capture::Capture;
 use super::system::{self, Group, Reader, Writer};
 use crate::protocol::{Event, Events, JobInfo};
@@ -66,6 +67,8 @@ pub(super) struct Supervision {
     pub background: Background,
     /// Runs before anyone learns of the exit.
     pub on_exit: Box<dyn FnOnce() + Send + Sync>,
+    /// If the process only stands for a command on another machine.
+    pub afar: Option<(Errand, Trailer)>,
 }
 
 impl Job {
@@ -136,11 +139,14 @@ impl Job {
     async fn supervise(
         self: Arc<Self>,
         mut process: Process,
-        supervision: Supervision,
+        mut supervision: Supervision,
         announce: watch::Sender<Option<Exit>>,
     ) {
-        let exit = self.follow(&mut process, &supervision).await;
-        let Supervision { events, alerts, background, on_exit } = supervision;
+        let exit = self.follow(&mut process, &mut supervision).await;
+        let Supervision { events, alerts, background, on_exit, afar } = supervision;
+        if let Some((errand, _)) = afar {
+            errand.collect().await;
+        }
         on_exit();
         events.send(Event::JobEnded { id: self.info.id });
         announce.send_replace(Some(exit));
@@ -153,18 +159,30 @@ impl Job {
     }
 
     /// Collects output until the shell exits or is stopped.
-    async fn follow(self: &Arc<Self>, process: &mut Process, supervision: &Supervision) -> Exit {
+    async fn follow(
+        self: &Arc<Self>,
+        process: &mut Process,
+        supervision: &mut Supervision,
+    ) -> Exit {
         let mut buffer = vec![0; 64 << 10];
-        let take = |bytes: &[u8]| {
-            for text in self.output().push(bytes) {
+        let (errand, mut trailer) =
+            supervision.afar.as_mut().map(|(errand, trailer)| (&*errand, trailer)).unzip();
+        // Gives the status, once that of a command on another machine has come.
+        let mut take = |bytes: &[u8]| {
+            let sifted = trailer.as_mut().map(|trailer| trailer.sift(bytes));
+            for text in self.output().push(sifted.as_deref().unwrap_or(bytes)) {
                 raise(&supervision.alerts, Alert::Printed(self.clone(), text));
             }
+            trailer.as_ref().and_then(|trailer| trailer.exit)
         };
         let (mut is_open, mut show_at) = (true, None);
         let exit = loop {
             tokio::select! {
                 biased;
                 () = self.stop.cancelled() => {
+                    if let Some(errand) = errand {
+                        errand.end().await;
+                    }
                     end_tree(process.group.clone()).await;
                     break Exit::Stopped;
                 }
@@ -182,7 +200,9 @@ impl Job {
                 }
                 bytes = process.output.read(&mut buffer), if is_open => match bytes {
                     Some(bytes) => {
-                        take(bytes);
+                        if let Some(exit) = take(bytes) {
+                            break exit;
+                        }
                         show_at.get_or_insert_with(|| Instant::now() + SHOW_OUTPUT_EVERY);
                         // A flood is always ready to read, and would starve other tasks.
                         tokio::task::yield_now().await;
@@ -195,6 +215,15 @@ impl Job {
             let Some(bytes) = process.output.read_rest(&mut buffer).await else { break };
             take(bytes);
         }
+        let exit = match (errand, take(&[])) {
+            (Some(_), Some(told)) if exit != Exit::Stopped => told,
+            (Some(errand), None) if exit != Exit::Stopped => {
+                self.output().push(errand.loss().as_bytes());
+                errand.end().await;
+                Exit::Code(-1)
+            }
+            _ => exit,
+        };
         self.output().finish();
         exit
     }

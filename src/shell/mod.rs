@@ -3,6 +3,7 @@
 //! Each command gets a fresh shell. What persists between them is the folder and the exported
 //! variables, which the shell writes down as it exits, so no command can wedge the next one.
 
+mod afar;
 mod capture;
 mod dialect;
 mod job;
@@ -23,13 +24,16 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::config::{Config, Home, Secrets};
-use crate::protocol::{Events, JobId, JobInfo};
+use crate::protocol::{Events, JobId, JobInfo, Level};
+use crate::remote::Machine;
+use crate::{files, os};
+use afar::Afar;
 use capture::Capture;
 pub use dialect::{Dialect, Program};
 pub use job::{Alert, Exit, Input, Job};
 pub use sandbox::{Confinement, Sandbox};
 pub use state::AGENT_MARK;
-use state::State;
+use state::{Report, State};
 use system::Group;
 
 /// On Windows, `python3` is often only a link to the store.
@@ -60,6 +64,7 @@ pub struct Shell {
     pub sandbox: Arc<Sandbox>,
     pub program: Program,
     start: PathBuf,
+    afar: Option<Arc<Afar>>,
     state: Arc<Mutex<State>>,
     /// Running commands, and the background ones that have ended.
     jobs: Mutex<Vec<Arc<Job>>>,
@@ -81,7 +86,13 @@ impl Shell {
         events: Events,
         alerts: mpsc::UnboundedSender<Alert>,
     ) -> Self {
+        let (folder, there) = match files::split_afar(&folder) {
+            Some(_) => (sandbox.project.folder.clone(), Some(folder)),
+            None => (folder, None),
+        };
         Self {
+            afar: Machine::of(config, &sandbox.project)
+                .map(|machine| Afar::new(machine, there).into()),
             program: Program::find(&config.env),
             state: Arc::new(Mutex::new(State::new(folder.clone(), config.terminal.env.clone()))),
             sandbox,
@@ -99,6 +110,30 @@ impl Shell {
 
     /// Where the next command runs, and where relative paths start.
     pub fn folder(&self) -> PathBuf {
+        self.afar.as_ref().map_or_else(|| self.folder_here(), |afar| afar.folder())
+    }
+
+    /// As its own commands would name it.
+    pub fn folder_name(&self) -> String {
+        let folder = self.folder();
+        files::split_afar(&folder).map_or(os::slashed(&folder), |(_, path)| path)
+    }
+
+    /// The one that its commands run on, unless it is this one.
+    pub fn machine(&self) -> Option<&Arc<Machine>> {
+        self.afar.as_ref().map(|afar| &afar.machine)
+    }
+
+    /// Says so if its connection had been lost.
+    pub fn report_loss(&self) {
+        if let Some(machine) = self.machine().filter(|machine| machine.take_loss()) {
+            let news = format!("The connection to {} was lost, and is open again.", machine.label);
+            self.events.notice(Level::Warning, news + " What was running there has ended.");
+        }
+    }
+
+    /// The same as [`Shell::folder`], unless that is on another machine.
+    pub fn folder_here(&self) -> PathBuf {
         let folder = self.state.lock().folder.clone();
         if folder.is_dir() { folder } else { self.start.clone() }
     }
@@ -120,7 +155,7 @@ impl Shell {
     }
 
     pub fn python(&self) -> Option<PathBuf> {
-        PYTHONS.iter().find_map(|name| self.find(name, &self.folder()))
+        PYTHONS.iter().find_map(|name| self.find(name, &self.folder_here()))
     }
 
     /// Whether a command of this shell started that process.
@@ -131,21 +166,35 @@ impl Shell {
     pub fn launch(&self, launch: Launch) -> io::Result<Arc<Job>> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
 
-        let folder = launch.workdir.clone().unwrap_or_else(|| self.folder());
-        if !folder.is_dir() {
-            return Err(io::Error::other(format!("{} is not a folder", folder.display())));
-        }
-        let sandbox = Some(&*self.sandbox).filter(|_| launch.confinement == Confinement::Sandboxed);
-        let (command, report) =
-            self.state.lock().command(&self.program, sandbox, &launch, &folder)?;
+        let id = JobId(NEXT_ID.fetch_add(1, Ordering::Relaxed));
+        let there = self.afar.as_ref().filter(|_| launch.partner.is_none());
+        let is_sandboxed = launch.confinement == Confinement::Sandboxed && there.is_none();
+        let sandbox = Some(&*self.sandbox).filter(|_| is_sandboxed);
+        let (command, report, afar) = match there {
+            Some(there) => {
+                let (command, errand, trailer) =
+                    tokio::task::block_in_place(|| there.prepare(id, &launch))?;
+                self.report_loss();
+                (command, Report::default(), Some((errand, trailer)))
+            }
+            None => {
+                let folder = launch.workdir.clone().unwrap_or_else(|| self.folder_here());
+                if !folder.is_dir() {
+                    return Err(io::Error::other(format!("{} is not a folder", folder.display())));
+                }
+                let (command, report) =
+                    self.state.lock().command(&self.program, sandbox, &launch, &folder)?;
+                (command, report, None)
+            }
+        };
         let process = system::spawn(command, sandbox, &launch)?;
         self.living_groups().push(process.group.clone());
         let info = JobInfo {
-            id: JobId(NEXT_ID.fetch_add(1, Ordering::Relaxed)),
+            id,
             command: launch.command,
             background: launch.background.is_some(),
             pty: launch.pty,
-            is_sandboxed: sandbox.is_some(),
+            is_sandboxed,
         };
         let state = self.state.clone();
         let supervision = job::Supervision {
@@ -153,6 +202,7 @@ impl Shell {
             alerts: self.alerts.clone(),
             background: launch.background.unwrap_or_default(),
             on_exit: Box::new(move || state.lock().absorb(report)),
+            afar,
         };
         let capture = Capture::new(self.secrets.clone(), self.home.clone());
         let (job, supervisor) =
@@ -193,6 +243,9 @@ impl Shell {
         groups.retain(|group| foreground.iter().all(|job| job.group != *group));
         let count = groups.len();
         futures_util::future::join_all(background.iter().map(|job| job.stop())).await;
+        if let Some(afar) = self.afar.as_ref().filter(|_| foreground.is_empty()) {
+            afar.end_all().await;
+        }
         futures_util::future::join_all(groups.into_iter().map(job::end_tree)).await;
         count
     }
@@ -202,5 +255,8 @@ impl Shell {
         self.closing.cancel();
         self.supervisors.close();
         self.supervisors.wait().await;
+        if let Some(afar) = &self.afar {
+            afar.end_all().await;
+        }
     }
 }

@@ -12,7 +12,7 @@ use tokio::process::Command;
 use super::{Launch, Program, Sandbox};
 
 /// Nobody can work a pager or an editor from here, so none may wait.
-const UNATTENDED: [(&str, &str); 7] = [
+pub(super) const UNATTENDED: [(&str, &str); 7] = [
     ("TERM", "dumb"),
     ("PAGER", "cat"),
     ("GIT_PAGER", "cat"),

@@ -24,8 +24,12 @@ use crate::mcp::Hub;
 use crate::policy::{Asker, Effect, Policy};
 use crate::project::Project;
 use crate::protocol::{Entry, Events, Stamp, Todo, ToolCall, ToolOutput, ToolSpec, Via};
+use crate::remote::Disk;
 use crate::shell::{Alert, Confinement, Sandbox, Shell};
 use crate::store::Store;
+
+/// Where tools keep what they make and tell the model of. It stays on this machine.
+const KEEPSAKES: [&str; 5] = ["output", "uploads", "drawings", "voice", "images"];
 
 /// What the tools of one session share.
 pub struct Workspace {
@@ -173,13 +177,37 @@ impl Workspace {
 
     /// A path as the model wrote it, made absolute from the shell's folder.
     pub fn locate(&self, path: &str) -> PathBuf {
-        files::locate(&self.shell.folder(), path)
+        let is_keepsake = || {
+            let (state, place) = (self.config.keepsakes().state(), files::resolve(Path::new(path)));
+            place
+                .is_ok_and(|place| KEEPSAKES.iter().any(|name| place.starts_with(state.join(name))))
+        };
+        match self.shell.machine() {
+            Some(machine) if !is_keepsake() => machine.locate(&self.shell.folder(), path),
+            _ => files::locate(&self.shell.folder(), path),
+        }
+    }
+
+    pub fn disk(&self) -> Disk {
+        Disk(self.shell.machine().cloned())
     }
 
     /// The real place of a file that a tool may open.
     pub fn resolve(&self, path: &str) -> anyhow::Result<PathBuf> {
         ensure!(!path.is_empty(), "the path is empty");
-        let place = files::resolve(&self.locate(path)).context(path.to_owned())?;
+        self.admit(&self.locate(path), path)
+    }
+
+    /// For a tool that cannot reach another machine.
+    pub fn resolve_here(&self, path: &str) -> anyhow::Result<PathBuf> {
+        let is_here = files::split_afar(&self.locate(path)).is_none();
+        ensure!(is_here, "this tool cannot reach the back end's files; read_file shows an image");
+        self.resolve(path)
+    }
+
+    /// The same for a path that has been located.
+    pub fn admit(&self, located: &Path, path: &str) -> anyhow::Result<PathBuf> {
+        let place = self.disk().resolve(located).context(path.to_owned())?;
         let is_ours = place.starts_with(Store::folder(&self.config.home));
         ensure!(!is_ours, "{path} is the workbench's live database, which tools cannot open");
         ensure!(!self.shell.sandbox.hides(&place), "{path} is private");

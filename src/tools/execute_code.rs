@@ -34,6 +34,9 @@ impl Tool for ExecuteCode {
     const LEAST_CALLER: Caller = Caller::Subagent;
 
     fn lack(config: &Config) -> Option<String> {
+        if config.terminal.backend.is_some() {
+            return Some("it does not work with a terminal back end".to_owned());
+        }
         let is_there = |name| which::which_in(name, config.env.get("PATH"), "").is_ok();
         (!crate::shell::PYTHONS.into_iter().any(is_there)).then(|| "it needs Python".to_owned())
     }
@@ -61,6 +64,10 @@ impl Tool for ExecuteCode {
 
     async fn run(self, context: Context) -> anyhow::Result<ToolOutput> {
         ensure!(!self.code.trim().is_empty(), "the script is empty");
+        ensure!(
+            context.shell.machine().is_none(),
+            "scripts cannot run in the back end; use `terminal`"
+        );
         let python = context.shell.python();
         let arguments = ["-X", "utf8", "-c", RUNNER].map(str::to_owned).into();
         let launch = Launch {

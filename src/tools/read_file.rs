@@ -49,7 +49,11 @@ impl Tool for ReadFile {
             return context.blocking(move |context| self.exactly(context)).await;
         }
         let (first, count) = (self.offset.unwrap_or(1), self.limit.unwrap_or(DEFAULT_LINES));
-        context.blocking(move |context| read(context, &self.path, first, count)).await
+        context
+            .blocking(move |context| {
+                read(context, &self.path, &context.resolve(&self.path)?, first, count)
+            })
+            .await
     }
 }
 
@@ -75,24 +79,24 @@ impl ReadFile {
 pub fn read(
     workspace: &Workspace,
     name: &str,
+    path: &Path,
     first: usize,
     count: usize,
 ) -> anyhow::Result<ToolOutput> {
-    let path = workspace.resolve(name)?;
     ensure!(!path.is_dir(), "{name} is a folder; list it with search_files, target `files`");
     let Some(bytes) =
-        files::read(&path, MAX_FILE).with_context(|| format!("cannot read {name}"))?
+        workspace.disk().read(path, MAX_FILE).with_context(|| format!("cannot read {name}"))?
     else {
-        bail!("{name} does not exist{}", neighbours(&path));
+        bail!("{name} does not exist{}", neighbours(path));
     };
-    let stamps = vec![Stamp::new(&path, blake3::hash(&bytes))];
-    if picture::is_one(&path, &bytes) {
+    let stamps = vec![Stamp::new(path, blake3::hash(&bytes))];
+    if picture::is_one(path, &bytes) {
         let Picture { image, size } = Picture::of(&bytes).with_context(|| name.to_owned())?;
         let output = ToolOutput::ok(format!("{name} is an image of {size} pixels."), size);
         return Ok(ToolOutput { stamps, images: vec![image], ..output });
     }
     let Some(document) = Document::decode(&bytes) else {
-        ensure!(!picture::is_named_so(&path), "{name} is named as an image, and is not one");
+        ensure!(!picture::is_named_so(path), "{name} is named as an image, and is not one");
         let text =
             format!("{name} is a binary file of {} bytes, and cannot be shown.", bytes.len());
         return Ok(ToolOutput { stamps, ..ToolOutput::ok(text, "binary") });

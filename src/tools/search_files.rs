@@ -15,6 +15,7 @@ use super::read_file::excerpt;
 use super::{Context, Tool, Workspace};
 use crate::policy::Effect;
 use crate::protocol::{Status, ToolOutput};
+use crate::remote::{Machine, Node};
 use crate::store::Store;
 use crate::{files, os, text};
 
@@ -91,13 +92,12 @@ impl SearchFiles {
 
     fn search(&self, context: &Context) -> anyhow::Result<ToolOutput> {
         let root = context.resolve(self.root())?;
-        ensure!(root.exists(), "{} does not exist", self.root());
+        let (disk, start) =
+            (context.disk(), context.shell.machine().map(|machine| machine.start()));
+        ensure!(disk.has(&root)?, "{} does not exist", self.root());
         // Globs see a path from here on, and not the folders that the project happens to be in.
-        let base = if root.starts_with(&context.project.root) {
-            &context.project.root
-        } else {
-            root.parent().unwrap_or(&root)
-        };
+        let top = start.as_ref().unwrap_or(&context.project.root);
+        let base = if root.starts_with(top) { top } else { root.parent().unwrap_or(&root) };
         let name_glob = (self.target == Target::Files).then(|| {
             match self.pattern.contains(['*', '?', '[', '{']) {
                 true => self.pattern.clone(),
@@ -133,38 +133,72 @@ impl SearchFiles {
 
         let wanted = self.offset.saturating_add(self.limit.unwrap_or(DEFAULT_RESULTS).max(1));
         let results = Mutex::new(Results { wanted, ..Results::default() });
-        let (folder, database) = (context.shell.folder(), Store::folder(&context.config.home));
-        let is_for_secrets = context.policy.is_secret(&root);
-        files::walk(&root).build_parallel().run(|| {
-            let mut searcher = self.searcher();
-            let (results, regex, folder, database) = (&results, &regex, &folder, &database);
-            Box::new(move |entry| {
-                match entry {
-                    _ if context.cancel.is_cancelled() => return WalkState::Quit,
-                    Ok(entry) if entry.path() == database => return WalkState::Skip,
-                    // Credentials are searched only by their own path, which asks.
-                    Ok(entry) if !is_for_secrets && context.policy.is_secret(entry.path()) => {
-                        return WalkState::Skip;
-                    }
-                    Ok(entry) if !entry.file_type().is_some_and(|kind| kind.is_file()) => {}
-                    Ok(entry) if !fits(entry.path()) => {}
-                    Ok(entry) => {
-                        let path = entry.path();
-                        let name = os::slashed(path.strip_prefix(folder).unwrap_or(path));
-                        let hits = Hits::new(context, name, wanted);
-                        let found = self.look_into(path, regex.as_ref(), &mut searcher, hits);
-                        results.lock().add(path, found);
-                    }
-                    Err(_) => results.lock().unreadable += 1,
-                }
-                WalkState::Continue
-            })
-        });
+        let (folder, is_for_secrets) = (context.shell.folder(), context.policy.is_secret(&root));
+        let search = Search {
+            context,
+            regex,
+            // Credentials are searched only by their own path, which asks.
+            is_barred: &|path| !is_for_secrets && context.policy.is_secret(path),
+            fits: &fits,
+            hits: &|path| Hits::new(context, name_from(&folder, path), wanted),
+            results,
+        };
+        match disk.owner(&root)? {
+            Some(machine) => self.search_afar(machine, &root, &search)?,
+            None => self.search_here(&root, &search),
+        }
         if context.cancel.is_cancelled() {
             return Ok(ToolOutput::new(Status::Interrupted, "Interrupted by the user."));
         }
         let lists_lines = self.target == Target::Content && self.output_mode == OutputMode::Content;
-        Ok(results.into_inner().page(self.offset, if lists_lines { "match" } else { "file" }))
+        Ok(search
+            .results
+            .into_inner()
+            .page(self.offset, if lists_lines { "match" } else { "file" }))
+    }
+
+    fn search_here(&self, root: &Path, search: &Search) {
+        let database = &Store::folder(&search.context.config.home);
+        files::walk(root).build_parallel().run(|| {
+            let mut searcher = self.searcher();
+            Box::new(move |entry| {
+                match entry {
+                    _ if search.context.cancel.is_cancelled() => return WalkState::Quit,
+                    Ok(entry) if entry.path() == database || (search.is_barred)(entry.path()) => {
+                        return WalkState::Skip;
+                    }
+                    Ok(entry) if !entry.file_type().is_some_and(|kind| kind.is_file()) => {}
+                    Ok(entry) if !(search.fits)(entry.path()) => {}
+                    Ok(entry) => {
+                        let path = entry.path();
+                        self.look_into(path, search, |regex, hits| {
+                            searcher.search_path(regex, path, hits)
+                        });
+                    }
+                    Err(_) => search.results.lock().unreadable += 1,
+                }
+                WalkState::Continue
+            })
+        });
+    }
+
+    /// That machine sifts its files, and those that may match are searched here like any other.
+    fn search_afar(&self, machine: &Machine, root: &Path, search: &Search) -> io::Result<()> {
+        let (folder, mut names) = match (machine.look(root, 0)?, root.parent(), root.file_name()) {
+            (Node::Folder, ..) | (_, None, _) | (.., None) => (root, machine.list(root)?),
+            (_, Some(folder), Some(name)) => (folder, vec![name.to_string_lossy().into_owned()]),
+        };
+        names.retain(|name| {
+            (search.fits)(&folder.join(name)) && !(search.is_barred)(&folder.join(name))
+        });
+        if search.regex.is_none() || names.is_empty() {
+            names.iter().for_each(|name| self.look_into(&folder.join(name), search, |_, _| Ok(())));
+            return Ok(());
+        }
+        let mut searcher = self.searcher();
+        machine.gather(folder, &names, &self.pattern, |path, file| {
+            self.look_into(path, search, |regex, hits| searcher.search_reader(regex, file, hits));
+        })
     }
 
     fn searcher(&self) -> Searcher {
@@ -178,23 +212,39 @@ impl SearchFiles {
             .build()
     }
 
-    /// One file's first results, and how many it has in all.
+    /// Adds one file's first results, and how many it has in all.
     fn look_into(
         &self,
         path: &Path,
-        regex: Option<&RegexMatcher>,
-        searcher: &mut Searcher,
-        mut hits: Hits,
-    ) -> io::Result<(Vec<String>, usize)> {
-        let Some(regex) = regex else { return Ok((vec![hits.name], 1)) };
-        searcher.search_path(regex, path, &mut hits)?;
-        Ok(match self.output_mode {
-            _ if hits.count == 0 => (Vec::new(), 0),
-            OutputMode::Content => (hits.shown, hits.count),
-            OutputMode::FilesOnly => (vec![hits.name], 1),
-            OutputMode::Count => (vec![format!("{}:{}", hits.name, hits.count)], 1),
-        })
+        search: &Search,
+        scan: impl FnOnce(&RegexMatcher, &mut Hits) -> io::Result<()>,
+    ) {
+        let mut hits = (search.hits)(path);
+        let found = match &search.regex {
+            None => Ok((vec![hits.name], 1)),
+            Some(regex) => scan(regex, &mut hits).map(|()| match self.output_mode {
+                _ if hits.count == 0 => (Vec::new(), 0),
+                OutputMode::Content => (hits.shown, hits.count),
+                OutputMode::FilesOnly => (vec![hits.name], 1),
+                OutputMode::Count => (vec![format!("{}:{}", hits.name, hits.count)], 1),
+            }),
+        };
+        search.results.lock().add(path, found);
     }
+}
+
+struct Search<'a> {
+    context: &'a Context,
+    regex: Option<RegexMatcher>,
+    is_barred: &'a (dyn Fn(&Path) -> bool + Sync),
+    fits: &'a (dyn Fn(&Path) -> bool + Sync),
+    hits: &'a (dyn Fn(&Path) -> Hits<'a> + Sync),
+    results: Mutex<Results>,
+}
+
+fn name_from(folder: &Path, path: &Path) -> String {
+    let path = path.strip_prefix(folder).unwrap_or(path);
+    files::split_afar(path).map_or(os::slashed(path), |(_, path)| path)
 }
 
 /// The matches in one file, each with the lines around it.

@@ -99,7 +99,7 @@ impl SendMessage {
 
 /// Masks cannot be put into a file, so one with secrets stays here.
 fn load(path: &str, workspace: &Workspace) -> anyhow::Result<(String, Vec<u8>)> {
-    let place = workspace.resolve(path)?;
+    let place = workspace.resolve_here(path)?;
     let bytes = files::read(&place, messaging::MAX_FILE).context(path.to_owned())?;
     let bytes = bytes
         .filter(|bytes| !bytes.is_empty())

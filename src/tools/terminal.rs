@@ -98,7 +98,7 @@ pub async fn foreground(
         );
         (output.text, output.exit_code) = (job.output().whole()?, Some(code));
     } else if context.shell.folder() != folder {
-        output.text += &format!("\n[the folder is now {}]", context.shell.folder().display());
+        output.text += &format!("\n[the folder is now {}]", context.shell.folder_name());
     }
     Ok(output)
 }

@@ -39,7 +39,8 @@ impl Tool for TextToSpeech {
     }
 
     async fn run(self, context: Context) -> anyhow::Result<ToolOutput> {
-        let wanted = self.output_path.as_ref().map(|path| context.resolve(path)).transpose()?;
+        let wanted =
+            self.output_path.as_ref().map(|path| context.resolve_here(path)).transpose()?;
         ensure!(
             wanted.as_ref().is_none_or(|path| !path.exists()),
             "that file exists; name another"

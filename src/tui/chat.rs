@@ -129,6 +129,9 @@ impl Chat {
                     );
                     self.transcript.notice(Notice::new(Level::Warning, text));
                 }
+                if let Some(backend) = stance.backend.as_ref().filter(|_| self.stance.is_none()) {
+                    self.transcript.notice(Notice::new(Level::Info, backend.caveat()));
+                }
                 self.stance = Some(stance);
             }
             Event::Learned { learned } => self.transcript.lesson(learned),

@@ -18,6 +18,7 @@ cfg_select! {
         mod busy;
         mod checkpoints;
         mod compaction;
+        mod containers;
         mod composer;
         mod config;
         mod copying;
@@ -64,6 +65,7 @@ cfg_select! {
         mod sessions;
         mod settings;
         mod shell;
+        mod ssh;
         mod skills;
         mod skins;
         mod speech;

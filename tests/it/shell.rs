@@ -167,14 +167,6 @@ fn the_rest_of_a_password_is_dropped_if_its_command_ends() {
 }
 
 #[test]
-fn a_safety_setting_that_cannot_be_honoured_stops_commands() {
-    let bench = Bench::new();
-    bench.configure("terminal:\n  backend: docker\n");
-    assert_has!(bench.turn([run("touch made")])[0], "Denied", "terminal.backend");
-    assert!(!bench.path("made").exists());
-}
-
-#[test]
 fn a_background_command_can_be_killed() {
     let bench = Bench::new();
     let start = call("terminal", json!({"command": "echo $$ > a; sleep 300", "background": true}));

@@ -14,6 +14,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::console;
 use crate::agent::Start;
+use crate::config::Backend;
 use crate::embed::Error;
 use crate::embed::turn::Turn;
 use crate::project::Project;
@@ -58,6 +59,7 @@ pub async fn run(mut start: Start, order: &Order) -> anyhow::Result<ExitCode> {
     let config = Arc::make_mut(&mut start.config);
     config.memory.turn_off();
     config.toolsets.disabled.push("session_search".to_owned());
+    config.terminal.backend.iter_mut().for_each(Backend::make_temporary);
     config.titles.is_wanted = Some(false);
     (start.is_attended, start.source) = (false, "batch".to_owned());
 

@@ -39,7 +39,7 @@ pub enum Confinement {
 
 pub struct Sandbox {
     config: Arc<Config>,
-    project: Project,
+    pub(super) project: Project,
     writable: OnceLock<Writable>,
     veil: Veil,
     /// Why there is none here, once the self-test has run.

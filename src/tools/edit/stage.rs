@@ -1,6 +1,5 @@
 //! Changes to several files, worked out in memory first, so that all of them happen or none.
 
-use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -8,13 +7,11 @@ use anyhow::{Context, anyhow, bail, ensure};
 use bstr::ByteSlice;
 
 use super::{Document, syntax};
-use crate::files;
 use crate::protocol::{Change, FileDiff, Sign, Stamp, ToolOutput};
+use crate::remote::Disk;
 use crate::tools::Workspace;
 
 const MAX_FILE: u64 = 32 << 20;
-/// The umask narrows it, as for any program.
-const NEW_FILE_MODE: u32 = 0o666;
 
 pub struct Edits<'a> {
     workspace: &'a Workspace,
@@ -91,7 +88,7 @@ impl<'a> Edits<'a> {
     pub fn rename(&mut self, name: &str, new_name: &str) -> anyhow::Result<()> {
         let to = self.own_place(new_name)?;
         let is_taken =
-            to.symlink_metadata().is_ok() || self.files.iter().any(|file| file.place() == to);
+            self.workspace.disk().has(&to)? || self.files.iter().any(|file| file.place() == to);
         ensure!(!is_taken, "{new_name} exists already");
         let file = self.stage(name, self.own_place(name)?)?;
         file.existing(name)?;
@@ -104,7 +101,7 @@ impl<'a> Edits<'a> {
 
     fn own_place(&self, name: &str) -> anyhow::Result<PathBuf> {
         self.workspace.resolve(name)?;
-        Ok(files::resolve_folder(&self.workspace.locate(name))?)
+        Ok(self.workspace.disk().resolve_folder(&self.workspace.locate(name))?)
     }
 
     fn stage(&mut self, name: &str, path: PathBuf) -> anyhow::Result<&mut Staged> {
@@ -112,7 +109,11 @@ impl<'a> Edits<'a> {
             return Ok(&mut self.files[at]);
         }
         let has_moved = self.files.iter().any(|file| file.path == path);
-        let before = files::read(&path, MAX_FILE).with_context(|| format!("cannot edit {name}"))?;
+        let before = self
+            .workspace
+            .disk()
+            .read(&path, MAX_FILE)
+            .with_context(|| format!("cannot edit {name}"))?;
         let before = before.filter(|_| !has_moved);
         let is_stale = before.as_ref().is_some_and(|bytes| self.workspace.is_stale(&path, bytes));
         Ok(self.files.push_mut(Staged {
@@ -160,11 +161,11 @@ impl<'a> Edits<'a> {
     }
 
     pub fn commit(self) -> anyhow::Result<ToolOutput> {
-        let (mut undos, mut trash) = (Vec::new(), Vec::new());
+        let (disk, mut undos, mut trash) = (self.workspace.disk(), Vec::new(), Vec::new());
         for file in self.changed() {
-            if let Err(error) = file.apply(&mut undos, &mut trash) {
+            if let Err(error) = file.apply(&disk, &mut undos, &mut trash) {
                 let name = self.workspace.project.name(file.place());
-                return Err(match undos.into_iter().rev().try_for_each(Undo::apply) {
+                return Err(match undos.into_iter().rev().try_for_each(|undo| undo.apply(&disk)) {
                     Ok(()) => anyhow!("cannot write {name}: {error}; no file was changed"),
                     Err(worse) => anyhow!(
                         "cannot write {name}: {error}; undoing the others failed too: {worse}"
@@ -172,7 +173,7 @@ impl<'a> Edits<'a> {
                 });
             }
         }
-        trash.into_iter().try_for_each(fs::remove_file)?;
+        trash.iter().try_for_each(|path| disk.remove(path))?;
 
         // A file that was stale stays so: the model has still not seen the rest of it.
         let fresh = self.files.iter().filter(|file| !file.is_stale);
@@ -218,16 +219,20 @@ impl Staged {
     }
 
     /// A deleted file is only set aside here, so that it can come back with its mode and links.
-    fn apply<'a>(&'a self, undos: &mut Vec<Undo<'a>>, trash: &mut Vec<PathBuf>) -> io::Result<()> {
+    fn apply<'a>(
+        &'a self,
+        disk: &Disk,
+        undos: &mut Vec<Undo<'a>>,
+        trash: &mut Vec<PathBuf>,
+    ) -> io::Result<()> {
         let aside = || self.path.with_file_name(format!(".hermes-{:016x}", fastrand::u64(..)));
         if let Some(to) = self.move_to.clone().or(self.after.is_none().then(aside)) {
-            to.parent().map_or(Ok(()), fs::create_dir_all)?;
-            fs::rename(&self.path, &to)?;
+            disk.rename(&self.path, &to)?;
             trash.extend(self.after.is_none().then(|| to.clone()));
             undos.push(Undo::Rename(to, &self.path));
         }
         if let Some(after) = self.after.as_ref().filter(|_| self.before != self.after) {
-            files::replace(self.place(), after, NEW_FILE_MODE)?;
+            disk.replace(self.place(), after)?;
             let restore = |before| Undo::Restore(self.place(), before);
             undos.push(self.before.as_deref().map_or(Undo::Remove(self.place()), restore));
         }
@@ -236,11 +241,11 @@ impl Staged {
 }
 
 impl Undo<'_> {
-    fn apply(self) -> io::Result<()> {
+    fn apply(self, disk: &Disk) -> io::Result<()> {
         match self {
-            Self::Restore(path, bytes) => files::replace(path, bytes, NEW_FILE_MODE),
-            Self::Remove(path) => fs::remove_file(path),
-            Self::Rename(from, to) => fs::rename(from, to),
+            Self::Restore(path, bytes) => disk.replace(path, bytes),
+            Self::Remove(path) => disk.remove(path),
+            Self::Rename(from, to) => disk.rename(&from, to),
         }
     }
 }

@@ -231,6 +231,9 @@ impl App {
             (!chord.is_empty()).then(|| ui.span(Role::Accent, chord + " …")),
             chat.stance.as_ref().map(|stance| match (stance.approvals, &stance.no_sandbox) {
                 (ApprovalMode::Off, _) => ui.span(Role::Warning, "approvals off"),
+                _ if let Some(backend) = &stance.backend => {
+                    ui.span(Role::Accent, format!("on {}", backend.label))
+                }
                 (_, Some(_)) => ui.span(Role::Warning, "no sandbox"),
                 (ApprovalMode::Smart, None) => ui.span(Role::Muted, "sandbox on, smart"),
                 (ApprovalMode::Manual, None) => ui.span(Role::Muted, "sandbox on"),
