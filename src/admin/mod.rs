@@ -1,8 +1,10 @@
 //! Looking after a home: its settings, health, profiles and snapshots. Any front end can ask.
 
 pub mod archive;
+pub mod claw;
 pub mod doctor;
 pub mod import;
+pub mod installation;
 pub mod learning;
 pub mod profiles;
 pub mod reports;

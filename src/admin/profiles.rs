@@ -202,8 +202,13 @@ fn wrapped(path: &Path) -> Option<String> {
     Some(script.lines().nth(1)?.split_once(MARK)?.1.trim().to_owned())
 }
 
-fn wrappers(profile: &str) -> impl Iterator<Item = PathBuf> {
+/// Every wrapper that we wrote, also for a profile that is gone.
+pub fn aliases() -> impl Iterator<Item = PathBuf> {
     let all =
         programs().into_iter().flat_map(fs::read_dir).flatten().flatten().map(|entry| entry.path());
-    all.filter(move |path| wrapped(path).is_some_and(|name| name == profile))
+    all.filter(|path| wrapped(path).is_some())
+}
+
+fn wrappers(profile: &str) -> impl Iterator<Item = PathBuf> {
+    aliases().filter(move |path| wrapped(path).is_some_and(|name| name == profile))
 }

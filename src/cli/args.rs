@@ -252,6 +252,15 @@ pub enum Command {
         #[arg(short, long)]
         yes: bool,
     },
+    /// Bring a set-up of OpenClaw over
+    Claw {
+        #[command(subcommand)]
+        command: super::claw::Command,
+    },
+    /// Say how this copy was installed, and run that installer's update
+    Update(super::installation::Update),
+    /// Remove the services and aliases, and keep your data
+    Uninstall(super::installation::Uninstall),
     /// Print the agent's changes as a patch
     Diff {
         /// Only the last N turns that changed files

@@ -4,10 +4,12 @@ mod args;
 mod auth;
 mod batch;
 mod changes;
+mod claw;
 mod console;
 mod cron;
 mod doctor;
 mod gateway;
+mod installation;
 mod kanban;
 mod keys;
 mod learning;
@@ -97,6 +99,13 @@ fn run(args: &Args) -> anyhow::Result<ExitCode> {
             settings::config(&setting, command.as_ref(), args.json)
         }
         Some(Command::Doctor { fix }) => doctor::run(&setting, *fix, args.json),
+        // These two start no log: a dry run writes nothing, and the log's folder may be removed.
+        Some(Command::Claw { command }) => {
+            claw::run(&setting, command, args.source.as_deref(), args.json)
+        }
+        Some(Command::Uninstall(uninstall)) => {
+            runtime()?.block_on(installation::uninstall(&setting.load()?, uninstall))
+        }
         Some(Command::Completion { shell }) => {
             let mut script = Vec::new();
             clap_complete::generate(*shell, &mut Args::command(), "hermes", &mut script);
@@ -183,6 +192,7 @@ fn run_configured(args: &Args, config: Config, project: Project) -> anyhow::Resu
         Some(Command::Policy(PolicyCommand::Check { command })) => {
             safety::check(start, command, args.json)
         }
+        Some(Command::Update(update)) => installation::update(&start.config, update, args.json),
         Some(Command::Trust { yes, revoke }) => safety::trust(&start.config, *yes, *revoke),
         Some(Command::Redo { choice, confirm }) => changes::redo(&start, choice, confirm),
         Some(Command::Checkpoints { upkeep }) => {

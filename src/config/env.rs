@@ -27,6 +27,16 @@ impl Env {
         Self { inherited: inherited.collect(), loaded: BTreeMap::new() }
     }
 
+    /// With the variables of that file over its own.
+    pub fn with_file(mut self, path: &Path) -> anyhow::Result<Self> {
+        self.load(path).map(|()| self)
+    }
+
+    /// The variables that a file has set.
+    pub fn in_file(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.loaded.iter().map(|(name, value)| (&**name, &**value))
+    }
+
     pub(super) fn load(&mut self, path: &Path) -> anyhow::Result<()> {
         let text = files::read_text(path).with_context(|| path.display().to_string())?;
         self.loaded.clear();

@@ -214,7 +214,8 @@ fn read(path: &Path) -> anyhow::Result<String> {
     Ok(files::read_text(path).with_context(|| files::abbreviate(path))?.unwrap_or_default())
 }
 
-fn size(entries: &[String]) -> usize {
+/// What counts toward a limit.
+pub fn size(entries: &[String]) -> usize {
     entries.join(SEPARATOR).chars().count()
 }
 

@@ -17,6 +17,7 @@ cfg_select! {
         mod browser;
         mod busy;
         mod checkpoints;
+        mod claw;
         mod compaction;
         mod containers;
         mod composer;
@@ -74,6 +75,7 @@ cfg_select! {
         mod telegram;
         mod trust;
         mod upgrade;
+        mod upkeep;
         #[cfg(target_os = "linux")]
         mod voice;
         mod web;

@@ -1,5 +1,6 @@
 //! Changes to `config.yaml` and `.env` that keep comments, unknown keys and line endings.
 
+mod amendment;
 mod model;
 mod servers;
 mod text;
@@ -12,9 +13,11 @@ use yaml_serde::Value;
 
 use super::layer::{Layer, SHORT_FORMS};
 use super::{Config, Env, Flags, Home, Inventory, confidential, env, target};
-pub use model::{SetAside, save_model};
-pub use servers::{add_server, change_server, remove_server};
-use text::{rewrite, set_variable, spare_variable, with_setting};
+pub use amendment::Amendment;
+pub use model::{SetAside, name_model, save_model};
+pub use servers::{add_server, change_server, remove_server, without_keys};
+pub use text::set_variable;
+use text::{rewrite, spare_variable, with_setting};
 
 /// `NAME` in capitals is a variable of `.env`. Any other key is checked, and so is the value.
 /// Returns the file that has it.

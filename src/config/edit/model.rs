@@ -6,7 +6,7 @@ use url::Url;
 use yaml_serde::{Mapping, Value};
 
 use super::text::{rewrite, set_variable, spare_variable, with_setting};
-use crate::config::{Config, Home, Layer, Model, Provider, Quirk, Wire, parse_address, yaml};
+use crate::config::{Config, Env, Home, Layer, Model, Provider, Quirk, Wire, parse_address, yaml};
 
 /// What belongs to one host.
 const HOSTS_OWN: [&str; 3] = ["base_url", "api_key", "api_mode"];
@@ -73,6 +73,22 @@ pub fn save_model(
         })?;
     }
     Ok(aside)
+}
+
+/// Makes it the default model by its name alone, for when its key may not be here yet.
+pub fn name_model(
+    home: &Home,
+    env: &Env,
+    provider: Option<&str>,
+    name: &str,
+) -> anyhow::Result<()> {
+    let section = Section(Layer::open(&present_file(home)?, false)?);
+    // An address with no provider is `custom`. Once that is said, the move away sets it aside.
+    let implied = (section.provider().is_none() && section.address().is_some()).then_some("custom");
+    let providers = provider.into_iter().flat_map(|new| implied.into_iter().chain([new]));
+    let rest = [("model.default", name), ("model.context_length", ""), ("model.max_tokens", "")];
+    let mut settings = providers.map(|id| ("model.provider", id)).chain(rest);
+    settings.try_for_each(|(key, value)| super::set(home, env, key, value, true).map(drop))
 }
 
 /// Whether that value of that key would send the section's key, or keep its requests, where they do not belong.

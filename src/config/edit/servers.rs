@@ -5,19 +5,41 @@ use yaml_serde::Value;
 
 use super::text::{remove_variable, rewrite, set_variable, spare_variable};
 use crate::config::mcp::SECTION;
-use crate::config::{Concealer, Config, confidential, names_a_secret, yaml};
+use crate::config::{Concealer, Config, Env, Secrets, confidential, names_a_secret, yaml};
 use crate::files;
 
 const WORD_LENGTH: usize = 16;
 
 /// Its keys go to `.env`. Returns the names that they have there.
-pub fn add_server(config: &Config, name: &str, mut server: Value) -> anyhow::Result<Vec<String>> {
+pub fn add_server(config: &Config, name: &str, server: Value) -> anyhow::Result<Vec<String>> {
+    let (server, secrets) = without_keys(&config.secrets, &config.env, name, server)?;
+    rewrite(&config.home, &config.home.config_file(), |text| {
+        ensure!(
+            !has(text, name)?,
+            "it has a server {name}; `hermes mcp remove {name}` removes that"
+        );
+        let edited = yaml::with_value(text, &[SECTION, name], Some(&server))?;
+        secrets
+            .iter()
+            .try_for_each(|(variable, secret)| set_variable(&config.home, variable, secret))?;
+        Ok(edited)
+    })?;
+    Ok(secrets.into_iter().map(|(variable, _)| variable).collect())
+}
+
+/// A server that names a variable in the place of each key, and those variables with their values.
+pub fn without_keys(
+    known: &Secrets,
+    env: &Env,
+    name: &str,
+    mut server: Value,
+) -> anyhow::Result<(Value, Vec<(String, String)>)> {
     let is_plain = |c: char| c.is_ascii_alphanumeric() || c == '-' || c == '_';
     ensure!(
         !name.is_empty() && name.chars().all(is_plain),
         "a name has only letters, digits, - and _"
     );
-    let mut concealer = Concealer::new(&config.secrets, |name| format!("${{{name}}}"));
+    let mut concealer = Concealer::new(known, |name| format!("${{{name}}}"));
     concealer.conceal(&format!("mcp.{name}"), &mut server);
     let (mut text, mut secrets) = (yaml_serde::to_string(&server)?, Vec::new());
     for (found, value) in concealer.into_found() {
@@ -31,22 +53,10 @@ pub fn add_server(config: &Config, name: &str, mut server: Value) -> anyhow::Res
             format!("{found}_TOKEN")
         };
         let (variable, _) =
-            secrets.push_mut((spare_variable(&config.env, &stem, secret), secret.to_owned()));
+            secrets.push_mut((spare_variable(env, &stem, secret), secret.to_owned()));
         text = text.replace(&format!("${{{found}}}"), &format!("{scheme}${{{variable}}}"));
     }
-    let server = yaml_serde::from_str(&text)?;
-    rewrite(&config.home, &config.home.config_file(), |text| {
-        ensure!(
-            !has(text, name)?,
-            "it has a server {name}; `hermes mcp remove {name}` removes that"
-        );
-        let edited = yaml::with_value(text, &[SECTION, name], Some(&server))?;
-        secrets
-            .iter()
-            .try_for_each(|(variable, secret)| set_variable(&config.home, variable, secret))?;
-        Ok(edited)
-    })?;
-    Ok(secrets.into_iter().map(|(variable, _)| variable).collect())
+    Ok((yaml_serde::from_str(&text)?, secrets))
 }
 
 /// Each change is a place in the server's section, with its new value. With no place, it is the server.

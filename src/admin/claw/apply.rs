@@ -1,0 +1,125 @@
+//! Carries a plan out, and leaves a record of it.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, ensure};
+
+use super::step::{Change, Fate, Part};
+use super::{Plan, shelf};
+use crate::admin::snapshots;
+use crate::config::edit;
+use crate::learning::memory::{Action, Notebook, Operation};
+use crate::{files, learning, os, text};
+
+const PRIVATE: u32 = 0o600;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Backup {
+    Take,
+    Skip,
+}
+
+pub struct Receipt {
+    /// It has the report and the archive.
+    pub folder: PathBuf,
+    pub snapshot: Option<String>,
+}
+
+impl Plan<'_> {
+    pub fn ensure_no_conflict(&self) -> anyhow::Result<()> {
+        let count = self.count(Fate::Conflict);
+        ensure!(
+            count == 0,
+            "nothing was changed, because of {}; --overwrite takes OpenClaw's, and --keep-existing keeps yours",
+            text::counted(count, "conflict")
+        );
+        Ok(())
+    }
+
+    /// Each change is made whole or not at all, so after a failure a new plan has only the rest.
+    pub fn apply(&self, backup: Backup) -> anyhow::Result<Receipt> {
+        self.ensure_no_conflict()?;
+        let home = &self.config.home;
+        let snapshot = (backup == Backup::Take).then(|| snapshots::create(home, "before-openclaw"));
+        let snapshot = snapshot.transpose().context("cannot back up; --no-backup goes without")?;
+        let time = jiff::ZonedDateTime::now().strftime("%Y%m%d-%H%M%S%.3f").to_string();
+        let folder = shelf(home).join(time);
+        os::create_private_folder(&folder).with_context(|| files::abbreviate(&folder))?;
+        for step in &self.steps {
+            let Some(change) = &step.change else { continue };
+            self.make(change, &folder).with_context(|| {
+                format!("stopped at {}; once that is mended, a second run does the rest", step.from)
+            })?;
+        }
+        files::replace(&folder.join("report.txt"), self.report().as_bytes(), PRIVATE)?;
+        Ok(Receipt { folder, snapshot })
+    }
+
+    /// A line for each step, and then what makes the workbench less safe.
+    pub fn lines(&self) -> Vec<String> {
+        let cautions = self.steps.iter().filter_map(|step| step.caution.as_ref());
+        let cautions =
+            Vec::from_iter(cautions.map(|caution| format!("! {}", text::sentence(caution))));
+        let title = [String::new(), "CAUTION: this loosens what guards you.".to_owned()];
+        let steps = self.steps.iter().map(ToString::to_string);
+        steps
+            .chain(title.into_iter().filter(|_| !cautions.is_empty()))
+            .chain(cautions.clone())
+            .collect()
+    }
+
+    fn report(&self) -> String {
+        let (source, lines) = (files::abbreviate(&self.source), self.lines().join("\n"));
+        format!("From {source}: {}.\n\n{}\n", self.tally(), text::inert(&lines))
+    }
+
+    fn make(&self, change: &Change, folder: &Path) -> anyhow::Result<()> {
+        let (home, env) = (&self.config.home, &self.config.env);
+        match change {
+            Change::File { path, text } => {
+                // A snapshot covers only the home.
+                if let Some(name) = path.file_name().filter(|_| path.is_file()) {
+                    files::replace(&folder.join("replaced").join(name), &fs::read(path)?, PRIVATE)?;
+                }
+                files::replace(path, text.as_bytes(), 0o644)?;
+            }
+            Change::Memories { target, entries, .. } => {
+                let add = |entry: &String| Operation {
+                    action: Action::Add,
+                    content: Some(entry.clone()),
+                    old_text: None,
+                };
+                Notebook::of(self.config, self.project, *target)
+                    .write(&Vec::from_iter(entries.iter().map(add)))?;
+            }
+            Change::Skill { folder, parts } => {
+                let _lock = learning::lock_skills(home)?;
+                install_skill(folder, parts)?;
+            }
+            Change::Setting(amendment) => amendment.save(home)?,
+            Change::Model { provider, name } => {
+                edit::name_model(home, env, provider.as_deref(), name)?;
+            }
+            Change::Variable { name, value } => edit::set_variable(home, name, value)?,
+            Change::Archive { name, text } => {
+                files::replace(&folder.join("archive").join(name), text.as_bytes(), PRIVATE)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// It is filled aside, under a hidden name, so no session finds half of it.
+fn install_skill(folder: &Path, parts: &[Part]) -> anyhow::Result<()> {
+    let above = folder.parent().context("a skill has no folder above it")?;
+    fs::create_dir_all(above)?;
+    let draft = tempfile::Builder::new().prefix(".new-").tempdir_in(above)?;
+    for Part { path, bytes, mode } in parts {
+        files::replace(&draft.path().join(path), bytes, *mode)?;
+    }
+    if folder.symlink_metadata().is_ok() {
+        fs::remove_dir_all(folder)?;
+    }
+    Ok(fs::rename(draft.path(), folder)?)
+}

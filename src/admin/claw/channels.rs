@@ -1,0 +1,100 @@
+//! Messaging platforms: their tokens, and who may write.
+
+use super::planner::{NO_EFFECT, Planner};
+use super::source::{self, Found, Source};
+
+const PLATFORMS: [&str; 7] =
+    ["telegram", "discord", "slack", "whatsapp", "signal", "matrix", "mattermost"];
+/// A platform, OpenClaw's spellings of its field, and our variable.
+type Field = (&'static str, &'static [&'static str], &'static str);
+const TOKENS: [Field; 6] = [
+    ("telegram", &["botToken"], "TELEGRAM_BOT_TOKEN"),
+    ("discord", &["token", "botToken"], "DISCORD_BOT_TOKEN"),
+    ("slack", &["botToken"], "SLACK_BOT_TOKEN"),
+    ("slack", &["appToken"], "SLACK_APP_TOKEN"),
+    ("matrix", &["accessToken"], "MATRIX_ACCESS_TOKEN"),
+    ("mattermost", &["botToken"], "MATTERMOST_BOT_TOKEN"),
+];
+const ADDRESSES: [Field; 2] =
+    [("signal", &["account"], "SIGNAL_ACCOUNT"), ("signal", &["httpUrl"], "SIGNAL_HTTP_URL")];
+/// Those who have been paired.
+const TELEGRAM_LIST: &str = "credentials/telegram-default-allowFrom.json";
+
+impl Planner<'_> {
+    pub fn channels(&mut self) -> anyhow::Result<()> {
+        self.telegram_users()?;
+        let source = self.source;
+        for platform in PLATFORMS.into_iter().filter(|&platform| platform != "telegram") {
+            let Some(found) = field(source, platform, &["allowFrom"]) else { continue };
+            let users = Vec::from_iter(found.items().into_iter().filter(|user| user != "*"));
+            if !users.is_empty() {
+                let variable = format!("{}_ALLOWED_USERS", platform.to_uppercase());
+                self.variable(&found.key, &variable, users.join(",")).note(NO_EFFECT);
+            }
+        }
+        for (found, variable) in fields(source, &ADDRESSES) {
+            match source.text(&found).filter(|text| self.mask(text) == *text) {
+                Some(text) => _ = self.variable(&found.key, variable, text).note(NO_EFFECT),
+                None => self.key(&found.key, variable, found.value),
+            }
+        }
+        if source.get("channels.whatsapp").is_some() {
+            self.skip(
+                "WhatsApp's pairing",
+                "it cannot be moved, and the workbench has no WhatsApp",
+            );
+        }
+        Ok(())
+    }
+
+    fn telegram_users(&mut self) -> anyhow::Result<()> {
+        let paired = source::read_json(&self.source.root.join(TELEGRAM_LIST))?;
+        let paired = paired.as_ref().map(|list| Found {
+            key: TELEGRAM_LIST.to_owned(),
+            value: list.get("allowFrom").unwrap_or(list),
+        });
+        let (mut from, mut ids) = (None, Vec::new());
+        for list in field(self.source, "telegram", &["allowFrom"]).into_iter().chain(paired) {
+            for user in list.items() {
+                // It may be written as `tg:ID` or `telegram:ID`.
+                match user.rsplit(':').next().and_then(|id| id.parse::<u64>().ok()) {
+                    Some(id) if ids.contains(&id) => {}
+                    Some(id) => {
+                        ids.push(id);
+                        from.get_or_insert_with(|| list.key.clone());
+                    }
+                    None => _ = self.skip(&list.key, &format!("{user} is not a user's id")),
+                }
+            }
+        }
+        let (Some(from), Some(first)) = (from, ids.first()) else { return Ok(()) };
+        let list = Vec::from_iter(ids.iter().map(u64::to_string)).join(",");
+        let mut caution = format!("{list} may talk to the agent on Telegram");
+        if self.config.env.get("TELEGRAM_OWNER").is_none() {
+            caution += &format!(", and the first, {first}, becomes the gateway's owner");
+        }
+        self.variable(&from, "TELEGRAM_ALLOWED_USERS", list).caution(caution);
+        Ok(())
+    }
+}
+
+pub fn tokens(source: &Source) -> impl Iterator<Item = (Found<'_>, &'static str)> {
+    fields(source, &TOKENS)
+}
+
+fn fields<'a>(
+    source: &'a Source,
+    table: &'static [Field],
+) -> impl Iterator<Item = (Found<'a>, &'static str)> {
+    table.iter().filter_map(|&(platform, names, variable)| {
+        Some((field(source, platform, names)?, variable))
+    })
+}
+
+/// Of the platform itself, or else of its default account.
+fn field<'a>(source: &'a Source, platform: &str, names: &[&str]) -> Option<Found<'a>> {
+    let places = [format!("channels.{platform}"), format!("channels.{platform}.accounts.default")];
+    source.first(
+        places.iter().flat_map(|place| names.iter().map(move |name| format!("{place}.{name}"))),
+    )
+}

@@ -1,0 +1,150 @@
+//! Keys and tokens. They go to `.env` and nowhere else, and only when that is asked for.
+
+use serde_json::{Value, json};
+
+use super::planner::{NO_EFFECT, Planner};
+use super::source::{Found, Source};
+use super::step::Fate;
+use super::{Preset, channels, models, settings};
+use crate::config::{Provider, Secrets, is_confidential};
+
+/// The only variables that are copied for their name alone. Any other needs a setting that uses it.
+pub const ALLOWLIST: [&str; 10] = [
+    "OPENROUTER_API_KEY",
+    "OPENAI_API_KEY",
+    "ANTHROPIC_API_KEY",
+    "DEEPSEEK_API_KEY",
+    "GEMINI_API_KEY",
+    "ZAI_API_KEY",
+    "MINIMAX_API_KEY",
+    "ELEVENLABS_API_KEY",
+    "TELEGRAM_BOT_TOKEN",
+    "VOICE_TOOLS_OPENAI_KEY",
+];
+const OF_SPEECH: [(&str, &str); 2] =
+    [("elevenlabs", "ELEVENLABS_API_KEY"), ("openai", "VOICE_TOOLS_OPENAI_KEY")];
+const OF_HERMES_AGENT: [(&[&str], &str); 2] = [
+    (&["tools.web.search.brave.apiKey", "tools.web.search.apiKey"], "BRAVE_API_KEY"),
+    (&["gateway.auth.token"], "HERMES_GATEWAY_TOKEN"),
+];
+const NOT_ALLOWED: &str = "not on the list of keys that are copied";
+
+impl Planner<'_> {
+    /// Each source fills only what those before it have left open.
+    pub fn keys(&mut self) {
+        self.configured_keys();
+        let source = self.source;
+        let in_file = source.env.in_file().map(|(name, value)| (".env", name, value.to_owned()));
+        let mut inline = Vec::from_iter(source.inline_variables());
+        inline.reverse();
+        let inline = inline.into_iter().map(|(name, value)| ("env", name, value));
+        let mut others = Vec::new();
+        for (from, name, value) in in_file.chain(inline).filter(|(.., value)| !value.is_empty()) {
+            match ALLOWLIST.iter().find(|allowed| allowed.eq_ignore_ascii_case(name)) {
+                Some(variable) => self.key(from, variable, &value.into()),
+                None => others.push(name),
+            }
+        }
+        if !others.is_empty() {
+            self.skip(&others.join(", "), &format!("{NOT_ALLOWED}, unless a setting uses it"));
+        }
+        self.profile_keys();
+    }
+
+    /// `value` is in any of OpenClaw's forms.
+    pub fn key(&mut self, from: &str, variable: &str, value: &Value) {
+        if self.filled.contains(variable) {
+            return;
+        }
+        let to = format!("{variable} in .env");
+        match self.source.secret(value) {
+            Err(error) => {
+                self.skip(from, &format!("{error}; `hermes config set {variable} VALUE` sets it"));
+                return;
+            }
+            Ok(secret)
+                if self.options.moves_secrets || self.dot_env.get(variable) == Some(&secret) =>
+            {
+                self.variable(from, variable, secret)
+            }
+            Ok(_) => self.push(Fate::Skip, from, Some(&to), None).note("needs --migrate-secrets"),
+        };
+        self.filled.insert(variable.to_owned());
+    }
+
+    fn configured_keys(&mut self) {
+        let source = self.source;
+        let is_full = self.options.preset == Preset::Full;
+        for (name, provider) in source.entries("models.providers") {
+            let Some(key) = provider.get("apiKey") else { continue };
+            let variable = models::key_variable(source, name, &provider);
+            match variable.filter(|variable| is_full || ALLOWLIST.contains(&&**variable)) {
+                Some(variable) => self.key(&key.key, &variable, key.value),
+                None => _ = self.skip(&key.key, NOT_ALLOWED),
+            }
+        }
+        for (provider, variable) in OF_SPEECH {
+            if let Some(key) = settings::of_speech(source, provider, &["apiKey"]) {
+                self.key(&key.key, variable, key.value);
+            }
+        }
+        let unused_here = OF_HERMES_AGENT
+            .into_iter()
+            .filter_map(|(keys, variable)| Some((source.first(keys)?, variable)));
+        for (key, variable) in channels::tokens(source).chain(unused_here) {
+            let (is_used_here, before) = (ALLOWLIST.contains(&variable), self.steps.len());
+            if is_used_here || is_full {
+                self.key(&key.key, variable, key.value);
+            }
+            if let Some(step) = self.steps.get_mut(before).filter(|_| !is_used_here) {
+                step.note(NO_EFFECT);
+            }
+        }
+    }
+
+    fn profile_keys(&mut self) {
+        let source = self.source;
+        let Some(record) = &source.auth_profiles else { return };
+        let profiles = record.value.get("profiles").unwrap_or(&record.value);
+        for (id, profile) in
+            profiles.as_object().into_iter().flatten().filter(|(_, it)| it.is_object())
+        {
+            let from = format!("{}: {id}", record.origin);
+            let name = profile["provider"].as_str().or(id.split(':').next()).unwrap_or(id);
+            let key = ["key", "apiKey", "keyRef"].iter().find_map(|field| profile.get(field));
+            // The key of a provider that has been moved to another host belongs to that host.
+            let moved =
+                source.entries("models.providers").into_iter().find(|(own, _)| *own == name);
+            let variable = match moved.filter(|_| self.options.preset == Preset::Full) {
+                Some((_, provider)) => models::key_variable(source, name, &provider),
+                None => Provider::named(name).and_then(allowed_for).map(str::to_owned),
+            };
+            match (key, variable) {
+                (Some(key), Some(variable)) => self.key(&from, &variable, key),
+                (Some(_), None) => _ = self.skip(&from, NOT_ALLOWED),
+                (None, _) => _ = self.skip(&from, "a login, and the workbench takes only API keys"),
+            }
+        }
+    }
+}
+
+pub fn allowed_for(provider: &Provider) -> Option<&'static str> {
+    ALLOWLIST.into_iter().find(|allowed| provider.keys.iter().any(|key| key == allowed))
+}
+
+/// All of OpenClaw's secrets, copied or not, so that they can be masked wherever else they stand.
+pub fn known(source: &Source, ours: &Secrets) -> anyhow::Result<Secrets> {
+    let in_file = source.env.in_file().map(|(name, value)| (name.to_owned(), Value::from(value)));
+    let records = [&source.auth_profiles, &source.approvals].into_iter().flatten();
+    let variables = json!(serde_json::Map::from_iter(in_file));
+    let roots = [&source.settings, &variables].into_iter().chain(records.map(|it| &it.value));
+    let mut open = Vec::from_iter(roots.map(|value| Found { key: String::new(), value }));
+    let mut secrets = Vec::new();
+    while let Some(found) = open.pop() {
+        match source.secret(found.value) {
+            Ok(text) if is_confidential(ours, &found.key, &text) => secrets.push(text),
+            _ => open.extend(found.entries().into_iter().map(|(_, inner)| inner)),
+        }
+    }
+    Secrets::new(secrets.iter().map(|secret| ("secret", &**secret)))
+}
