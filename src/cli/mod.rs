@@ -21,6 +21,8 @@ mod plain;
 mod printer;
 mod profiles;
 mod question;
+#[cfg(test)]
+mod reference;
 mod resume;
 mod safety;
 mod sessions;

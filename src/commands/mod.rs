@@ -86,6 +86,7 @@ pub enum ChatRequest {
     Platforms,
     SetHome,
     Restart,
+    Update,
 }
 
 #[derive(Debug, Clone, PartialEq)]

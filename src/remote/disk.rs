@@ -10,7 +10,9 @@ use bstr::ByteSlice;
 use super::Machine;
 use crate::files;
 
-#[derive(Clone, Default)]
+const READ_OTHERWISE_BY_PERL: [&str; 7] = [r"\<", r"\>", r"\b{", "&&", "--", "~~", "[["];
+
+#[derive(Clone)]
 pub struct Disk(pub Option<Arc<Machine>>);
 
 /// What is at a place of another machine.
@@ -26,6 +28,15 @@ pub enum Node {
 
 pub(super) fn out_of_reach(place: &Path) -> io::Error {
     io::Error::other(format!("{} is not in the back end that is set now", files::abbreviate(place)))
+}
+
+/// A pattern for `grep -P` that lets through every file which ours could match.
+fn sieve(pattern: &str) -> String {
+    if READ_OTHERWISE_BY_PERL.iter().any(|piece| pattern.contains(piece)) {
+        return String::new();
+    }
+    // Only for us does a line end before its CR.
+    format!("(*UCP)(?:{pattern}){}", if pattern.contains('$') { r"|\r$" } else { "" })
 }
 
 impl Disk {
@@ -143,10 +154,8 @@ impl Machine {
         mut each: impl FnMut(&Path, &mut dyn io::Read),
     ) -> io::Result<()> {
         let names = String::from_iter(names.iter().map(|name| format!("./{name}\0")));
-        let packed = self.ask(
-            &["gather", &self.path(folder)?, &format!("(*ANYCRLF){pattern}")],
-            names.as_bytes(),
-        )?;
+        let packed =
+            self.ask(&["gather", &self.path(folder)?, &sieve(pattern)], names.as_bytes())?;
         let mut archive = tar::Archive::new(&packed[..]);
         archive.set_ignore_zeros(true);
         for entry in archive.entries()? {

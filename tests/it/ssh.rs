@@ -18,7 +18,7 @@ impl Server {
         let (mut bench, port) = (Bench::new(), TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port());
         let user = bench.path("..").canonicalize().unwrap().display().to_string();
         bench.write("../far/tide.txt", "ebb\r\nslack\r\n");
-        bench.write("../far-home/.ssh/id_rsa", "private");
+        bench.write("../far-home/.ssh/id_rsa", "shibboleth");
         for key in ["../host", "../client"] {
             assert!(bench.program("ssh-keygen").args(["-q", "-t", "ed25519", "-N", "", "-f", key]).status().unwrap().success());
         }
@@ -92,7 +92,7 @@ fn file_tools_act_there_and_their_edits_are_reviewed_and_taken_back() {
         read("tide.txt"),
         search(json!({"pattern": r"^e\w+$", "context": 1, "file_glob": "*.txt"})),
         search(json!({"pattern": "*.sh", "target": "files"})),
-        search(json!({"pattern": "private", "path": "~"})),
+        search(json!({"pattern": "shibboleth", "path": "~"})),
         replace("alias", "ebb", "flood"),
         write("-new/it's $(here).txt", "潮\n"),
         call("patch", json!({"mode": "patch", "patch": "*** Begin Patch\n*** Delete File: old.sh\n*** End Patch"})),
@@ -126,7 +126,7 @@ fn it_asks_as_with_no_sandbox_and_says_what_checkpoints_miss() {
     results[1..].iter().for_each(|result| assert_has!(result, "Denied"));
 
     bench.model.script([run("touch made"), say("Made.")]);
-    let terminal = bench.open(&[]);
+    let terminal = Terminal::start(&bench.command(&[]), 80, 24);
     terminal.wait_for("The agent works on far.");
     terminal.submit("Go");
     terminal.wait_asked("Run this in far:");

@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::Value;
 
-use crate::support::{Bench, CONFIG, DOT_ENV, KEY, Run, json};
+use crate::support::{Bench, CONFIG, DOT_ENV, KEY, Run, eventually, json};
 use crate::{assert_has, assert_lacks};
 
 const MANIFEST: &str = "[package]\nname = \"hermes-workbench\"\n";
@@ -18,7 +18,11 @@ struct Installed {
 
 impl Installed {
     fn at(place: &str) -> Self {
-        let (mut bench, place) = (Bench::new(), format!("../{place}"));
+        Self::on(Bench::new(), place)
+    }
+
+    fn on(mut bench: Bench, place: &str) -> Self {
+        let place = format!("../{place}");
         script(&mut bench, "cargo", CARGO);
         bench.write("../calls", "");
         fs::create_dir_all(bench.path(&place).parent().unwrap()).unwrap();
@@ -212,4 +216,22 @@ fn purging_deletes_only_the_workbench_folders_and_not_under_an_open_session() {
     assert!(!bench.path("../.hermes/profiles/harbour/workbench").exists());
     let settings = [CONFIG, DOT_ENV, "../.hermes/profiles/harbour/.env"];
     assert!(shared.iter().chain(&settings).all(|file| bench.path(file).is_file()));
+}
+
+#[test]
+fn in_a_chat_the_owner_alone_updates_and_only_a_success_restarts() {
+    let (bench, bot) = Bench::with_bot();
+    let copy = Installed::on(bench, "root/bin/hermes");
+    copy.record("sparse+https://example.com/");
+    let _gateway = copy.bench.gateway_of(copy.bench.path(&copy.place));
+    bot.ask(2, "/update", "owner");
+    assert_eq!(copy.calls(), "");
+
+    copy.bench.write("../broken", "");
+    bot.ask(1, "/update", "failed");
+    fs::remove_file(copy.bench.path("../broken")).unwrap();
+    assert_has!(bot.ask(1, "/update", "restarts"), "Replaced package");
+    assert_has!(bot.texts(1).concat(), "was installed by cargo");
+    assert!(eventually(|| copy.bench.read("../gateway.log").contains("Restarting.")));
+    assert_eq!(copy.calls().matches("install --locked").count(), 2);
 }

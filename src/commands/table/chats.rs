@@ -91,6 +91,14 @@ pub const COMMANDS: &[Command] = &[
         handler: Handler::Plain(Request::Chat(ChatRequest::Restart)),
     },
     Command {
+        name: "update",
+        aliases: &[],
+        help: "Update the program, and restart the gateway",
+        chats: Chats::Owner,
+        completions: &[],
+        handler: Handler::Plain(Request::Chat(ChatRequest::Update)),
+    },
+    Command {
         name: "start",
         aliases: &[],
         help: "Say what this bot is",

@@ -5,6 +5,7 @@ use tokio::task::block_in_place;
 
 use super::prompt::Wording;
 use super::{Conversation, Handled, Message, listings};
+use crate::admin::installation::Installation;
 use crate::agent::{Open, Start};
 use crate::checkpoint::Target;
 use crate::commands::{
@@ -18,6 +19,8 @@ use crate::messaging::{Letter, literal};
 use crate::protocol::{Op, Timing, Via};
 use crate::session::Library;
 use crate::{admin, background, speech, text, tools};
+
+const RESTARTING: &str = "The gateway restarts once its turns have ended.";
 
 pub enum Wish {
     Request(Request),
@@ -205,6 +208,10 @@ impl Conversation {
         message: &Message,
     ) -> anyhow::Result<Handled> {
         let (gateway, address) = (self.gateway.clone(), self.visitor.address.clone());
+        let restart = || {
+            gateway.order.get_or_init(|| Order::Restart);
+            gateway.draining.cancel();
+        };
         match request {
             ChatRequest::Answer(answer) => self.answer(answer).await,
             ChatRequest::Commands(page) => {
@@ -259,9 +266,27 @@ impl Conversation {
                 said("This chat is now the home channel.")
             }),
             ChatRequest::Restart => {
-                gateway.order.get_or_init(|| Order::Restart);
-                gateway.draining.cancel();
-                said("The gateway restarts once its turns have ended.")
+                restart();
+                said(RESTARTING)
+            }
+            ChatRequest::Update => {
+                let (installation, config) =
+                    (block_in_place(Installation::find)?, gateway.config());
+                let news = Letter::markdown(
+                    &address,
+                    format!("{installation} Updating it can take a while."),
+                );
+                gateway.finish(&[], &[news]).await;
+                let update =
+                    tokio::task::spawn_blocking(move || installation.update_unattended(&config));
+                let output = gateway
+                    .halting
+                    .run_until_cancelled(update)
+                    .await
+                    .context("the gateway has stopped")???;
+                restart();
+                let fence = text::fence(&output);
+                said(&format!("{fence}\n{}\n{fence}\n{RESTARTING}", output.trim_end()))
             }
         }
     }

@@ -41,9 +41,13 @@ impl Bench {
     /// What it prints is in `../gateway.log`.
     #[track_caller]
     pub fn gateway(&self) -> Gateway {
+        self.gateway_of(env!("CARGO_BIN_EXE_hermes"))
+    }
+
+    pub fn gateway_of(&self, program: impl AsRef<std::ffi::OsStr>) -> Gateway {
         let log =
             File::options().create(true).append(true).open(self.path("../gateway.log")).unwrap();
-        let child = self.command(&["gateway"]).stderr(log).spawn().unwrap();
+        let child = self.program(program).arg("gateway").stderr(log).spawn().unwrap();
         let mut gateway = Gateway { child, status: Value::Null };
         let is_up = eventually(|| {
             let text =
