@@ -17,6 +17,14 @@ keep() {
     rm -rf "$scratch"
 }
 
+# Does the same for a connection that was lost.
+abandon() {
+    [ -f "$1/remote.sh" ] || return 0
+    scratch=$1
+    end ""
+    rm -rf "$scratch"
+}
+
 shell() { command -v bash || command -v sh; }
 
 prepare() { cat >"$scratch/$1"; }
@@ -101,13 +109,19 @@ look() {
 # The file is touched only once all has arrived, and in place, so it keeps its links, owner and mode.
 put() {
     draft=$(mktemp "$scratch/draft.XXXXXX") || exit
-    trap 'rm -f "$draft"' EXIT
+    trap 'rm -f "$draft" "$draft.old"' EXIT
+    trap '' HUP PIPE XFSZ
     cat >"$draft" || exit
     [ "$(($(wc -c <"$draft")))" = "$2" ] || fail "the content was cut short"
     mkdir -p "${1%/*}/" || exit
     # What is to get a mode of its own may be private.
     [ -z "$3" ] || umask 077
-    cat "$draft" >"$1" && { [ -z "$3" ] || chmod "$3" "$1"; }
+    [ ! -e "$1" ] || cat "$1" >"$draft.old" || exit
+    if ! cat "$draft" >"$1"; then
+        if [ -e "$draft.old" ]; then cat "$draft.old" >"$1"; else rm -f "$1"; fi
+        exit 1
+    fi
+    [ -z "$3" ] || chmod "$3" "$1"
 }
 
 symlink() { mkdir -p "${2%/*}/" && ln -s -- "$1" "$2"; }
@@ -120,13 +134,18 @@ list() {
     if git rev-parse >/dev/null 2>&1 && ! git check-ignore -q . 2>/dev/null; then
         git -c core.fsmonitor=false ls-files -z --cached --others --exclude-standard | xargs -0 sh "$0" regular
     else
-        find . -name .git -prune -o -type f -print0 2>/dev/null || :
+        below .
     fi
 }
 
+below() { find "$1" -name .git -prune -o -type f -print0 2>/dev/null || :; }
+
 regular() {
     for name; do
-        if [ -f "$name" ] && [ ! -h "$name" ]; then printf './%s\0' "$name"; fi
+        # A folder is a repository of its own.
+        if [ -h "$name" ]; then :; elif [ -d "$name" ]; then below "./${name%/}"; elif [ -f "$name" ]; then
+            printf './%s\0' "$name"
+        fi
     done
 }
 
@@ -138,7 +157,11 @@ gather() {
     if [ $? = 1 ]; then xargs -0 grep -lsIZP -e "$2"; else cat; fi | xargs -0 sh "$0" pack
 }
 
-pack() { [ $# = 0 ] || tar -cf - "$@" || :; }
+pack() {
+    [ $# != 0 ] || return 0
+    if tar --hard-dereference --version >/dev/null 2>&1; then set -- --hard-dereference "$@"; fi
+    tar -cf - "$@" || :
+}
 
 fail() {
     echo "$1" >&2

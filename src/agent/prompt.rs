@@ -3,7 +3,7 @@
 use std::fmt::Write;
 use std::time::Duration;
 
-use anyhow::Context as _;
+use anyhow::{Context as _, bail};
 use tokio_util::sync::CancellationToken;
 
 use super::{Agent, servers};
@@ -28,7 +28,10 @@ impl Agent {
         let config = self.workspace.config.clone();
         self.reach_machine(cancel).await?;
         let is_chosen = config.flags.toolsets.is_some() || config.flags.renews_tools;
-        if self.session.prefix().is_some() && !is_chosen && !self.renews_server_tools {
+        let machine = self.machine_label();
+        let has_moved = self.session.prefix().is_some_and(|prefix| prefix.machine != machine);
+        if self.session.prefix().is_some() && !has_moved && !is_chosen && !self.renews_server_tools
+        {
             return Ok(());
         }
         let caller =
@@ -50,7 +53,7 @@ impl Agent {
             let news = "so only the shell and file tools are offered. `-t all` offers all.";
             self.events.notice(Level::Info, format!("The window is {}, {news}", text::short(size)));
         }
-        let system = match self.session.prefix() {
+        let system = match self.session.prefix().filter(|_| !has_moved) {
             Some(prefix) if prefix.tools == tools => return Ok(()),
             Some(prefix) => prefix.system.clone(),
             None => self.system_prompt(&tools).await?,
@@ -75,13 +78,25 @@ impl Agent {
         }
         let here = || self.workspace.project.folder.display().to_string();
         let folder = self.session.prefix().map_or_else(here, |prefix| prefix.folder.clone());
-        self.record(Entry::Prefix(Prefix { system, tools, folder })).await.map(drop)
+        self.record(Entry::Prefix(Prefix { system, tools, folder, machine })).await.map(drop)
+    }
+
+    pub(super) fn machine_label(&self) -> Option<String> {
+        self.workspace.shell.machine().map(|machine| machine.label.clone())
     }
 
     /// A back end that cannot start is an error, and no turn is taken without it.
     pub(super) async fn reach_machine(&self, cancel: &CancellationToken) -> anyhow::Result<()> {
         let Workspace { config, shell, .. } = &*self.workspace;
-        let Some(machine) = shell.machine().cloned() else { return Ok(()) };
+        let Some(machine) = shell.machine().cloned() else {
+            let Some(earlier) = self.session.prefix().and_then(|prefix| prefix.machine.as_ref())
+            else {
+                return Ok(());
+            };
+            bail!(
+                "this session has worked on {earlier}, but no back end is set now; set it again, or start a new session"
+            );
+        };
         let frozen = self.session.prefix().into_iter().flat_map(|prefix| prefix.tools.clone());
         if !frozen
             .chain(tools::offered(config, Caller::Session))

@@ -104,6 +104,10 @@ impl Worker {
             } else {
                 &project.root
             })?;
+        anyhow::ensure!(
+            config.terminal.backend.is_none() || card.workspace == Workspace::Scratch,
+            "its folder and its review are on this machine, but terminal.backend names another"
+        );
         config.toolsets.enabled.push("kanban".to_owned());
         config.toolsets.disabled.retain(|name| !name.eq_ignore_ascii_case("kanban"));
         let variables = [

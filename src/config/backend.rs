@@ -91,11 +91,10 @@ impl Backend {
         Ok(Some(Self { kind, folder }))
     }
 
-    /// Its container goes when the work is done.
-    pub fn make_temporary(&mut self) {
-        if let BackendKind::Docker(container) | BackendKind::Singularity(container) = &mut self.kind
-        {
-            container.is_persistent = false;
+    pub fn container(&mut self) -> Option<&mut Container> {
+        match &mut self.kind {
+            BackendKind::Docker(container) | BackendKind::Singularity(container) => Some(container),
+            _ => None,
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Where the user's credentials are kept.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::Home;
 use crate::os;
@@ -49,4 +49,15 @@ pub fn places(home: &Home) -> Vec<PathBuf> {
     let homes = profiles.map(|profile| profile.path()).chain([home.base().path().to_owned()]);
     let own = homes.flat_map(|home| SECRETS_IN_HERMES.map(|name| home.join(name)));
     user.chain(own).chain(SECRETS_IN_SYSTEM.map(PathBuf::from)).collect()
+}
+
+/// The same on another machine, where the user has that home.
+pub fn places_afar(user: &Path) -> Vec<PathBuf> {
+    let own = SECRETS_IN_HERMES.map(|name| user.join(".hermes").join(name));
+    SECRETS_IN_HOME
+        .iter()
+        .map(|name| user.join(name))
+        .chain(own)
+        .chain(SECRETS_IN_SYSTEM.map(PathBuf::from))
+        .collect()
 }

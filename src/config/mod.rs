@@ -312,6 +312,9 @@ impl Config {
             let is_shared =
                 |name: &str| !names_a_secret(name) || passthrough.iter().any(|it| it == name);
             config.terminal.env.retain(|name, _| is_shared(&name.to_string_lossy()));
+            if let Some(container) = config.terminal.backend.as_mut().and_then(Backend::container) {
+                container.variables.clear();
+            }
             // Workers and servers run as the owner.
             config.toolsets.disabled.extend(["kanban", "mcp"].map(str::to_owned));
         }

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 
 use super::script::{Run, Script};
 use super::{Concern, Effect, Policy, Verdict, command};
-use crate::files;
 use crate::remote::{Disk, Machine, Node};
 use crate::shell::{Confinement, Shell};
+use crate::{files, os};
 
 /// The machine that a call would act on, unless it is this one.
 pub(super) fn machine_of<'a>(effect: &Effect, shell: &'a Shell) -> Option<&'a Machine> {
@@ -102,19 +102,18 @@ impl Policy {
         let Some(folder) = run.folder.as_ref().filter(|_| command::only_reads(run)) else {
             return false;
         };
-        let mut places = run
-            .arguments()
-            .iter()
-            .chain(&run.reads)
-            .map(|word| word.is_exact().then(|| folder.join(&word.text)));
-        let is_inside = |place: &Path| {
-            machine.has_project()
-                && place.starts_with(machine.start())
-                && !place.iter().any(|part| part == "..")
+        let folder = if files::split_afar(folder).is_some() {
+            folder.clone()
+        } else {
+            machine.place(&os::slashed(folder))
         };
+        let is_inside = |place: &Path| machine.has_project() && place.starts_with(machine.start());
         let is_open = |place: &Path| {
-            !self.is_secret(place) && (!command::reads_deep(run) || is_inside(place))
+            let is_plain = !place.iter().any(|part| part == "..");
+            is_plain && !self.is_secret(place) && (!command::reads_deep(run) || is_inside(place))
         };
-        is_open(folder) && places.all(|place| place.is_some_and(|place| is_open(&place)))
+        let mut words = run.arguments().iter().chain(&run.reads);
+        is_open(&folder)
+            && words.all(|word| word.is_exact() && is_open(&machine.locate(&folder, &word.text)))
     }
 }

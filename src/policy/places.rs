@@ -6,9 +6,9 @@ use std::time::SystemTime;
 use super::script::is_scratch;
 use super::{Concern, Policy};
 use crate::checkpoint::{self, Gap};
-use crate::config::Config;
 use crate::config::credentials::SECRET_FOLDERS;
 use crate::config::mcp::{PROJECT, Transport};
+use crate::config::{Config, credentials};
 use crate::{files, os};
 
 const PUBLIC_IN_THEM: [&str; 3] = [".pub", "known_hosts", "authorized_keys"];
@@ -30,20 +30,29 @@ pub fn hook_files(config: &Config, folder: &Path) -> Vec<PathBuf> {
     places.filter(|place| place.is_file()).collect()
 }
 
+fn is_among(place: &Path, secret_places: &[PathBuf]) -> bool {
+    let name = place.file_name().unwrap_or_default().to_string_lossy();
+    let is_in_secret_folder = place
+        .iter()
+        .any(|part| SECRET_FOLDERS.iter().any(|folder| part.eq_ignore_ascii_case(folder)));
+    let is_secret = is_in_secret_folder
+        || SECRET_NAMES.contains(&&*name)
+        || (place.starts_with("/proc") && name == "environ")
+        || (place.starts_with("/etc/ssh") && name.ends_with("_key"))
+        || secret_places.iter().any(|secret| place.starts_with(secret));
+    is_secret && !PUBLIC_IN_THEM.iter().any(|public| name.ends_with(public))
+}
+
 impl Policy {
     /// For a path without links in it.
     pub fn is_secret(&self, place: &Path) -> bool {
-        let name = place.file_name().unwrap_or_default().to_string_lossy();
-        let is_in_secret_folder = place
-            .iter()
-            .any(|part| SECRET_FOLDERS.iter().any(|folder| part.eq_ignore_ascii_case(folder)));
-        let is_secret = is_in_secret_folder
-            || SECRET_NAMES.contains(&&*name)
-            || (place.starts_with("/proc") && name == "environ")
-            || (place.starts_with("/etc/ssh") && name.ends_with("_key"))
-            || self.secret_places.iter().any(|secret| place.starts_with(secret));
-        self.sandbox.hides(place)
-            || is_secret && !PUBLIC_IN_THEM.iter().any(|public| name.ends_with(public))
+        let facts = self.tracker.checkpoints.disk.0.as_ref().and_then(|machine| machine.facts());
+        match files::split_afar(place).zip(facts) {
+            Some(((_, path), facts)) => {
+                is_among(path.as_ref(), &credentials::places_afar(facts.home.as_ref()))
+            }
+            None => self.sandbox.hides(place) || is_among(place, &self.secret_places),
+        }
     }
 
     /// With `is_deep`, all that lies below the path is read too.

@@ -242,6 +242,15 @@ impl Script {
             if !self.affords(0) {
                 return;
             }
+            // A folder of another machine cannot be looked at, so any `cd` there may have failed.
+            let afar = self
+                .scope
+                .folder
+                .clone()
+                .filter(|folder| crate::files::split_afar(folder).is_some());
+            let is_there = |folder: &PathBuf| {
+                afar.as_ref().map_or_else(|| folder.is_dir(), |afar| afar == folder)
+            };
             let read = |script: &mut Self| {
                 script.pipeline(&chain.first, input);
                 script.perhaps(|script| {
@@ -250,7 +259,7 @@ impl Script {
                             ast::AndOr::And(pipeline) => script.pipeline(pipeline, input),
                             ast::AndOr::Or(pipeline) => {
                                 // A `cd` before it may be what failed.
-                                script.scope.folder.take_if(|folder| !folder.is_dir());
+                                script.scope.folder.take_if(|folder| !is_there(folder));
                                 script.perhaps(|script| script.pipeline(pipeline, input));
                             }
                         }
@@ -261,7 +270,7 @@ impl Script {
                 ast::SeparatorOperator::Async => self.apart(read),
                 ast::SeparatorOperator::Sequence => read(self),
             }
-            self.scope.folder.take_if(|folder| !folder.is_dir() && !is_scratch(folder));
+            self.scope.folder.take_if(|folder| !is_there(folder) && !is_scratch(folder));
         }
     }
 

@@ -86,6 +86,9 @@ pub struct Prefix {
     pub tools: Vec<ToolSpec>,
     /// The folder that the system prompt names. Lossy, since it is only compared.
     pub folder: String,
+    /// The back end that it describes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub machine: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -2,6 +2,7 @@
 
 use std::io::{self, BufRead, BufReader, Read, Seek, Write};
 use std::process::{Child, Command, Stdio};
+use std::time::Duration;
 
 use bstr::ByteSlice;
 use parking_lot::Mutex;
@@ -10,6 +11,7 @@ use crate::{files, text};
 
 const SCRIPT: &str = include_str!("../../assets/remote.sh");
 const MARK: &[u8] = b"\0hermes\0";
+const ANSWER_TIME: Duration = Duration::from_mins(2);
 const MAX_GREETING: u64 = 1 << 20;
 /// Above the limit of any tool that reads a file.
 const MAX_ANSWER: u64 = 257 << 20;
@@ -38,7 +40,7 @@ impl Link {
             .stdout(Stdio::piped())
             .stderr(errors.try_clone()?)
             .spawn()?;
-        let [script, start] = [SCRIPT, start].map(shell_words::quote);
+        let [script, start] = [SCRIPT, start].map(super::quote);
         let opening = format!(
             r#"d=$(mktemp -d "${{TMPDIR:-/tmp}}/hermes-XXXXXX") && printf %s {script} >"$d/remote.sh" && exec sh "$d/remote.sh" keep {start}; exit 1"#
         );
@@ -86,24 +88,36 @@ fn greeting(output: impl Read) -> Option<[String; 5]> {
 
 /// What the script prints, given this input.
 pub fn ask(command: Command, input: &[u8]) -> io::Result<Vec<u8>> {
-    let mut answer = output(command, input)?;
+    let mut answer = output(command, input, ANSWER_TIME)?;
     let start = answer.find(MARK).ok_or_else(|| io::Error::other("the machine gave no answer"))?;
     answer.drain(..start + MARK.len());
     Ok(answer)
 }
 
 /// Files stand for its input and its errors, so that no pipe can fill up.
-pub fn output(mut command: Command, input: &[u8]) -> io::Result<Vec<u8>> {
-    let (mut fed, mut errors, mut bytes) =
-        (tempfile::tempfile()?, tempfile::tempfile()?, Vec::new());
+pub fn output(mut command: Command, input: &[u8], limit: Duration) -> io::Result<Vec<u8>> {
+    let (mut fed, mut errors) = (tempfile::tempfile()?, tempfile::tempfile()?);
     fed.write_all(input).and_then(|()| fed.rewind())?;
     let mut child =
         command.stdin(fed).stdout(Stdio::piped()).stderr(errors.try_clone()?).spawn()?;
-    let read =
-        child.stdout.take().map_or(Ok(0), |out| out.take(MAX_ANSWER).read_to_end(&mut bytes));
-    match (child.wait()?, read?) {
-        (_, count) if count as u64 == MAX_ANSWER => Err(files::too_large(MAX_ANSWER - (1 << 20))),
-        (status, _) if status.success() => Ok(bytes),
+    let ((sender, read), pipe) = (std::sync::mpsc::channel(), child.stdout.take());
+    std::thread::spawn(move || {
+        let mut bytes = Vec::new();
+        let count = pipe.map(|pipe| pipe.take(MAX_ANSWER).read_to_end(&mut bytes)).transpose();
+        sender.send(count.map(|_| bytes))
+    });
+    let Ok(bytes) = read.recv_timeout(limit) else {
+        child.kill().and_then(|()| child.wait())?;
+        return Err(io::Error::other(format!(
+            "the machine gave no answer in {}",
+            text::duration(limit)
+        )));
+    };
+    match (child.wait()?, bytes?) {
+        (_, bytes) if bytes.len() as u64 == MAX_ANSWER => {
+            Err(files::too_large(MAX_ANSWER - (1 << 20)))
+        }
+        (status, bytes) if status.success() => Ok(bytes),
         _ => Err(complaint(&mut errors)),
     }
 }

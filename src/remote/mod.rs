@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tempfile::TempDir;
@@ -20,7 +21,11 @@ use crate::project::Project;
 use crate::{files, os};
 pub use disk::{Disk, Node};
 pub use link::{Facts, Link};
+pub use route::quote;
 use route::{Line, Route, WORKSPACE};
+
+/// Making a container can mean downloading its image.
+const PULL_TIME: Duration = Duration::from_mins(30);
 
 /// So that a process has one connection to each, however many sessions use it.
 static MACHINES: Mutex<Vec<Weak<Machine>>> = Mutex::new(Vec::new());
@@ -133,14 +138,17 @@ impl Machine {
 
     pub fn connect(&self) -> io::Result<Arc<Connection>> {
         let mut connection = self.connection.lock();
-        match connection.take() {
-            Some(open) if open.link.is_alive() => return Ok(connection.insert(open).clone()),
-            Some(_) => self.was_lost.store(true, Ordering::Relaxed),
-            None => {}
+        if let Some(open) = connection.as_ref().filter(|open| open.link.is_alive()) {
+            return Ok(open.clone());
         }
         let opened = self
             .open()
             .map_err(|error| io::Error::other(format!("cannot reach {}: {error}", self.label)))?;
+        if let Some(lost) = connection.take() {
+            self.was_lost.store(true, Ordering::Relaxed);
+            // The other side can take hours to notice.
+            self.ask_over(&opened, &["abandon", &lost.link.scratch], &[])?;
+        }
         self.facts.get_or_init(|| opened.link.facts.clone());
         Ok(connection.insert(Arc::new(opened)).clone())
     }
@@ -149,7 +157,7 @@ impl Machine {
         let ends = self.ends()?;
         let (route, mut failures) = (self.route(&ends), Vec::new());
         for line in route.preparations() {
-            match link::output(self.local(&ends, line), &[]) {
+            match link::output(self.local(&ends, line), &[], PULL_TIME) {
                 Ok(_) => {
                     failures.clear();
                     break;

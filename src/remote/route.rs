@@ -22,6 +22,11 @@ pub struct Route<'a> {
     pub folder: PathBuf,
 }
 
+/// Always, since shells differ in what they expand.
+pub fn quote(word: &str) -> String {
+    format!("'{}'", word.replace('\'', r"'\''"))
+}
+
 fn line<'a>(words: impl IntoIterator<Item = &'a str>) -> Line {
     words.into_iter().map(str::to_owned).collect()
 }
@@ -93,12 +98,20 @@ impl Route<'_> {
             option("-l", ssh.user.as_ref()),
             option("-p", ssh.port),
             option("-i", ssh.key.as_ref()),
-            line(["--", &ssh.host, &format!("exec {}", shell_words::join(words))]),
+            line([
+                "--",
+                &ssh.host,
+                &format!("exec {}", Vec::from_iter(words.iter().map(|word| quote(word))).join(" ")),
+            ]),
         ]
         .concat()
     }
 
     fn docker_run(&self, container: &Container, manner: &[&str]) -> Line {
+        // Podman does not make a missing folder to work in.
+        let is_mounted = self
+            .mounts(container)
+            .any(|mount| mount.split(':').skip(1).any(|part| part == WORKSPACE));
         [
             line([
                 "run",
@@ -122,6 +135,7 @@ impl Route<'_> {
             option("--cpus", container.cpus.as_ref()),
             option("--memory", container.memory.map(|size| format!("{size}m"))),
             option("--storage-opt", container.disk.map(|size| format!("size={size}m"))),
+            option("--volume", (!is_mounted).then_some(WORKSPACE)),
             option("--network", (!container.has_network).then_some("none")),
             self.mounts(container).flat_map(|mount| ["--volume".to_owned(), mount]).collect(),
             line(manner.iter().copied().chain(["--", &container.image])),

@@ -10,6 +10,7 @@ use bstr::ByteVec;
 use super::{Delta, Side};
 use crate::checkpoint::State;
 use crate::config::Secrets;
+use crate::files;
 use crate::protocol::Sign;
 
 const BASE85: &[u8; 85] =
@@ -29,7 +30,10 @@ pub fn patch(deltas: &[Arc<Delta>], secrets: Option<&Secrets>) -> (Vec<u8>, Vec<
         let mut omit =
             |reason: String| left_out.push(format!("{} is not in the patch: {reason}.", new.name));
         match (mode(old), mode(new)) {
-            _ if new.path.is_absolute() || old.path.is_absolute() => {
+            _ if [old, new]
+                .iter()
+                .any(|side| side.path.is_absolute() && files::split_afar(&side.path).is_none()) =>
+            {
                 omit("it is outside the project".to_owned())
             }
             _ if new.path.iter().any(|part| part.eq_ignore_ascii_case(".git")) => {
@@ -169,7 +173,8 @@ fn binary(patch: &mut Vec<u8>, old: &Side, new: &Side) {
 fn quoted(prefix: &str, path: &Path) -> String {
     let needs_quotes = |c: char| c.is_control() || c == '"' || c == '\\';
     let parts = path.iter().map(OsStr::as_encoded_bytes);
-    let bytes = bstr::join("/", parts);
+    let bytes =
+        files::split_afar(path).map_or(bstr::join("/", parts), |_| files::abbreviate(path).into());
     if let Some(plain) = str::from_utf8(&bytes).ok().filter(|name| !name.contains(needs_quotes)) {
         return format!("{prefix}{plain}");
     }

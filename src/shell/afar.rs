@@ -6,14 +6,13 @@ use std::sync::Arc;
 
 use bstr::ByteSlice;
 use parking_lot::Mutex;
-use shell_words::quote;
 use tokio::process::Command;
 
 use super::dialect::WRAPPER;
 use super::state::{AGENT_MARK, UNATTENDED};
 use super::{Exit, Launch};
 use crate::protocol::JobId;
-use crate::remote::{Connection, Machine};
+use crate::remote::{Connection, Machine, quote};
 
 const STATE: &str = r#"printf '%s\0' "$PWD"; export -p"#;
 const STATUS_DIGITS: usize = 3;

@@ -17,7 +17,9 @@ pub use pauses::{Cutter, Gate};
 pub use sentences::Sentences;
 pub use speaker::Speaker;
 pub use synthesis::{Speech, can_speak, synthesise};
-pub use transcriber::{Flaw, LOCAL_PIECES, Transcript};
+#[cfg(feature = "internals")]
+pub use transcriber::LOCAL_PIECES;
+pub use transcriber::{Flaw, Transcript};
 
 fn duration(samples: usize) -> std::time::Duration {
     std::time::Duration::from_secs(samples as u64) / RATE

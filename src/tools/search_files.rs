@@ -81,7 +81,14 @@ impl Tool for SearchFiles {
     }
 
     async fn run(self, context: Context) -> anyhow::Result<ToolOutput> {
-        context.blocking(move |context| self.search(context)).await
+        // Another machine is not waited for.
+        let search = context
+            .cancel
+            .run_until_cancelled(context.blocking(move |context| self.search(context)))
+            .await;
+        search
+            .filter(|_| !context.cancel.is_cancelled())
+            .unwrap_or(Ok(ToolOutput::new(Status::Interrupted, "Interrupted by the user.")))
     }
 }
 
@@ -146,9 +153,6 @@ impl SearchFiles {
         match disk.owner(&root)? {
             Some(machine) => self.search_afar(machine, &root, &search)?,
             None => self.search_here(&root, &search),
-        }
-        if context.cancel.is_cancelled() {
-            return Ok(ToolOutput::new(Status::Interrupted, "Interrupted by the user."));
         }
         let lists_lines = self.target == Target::Content && self.output_mode == OutputMode::Content;
         Ok(search

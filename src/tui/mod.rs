@@ -36,4 +36,6 @@ mod transcript;
 mod ui;
 
 pub use app::Opening;
-pub use host::{Screen, run};
+#[cfg(feature = "internals")]
+pub use host::Screen;
+pub use host::run;

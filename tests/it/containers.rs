@@ -17,7 +17,10 @@ const GUARDS: &str = "run --name NAME --label hermes-workbench --init --workdir 
 const IMAGE: &str = "nikolaik/python-nodejs:python3.11-nodejs20";
 
 fn with_engine(name: &str, settings: &str) -> Bench {
-    let mut bench = Bench::new();
+    equip(Bench::new(), name, settings)
+}
+
+fn equip(mut bench: Bench, name: &str, settings: &str) -> Bench {
     bench.write("../inside/tide.txt", "ebb");
     bench.write_program(&format!("../bin/{name}"), ENGINE);
     bench.env.insert("PATH", format!("{}:{}", bench.path("../bin").display(), bench.env["PATH"]));
@@ -37,7 +40,7 @@ fn a_container_without_mounts_is_kept_and_asks_nothing() {
     let results = bench.guarded_turn([run("touch made; echo $PORT $TIDE $OTHER"), read("tide.txt"), write("a/b", "c")]);
     assert_eq!(results[..2], ["Brest a b", "1|ebb"]);
     assert!(bench.path("../inside/made").exists() && bench.read("../inside/a/b") == "c");
-    let create = format!("{GUARDS} --cpus 1 --memory 5120m --detach --entrypoint sleep -- {IMAGE} infinity");
+    let create = format!("{GUARDS} --cpus 1 --memory 5120m --volume /workspace --detach --entrypoint sleep -- {IMAGE} infinity");
     assert_eq!(lines(&bench)[..3], ["start NAME", &create, "exec --interactive NAME sh"]);
     assert!(lines(&bench)[3].starts_with("exec --interactive NAME sh /tmp/hermes-"));
     assert_lacks!(bench.read("../lines"), "Brest");
@@ -45,6 +48,22 @@ fn a_container_without_mounts_is_kept_and_asks_nothing() {
     bench.write("../lines", "");
     bench.turn([]);
     assert_eq!(lines(&bench), ["start NAME", "exec --interactive NAME sh"]);
+}
+
+#[test]
+fn a_guest_has_a_container_of_their_own_without_the_owners_variables() {
+    let (bench, bot) = Bench::with_bot();
+    let settings = bench.read(CONFIG);
+    let bench = equip(bench, "docker", "");
+    bench.write(CONFIG, settings + "terminal: {backend: docker, cwd: ~/inside, docker_env: {TIDE: ebb}}\n");
+    let _gateway = bench.gateway();
+    let names = [(1, "[ebb]"), (2, "[]")].map(|(user, expected)| {
+        bench.model.script([run("touch made; echo \"[$TIDE]\""), say("Done.")]);
+        bot.ask(user, "Go", "Done.");
+        assert_eq!(bench.model.results(), [expected]);
+        bench.model.last().system().split("act on ").nth(1).unwrap()[..19].to_owned()
+    });
+    assert_ne!(names[0], names[1]);
 }
 
 #[test]

@@ -119,9 +119,9 @@ fn file_tools_act_there_and_their_edits_are_reviewed_and_taken_back() {
 fn it_asks_as_with_no_sandbox_and_says_what_checkpoints_miss() {
     let Server { bench, .. } = &Server::start();
     std::os::unix::fs::symlink("../far-home", bench.path("../far/out")).unwrap();
-    let held = ["touch made", "cat ~/.ssh/id_rsa", "cat ../far-home/.s*/*", "grep -r private ..", "cd ../far-home/.ssh && cat *"];
-    let files = [read("out/.ssh/id_rsa"), write("out/made", ""), write(".git/config", ""), write("~/made", "")];
-    let results = bench.guarded_turn([run("cat tide.txt | head -1")].into_iter().chain(held.map(run)).chain(files));
+    let held = ["touch made", "cat ~/.ssh/id_rsa", "cat ~/.npmrc", "cat /etc/shadow", "cat ../far-home/.s*/*", "grep -r private ..", "cd ../far-home/.ssh && cat *"];
+    let files = [read("out/.ssh/id_rsa"), read("~/.kube/config"), write("out/made", ""), write(".git/config", ""), write("~/made", "")];
+    let results = bench.guarded_turn([run("true; cat tide.txt | head -1")].into_iter().chain(held.map(run)).chain(files));
     assert_eq!(results[0], "ebb");
     results[1..].iter().for_each(|result| assert_has!(result, "Denied"));
 
@@ -179,4 +179,36 @@ fn an_unknown_host_key_is_an_error() {
     assert_has!(bench.hermes(&["doctor"]).stdout, "back end", "far in /");
     bench.write("../known", "");
     assert_has!(bench.hermes(&["chat", "--yolo", "-q", "Go"]).failure(), "cannot reach far", "Host key verification failed");
+}
+
+#[test]
+#[ignore = "needs sshd"]
+fn names_stay_names_and_a_search_misses_no_file() {
+    let Server { bench, .. } = &Server::start();
+    bench.write("../far/inner/deep.txt", "ebb");
+    bench.git("init -q ../far");
+    bench.git("init -q ../far/inner");
+    std::fs::hard_link(bench.path("../far/tide.txt"), bench.path("../far/twin.txt")).unwrap();
+    let search = call("search_files", json!({"pattern": "ebb", "output_mode": "files_only"}));
+    let results = bench.turn([write("{tide,b}.txt", "flood"), search]);
+    assert_eq!(results[1], "inner/deep.txt\ntide.txt\ntwin.txt");
+    assert_eq!(bench.read("../far/{tide,b}.txt"), "flood");
+}
+
+#[test]
+#[ignore = "needs sshd"]
+fn a_session_can_move_there_but_never_back_here_by_itself() {
+    let Server { bench, .. } = &Server::start();
+    let remote = bench.read(CONFIG);
+    bench.configure("");
+    bench.turn([]);
+    bench.write(CONFIG, remote);
+    bench.next_turn("Go on", [say("There.")]).ok();
+    assert_has!(bench.model.last().system(), "act on far,");
+
+    bench.write("prompts.jsonl", r#"{"prompt": "Go"}"#);
+    let batch = bench.hermes(&["batch", "--input", "prompts.jsonl", "--output", "results.jsonl"]);
+    assert_has!(batch.failure(), "a folder for each prompt");
+    bench.configure("");
+    assert_has!(bench.hermes(&["chat", "-c", "-q", "Go on"]).failure(), "has worked on far, but no back end is set");
 }

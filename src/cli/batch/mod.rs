@@ -14,7 +14,6 @@ use tokio_util::sync::CancellationToken;
 
 use super::console;
 use crate::agent::Start;
-use crate::config::Backend;
 use crate::embed::Error;
 use crate::embed::turn::Turn;
 use crate::project::Project;
@@ -44,6 +43,7 @@ struct Tally {
 }
 
 pub async fn run(mut start: Start, order: &Order) -> anyhow::Result<ExitCode> {
+    isolate(&mut start)?;
     let (mut tasks, faults) = tasks::read(&order.input)?;
     faults.iter().try_for_each(|fault| console::remark(fault))?;
     start
@@ -54,14 +54,6 @@ pub async fn run(mut start: Start, order: &Order) -> anyhow::Result<ExitCode> {
     let total = tasks.len();
     let mut results = Results::resume(&order.output, &mut tasks, &start.config.home)?;
     let mut tally = Tally { total, completed: total - tasks.len(), failed: 0 };
-
-    // No prompt learns of another, and none of the user.
-    let config = Arc::make_mut(&mut start.config);
-    config.memory.turn_off();
-    config.toolsets.disabled.push("session_search".to_owned());
-    config.terminal.backend.iter_mut().for_each(Backend::make_temporary);
-    config.titles.is_wanted = Some(false);
-    (start.is_attended, start.source) = (false, "batch".to_owned());
 
     let (folders, cancel) = (order.output.with_extension("work"), CancellationToken::new());
     let (mut endings, mut ending) = (Endings::listen()?, None);
@@ -94,6 +86,20 @@ pub async fn run(mut start: Start, order: &Order) -> anyhow::Result<ExitCode> {
     console::remark(&tally.summary(faults.len(), &order.output))?;
     let is_whole = tally.completed == total && faults.is_empty();
     Ok(ending.map_or(if is_whole { ExitCode::SUCCESS } else { ExitCode::FAILURE }, Into::into))
+}
+
+/// No prompt learns of another, and none of the user.
+fn isolate(start: &mut Start) -> anyhow::Result<()> {
+    let config = Arc::make_mut(&mut start.config);
+    config.memory.turn_off();
+    config.toolsets.disabled.push("session_search".to_owned());
+    config.titles.is_wanted = Some(false);
+    if let Some(backend) = &mut config.terminal.backend {
+        let shared = "a batch needs a folder for each prompt, so terminal.backend must be local or a container";
+        backend.container().context(shared)?.is_persistent = false;
+    }
+    (start.is_attended, start.source) = (false, "batch".to_owned());
+    Ok(())
 }
 
 async fn attempt(task: Task, mut start: Start, folders: PathBuf, cancel: CancellationToken) -> Row {
