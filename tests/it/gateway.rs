@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use rustix::process::Signal;
 
 use crate::support::{Bench, Bot, Reply, Request, eventually, json, process_state, run, say};
-use crate::{assert_has, assert_lacks};
+use crate::assert_has;
 
 const CHATS: std::ops::Range<i64> = 1000..1200;
 
@@ -206,7 +206,7 @@ fn the_service_is_installed_started_and_removed_through_systemctl() {
     let (text, status) = (bench.read(unit), bench.hermes(&["gateway", "status"]).stdout);
     bench.hermes(&["gateway", "uninstall"]).ok();
     assert_has!(text, "-p default gateway run", &format!("HERMES_HOME={}/.hermes", bench.user.display()));
-    assert_lacks!(text, crate::support::KEY);
+    crate::assert_lacks!(text, crate::support::KEY);
     assert_has!(status, "The gateway has run", "hermes-workbench-gateway is installed");
     let calls = bench.read("../calls").replace(" hermes-workbench-gateway", "");
     assert_eq!(calls, "--user daemon-reload\n--user enable\n--user start\n--user disable --now\n");
