@@ -137,7 +137,7 @@ impl Narrator {
             Entry::Compaction(_) => self.remark("The conversation so far has been compacted."),
             Entry::Restoration => self.remark("The last compaction has been taken back."),
             Entry::Note(Note { topic, .. }) => self.note(topic),
-            Entry::Prefix(_) => {}
+            Entry::Prefix(_) | Entry::Stowed => {}
         }
         if let Some(learned) = entry.learned() {
             self.lesson(learned);

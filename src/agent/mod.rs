@@ -224,10 +224,7 @@ async fn serve(
 /// Tells the front end too. A session that is only watched has no claim.
 async fn open(start: &Start, events: &Events) -> anyhow::Result<(Session, Model, Option<Claim>)> {
     let Start { config, store, project, source, open, .. } = start.clone();
-    let default = config
-        .model
-        .clone()
-        .map_err(|why| anyhow::anyhow!("{why}; `hermes setup` chooses a model"))?;
+    let default = config.usable_model()?.clone();
     let found = match open {
         Open::New | Open::Reset | Open::Background => None,
         Open::Id(id) | Open::Watch(id) => Session::find(store.clone(), id, &project).await?,
@@ -349,10 +346,13 @@ impl Agent {
             }
             if !matches!(work, Work::CatchUp) {
                 self.turn(work, cancel).await;
+                self.session.stow();
             }
         }
         self.save_memories_afterwards();
-        self.save_trajectory();
+        if let Err(error) = self.save_trajectory().await {
+            self.events.notice(Level::Error, format!("No trajectory was saved: {error:#}."));
+        }
         if !self.session.entries().is_empty() {
             self.workspace.hooks.notify(HookEvent::OnSessionFinalize).await;
         }
@@ -361,13 +361,12 @@ impl Agent {
         }
     }
 
-    fn save_trajectory(&self) {
+    async fn save_trajectory(&mut self) -> anyhow::Result<()> {
         let Config { flags, secrets, .. } = &*self.workspace.config;
-        let Some(folder) = &flags.trajectories else { return };
-        let save = || trajectory::save(self.session.entries(), &self.model.name, secrets, folder);
-        if let Err(error) = tokio::task::block_in_place(save) {
-            self.events.notice(Level::Error, format!("No trajectory was saved: {error:#}."));
-        }
+        let Some(folder) = &flags.trajectories else { return Ok(()) };
+        self.session.unstow().await?;
+        let entries = self.session.entries();
+        tokio::task::block_in_place(|| trajectory::save(entries, &self.model.name, secrets, folder))
     }
 
     fn tell_of_damage(&self) {

@@ -330,6 +330,10 @@ impl Config {
         }
     }
 
+    pub fn usable_model(&self) -> anyhow::Result<&Model> {
+        self.model.as_ref().map_err(|why| anyhow::anyhow!("{why}; `hermes setup` chooses a model"))
+    }
+
     /// Reads the files again, under the same environment and flags.
     pub fn reload(&self) -> anyhow::Result<Self> {
         self.for_project(&self.root)

@@ -22,12 +22,18 @@ pub enum Entry {
     Compaction(Compaction),
     /// Takes back the latest compaction that still stands.
     Restoration,
+    /// In memory only, in the place of an old message that is left on disk.
+    #[serde(skip)]
+    Stowed,
 }
 
 impl Entry {
     /// Whether a person would count it as one.
     pub fn is_message(&self) -> bool {
-        matches!(self, Self::Prompt(_) | Self::Reply(_) | Self::ToolResult(_) | Self::Shell(_))
+        matches!(
+            self,
+            Self::Prompt(_) | Self::Reply(_) | Self::ToolResult(_) | Self::Shell(_) | Self::Stowed
+        )
     }
 
     /// The text of one, from 1 for the latest that has any.

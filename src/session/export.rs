@@ -92,7 +92,11 @@ impl Library {
                     let Some(summary) = &compaction.summary else { continue };
                     ("Summary", vec![summary.text.clone()])
                 }
-                Entry::Prefix(_) | Entry::Note(_) | Entry::Notice(_) | Entry::Restoration => {
+                Entry::Prefix(_)
+                | Entry::Note(_)
+                | Entry::Notice(_)
+                | Entry::Restoration
+                | Entry::Stowed => {
                     continue;
                 }
             };

@@ -6,7 +6,7 @@ use rusqlite::params;
 
 use crate::store::{Store, StoredPath};
 
-const RECALLED: u32 = 1000;
+pub const RECALLED: u32 = 1000;
 
 /// The latest inputs, oldest first.
 pub async fn recent(store: &Store) -> anyhow::Result<Vec<String>> {

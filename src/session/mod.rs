@@ -34,7 +34,7 @@ pub use query::{Query, occurrences};
 pub use rows::{Exchange, Stored, exchanges, inherits, move_leaf, prompt_and_time};
 pub use scrub::scrub;
 pub use search::{Hit, Reach, Search, role_of, text_of, text_of_call};
-pub use window::{Share, Window, tokens, tokens_in};
+pub use window::{Share, Window, stow, tokens, tokens_in};
 
 const MAX_TITLE: usize = 100;
 const SUBAGENT: &str = "subagent";
@@ -123,6 +123,21 @@ impl Session {
         let Some(branch) = self.header.store.call(load).await? else { return Ok(false) };
         (self.ids, self.entries) = branch.into_iter().map(|it| (it.id, it.entry)).unzip();
         Ok(true)
+    }
+
+    pub fn stow(&mut self) {
+        stow(&mut self.entries);
+    }
+
+    /// Reads what has been stowed.
+    pub async fn unstow(&mut self) -> anyhow::Result<()> {
+        let Some(last) = self.entries.iter().rposition(|entry| **entry == Entry::Stowed) else {
+            return Ok(());
+        };
+        let leaf = self.ids[last];
+        let stored = self.header.store.call(move |db| rows::lineage(db, leaf, None)).await?;
+        self.entries.iter_mut().zip(stored).for_each(|(entry, stored)| *entry = stored.entry);
+        Ok(())
     }
 
     /// Stores a conversation that was held elsewhere, and returns its id.

@@ -212,7 +212,11 @@ pub fn text_of(entry: &Entry) -> String {
         Entry::Compaction(compaction) => {
             compaction.summary.iter().map(|summary| &*summary.text).collect()
         }
-        Entry::Prefix(_) | Entry::Note(_) | Entry::Notice(_) | Entry::Restoration => String::new(),
+        Entry::Prefix(_)
+        | Entry::Note(_)
+        | Entry::Notice(_)
+        | Entry::Restoration
+        | Entry::Stowed => String::new(),
     }
 }
 

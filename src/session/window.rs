@@ -8,6 +8,8 @@ use crate::text;
 /// Each message's role and delimiters.
 const FRAME_TOKENS: u64 = 5;
 const IMAGE_TOKENS: u64 = 1500;
+/// So many of the latest entries are never stowed, and can be looked back on at once.
+const AT_HAND: usize = 400;
 const SUMMARY_LEAD: &str = "Earlier parts of this conversation were summarised to save room. \
     Go on from where it stands, and do not repeat what is done.";
 
@@ -160,6 +162,28 @@ impl<'a> Window<'a> {
     }
 }
 
+/// Lets go of the old messages that a summary stands for, so that a long session's memory is flat.
+/// Returns the index of the prompt that it has stopped before.
+pub fn stow(entries: &mut [Arc<Entry>]) -> usize {
+    // `Window::scale` still reads what was sent for this reply.
+    let last_counted = entries.iter().rposition(|entry| counted(entry).is_some());
+    let windows = [last_counted.unwrap_or(entries.len()), entries.len()]
+        .map(|end| Window::of(&entries[..end]));
+    let summaries = windows.iter().filter_map(Window::summary);
+    let kept: Vec<_> = summaries.flat_map(|summary| &summary.kept).copied().collect();
+    let limit =
+        windows.iter().map(Window::start).fold(entries.len().saturating_sub(AT_HAND), usize::min);
+    let is_prompt = |entry: &Arc<Entry>| matches!(**entry, Entry::Prompt(_));
+    let until = entries.iter().take(limit + 1).rposition(is_prompt).unwrap_or(0);
+    let stowed = Arc::new(Entry::Stowed);
+    for (index, entry) in entries[..until].iter_mut().enumerate() {
+        if entry.is_message() && !kept.contains(&index) {
+            *entry = stowed.clone();
+        }
+    }
+    until
+}
+
 fn counted(entry: &Entry) -> Option<Usage> {
     let Entry::Reply(reply) = entry else { return None };
     reply.usage.filter(|usage| usage.input > 0)
@@ -184,7 +208,11 @@ pub fn tokens(entry: &Entry) -> u64 {
         Entry::ToolResult(result) => tokens_in(&result.output.text),
         Entry::Shell(run) => tokens_in(&run.command) + tokens_in(&run.output.text),
         Entry::Note(note) => tokens_in(&note.text),
-        Entry::Prefix(_) | Entry::Notice(_) | Entry::Compaction(_) | Entry::Restoration => {
+        Entry::Prefix(_)
+        | Entry::Notice(_)
+        | Entry::Compaction(_)
+        | Entry::Restoration
+        | Entry::Stowed => {
             return 0;
         }
     };
@@ -195,4 +223,35 @@ pub fn tokens(entry: &Entry) -> u64 {
 pub fn tokens_in(text: &str) -> u64 {
     let ascii = text.bytes().filter(u8::is_ascii).count();
     (ascii.div_ceil(4) + (text.len() - ascii) / 3) as u64
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::protocol::{Prompt, Reply};
+
+    #[test]
+    fn stowing_frees_old_messages_and_changes_nothing_for_the_model() {
+        let usage = Some(Usage { input: 90, ..Usage::default() });
+        let mut entries = Vec::new();
+        for turn in 1..1000 {
+            let text = format!("request {turn}");
+            entries.push(Arc::new(Entry::Prompt(Prompt { text, ..Prompt::default() })));
+            entries.push(Arc::new(Entry::Reply(Reply { usage, ..Reply::default() })));
+            if turn % 333 == 0 {
+                let summary =
+                    Summary { text: "so far".into(), until: entries.len(), kept: vec![0] };
+                let compaction = Compaction { summary: Some(summary), ..Compaction::default() };
+                entries.push(Arc::new(Entry::Compaction(compaction)));
+            }
+        }
+        let mut lean = entries.clone();
+        assert_eq!(stow(&mut lean), 1331);
+        assert_eq!(lean.iter().filter(|entry| ***entry == Entry::Stowed).count(), 1329);
+        let mut restored =
+            [&entries[..1900], &[Entry::Restoration.into(), Entry::Restoration.into()]].concat();
+        assert_eq!(stow(&mut restored), 0);
+        let seen = |window: Window| (window.visible(), window.used(), window.scale());
+        assert_eq!(seen(Window::of(&lean)), seen(Window::of(&entries)));
+    }
 }

@@ -209,8 +209,9 @@ fn connect(path: &Path, migrations: &[&str]) -> anyhow::Result<Connection> {
     let is_shared = crate::os::is_shared(path)?;
     connection
         .pragma(None, "journal_mode", if is_shared { "TRUNCATE" } else { "WAL" }, |_| Ok(()))?;
+    // The system caches the file already, so SQLite's own cache can be small: 256 KiB.
     connection.execute_batch(
-        "PRAGMA journal_size_limit = 8000000;
+        "PRAGMA journal_size_limit = 8000000; PRAGMA cache_size = -256;
          PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON; PRAGMA secure_delete = FAST;",
     )?;
     for (next, migration) in (1..).zip(migrations).skip(version) {

@@ -14,7 +14,7 @@ use crate::protocol::{
     Entry, Event, FileStat, Goal, JobInfo, Level, Note, Notice, Reply, ServerInfo, SessionInfo,
     Stance, Subagent, Todo, Topic, Usage, Waiting,
 };
-use crate::session::Window;
+use crate::session::{self, Window};
 
 #[derive(Default)]
 pub struct Chat {
@@ -25,6 +25,7 @@ pub struct Chat {
     pub turn: Option<Turn>,
     /// The conversation as it stands. The session's task holds the same entries.
     pub entries: Vec<Arc<Entry>>,
+    pub stowed: Option<Stowed>,
     pub waiting: Vec<Waiting>,
     pub goal: Option<Goal>,
     pub prompts: VecDeque<Prompt>,
@@ -41,6 +42,12 @@ pub struct Chat {
     pub unsent: Vec<String>,
     /// Whether a turn has ended since the user last looked.
     pub is_unseen: bool,
+}
+
+/// The start of a long conversation, which is left on disk until it is wanted.
+pub struct Stowed {
+    until: usize,
+    pub is_on_its_way: bool,
 }
 
 pub struct Turn {
@@ -116,6 +123,7 @@ impl Chat {
             Event::Rewound { history } => {
                 (self.entries, self.plan, self.goal, self.tokens, self.subagents) =
                     Default::default();
+                self.stowed = None;
                 self.transcript.clear_session();
                 history.iter().for_each(|entry| self.entry(entry));
                 self.transcript.abandon();
@@ -197,6 +205,25 @@ impl Chat {
                 self.end_turn();
             }
         }
+    }
+
+    /// Nothing goes from under a user who is reading it.
+    pub fn stow(&mut self) {
+        if self.transcript.is_following()
+            && let until @ 1.. = session::stow(&mut self.entries)
+        {
+            self.transcript.stow(until);
+            let until = self.stowed.as_ref().map_or(until, |stowed| stowed.until.max(until));
+            self.stowed = Some(Stowed { until, is_on_its_way: false });
+        }
+    }
+
+    pub fn unstow(&mut self, mut branch: Vec<Arc<Entry>>) {
+        let Some(stowed) = self.stowed.take_if(|it| it.until <= branch.len()) else { return };
+        branch.truncate(stowed.until);
+        self.transcript.unstow(&branch);
+        self.entries.splice(..stowed.until, branch);
+        self.tokens = Some(Window::of(&self.entries).used());
     }
 
     pub fn enter(&mut self, phase: Phase) {

@@ -101,6 +101,11 @@ impl Field {
         self.replace(0..self.text.len(), text);
     }
 
+    /// Empties it, and lets go of its pastes and of its steps of undo.
+    pub fn forget(&mut self) {
+        *self = Self { cut: std::mem::take(&mut self.cut), width: self.width, ..Self::default() };
+    }
+
     /// One step of undo.
     pub fn replace(&mut self, range: Range<usize>, text: &str) {
         self.jump(range.start);

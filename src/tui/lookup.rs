@@ -4,7 +4,7 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use crate::agent::{Readiness, Resume};
-use crate::commands::Sheet;
+use crate::commands::{Request, Sheet};
 use crate::protocol::Entry;
 use crate::session::{Hit, Listed};
 
@@ -23,6 +23,8 @@ pub enum Lookup {
     },
     /// Where a match is in the conversation with this id.
     Place(String, Hit),
+    /// All entries of the open session with this id, and what waits for them.
+    Whole(String, Option<Sequel>),
     Rename {
         id: String,
         title: String,
@@ -36,6 +38,12 @@ pub enum Lookup {
     Import,
     /// Brings the index up to date, so that a search need not.
     Index,
+}
+
+/// What needs the part of a conversation that has been stowed.
+pub enum Sequel {
+    Grant(Box<Request>),
+    Land(Hit),
 }
 
 #[derive(Clone, Default, PartialEq)]
@@ -86,6 +94,7 @@ pub enum Outcome {
         index: Option<usize>,
         needle: String,
     },
+    Whole(String, Vec<Arc<Entry>>, Option<Sequel>),
     Renamed {
         id: String,
         title: String,

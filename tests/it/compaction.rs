@@ -1,6 +1,6 @@
 //! Long sessions in a small window. The server counts tokens, and refuses what is too long.
 
-use crate::support::{Bench, Reply, Request, call, json, key, read, run, say};
+use crate::support::{Bench, Reply, Request, Terminal, call, json, key, read, run, say};
 use crate::{assert_has, assert_lacks};
 
 fn with_window(configured: Option<usize>, settings: &str) -> Bench {
@@ -147,4 +147,56 @@ fn compress_shows_its_summary_and_can_be_undone() {
     terminal.submit("fourth");
     terminal.wait_idle("Four.");
     assert_eq!(bench.model.last().said_by("user"), ["go", "second", "third", "fourth"]);
+}
+
+/// A session whose first exchanges are summarised, far behind, and no longer in memory.
+fn stowed() -> (Bench, Terminal) {
+    let bench = with_window(Some(200_000), "");
+    bench.model.set_window(200_000);
+    bench.write("chart", "soundings\n");
+    bench.model.script([essay("barnacles", 2000), say("Two."), essay("limpets", 2000)]);
+    let terminal = bench.open(&[]);
+    for (prompt, end) in [("the first request", "wave"), ("second", "Two."), ("third", "wave")] {
+        terminal.submit(prompt);
+        terminal.wait_idle(end);
+    }
+    terminal.submit("/compress");
+    terminal.wait_idle("NOTES on the tides.");
+    let reads = (0..400).fold(say("Reading."), |reply, offset| {
+        reply.call("read_file", json!({"path": "chart", "limit": offset + 1}))
+    });
+    bench.model.script([reads, say("All read.")]);
+    terminal.submit("read on");
+    terminal.wait_idle("All read.");
+    (bench, terminal)
+}
+
+#[test]
+fn what_a_long_session_has_stowed_comes_back_wherever_it_is_wanted() {
+    let (bench, terminal) = stowed();
+    let stow_again = |reply| {
+        bench.model.script([say(reply)]);
+        terminal.submit("go on");
+        terminal.wait_idle(reply);
+    };
+    terminal.send(key::CTRL_HOME);
+    assert_has!(terminal.wait_for("barnacles"), "the first request");
+
+    stow_again("Alpha.");
+    terminal.submit("/history");
+    terminal.wait_for("the first request");
+    terminal.send("first request\r");
+    terminal.wait_for("barnacles");
+
+    stow_again("Beta.");
+    terminal.send(key::ctrl('f') + "barnac");
+    terminal.wait_for("barnacles wave");
+    terminal.send(key::ESC);
+    terminal.wait_until(|screen| screen.contains('›'));
+
+    stow_again("Gamma.");
+    assert_lacks!(bench.model.last().body.to_string(), "barnacles");
+    terminal.submit("/compress undo");
+    stow_again("Delta.");
+    assert_has!(bench.model.last().body.to_string(), "the first request", "barnacles");
 }

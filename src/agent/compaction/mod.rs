@@ -89,7 +89,10 @@ impl Agent {
     pub(super) async fn restore(&mut self) -> anyhow::Result<()> {
         match Window::of(self.session.entries()).compactions.is_empty() {
             true => self.events.notice(Level::Info, "There is no compaction to undo."),
-            false => _ = self.record(Entry::Restoration).await?,
+            false => {
+                self.session.unstow().await?;
+                self.record(Entry::Restoration).await?;
+            }
         }
         Ok(())
     }

@@ -139,7 +139,11 @@ pub fn repair(entries: &[Arc<Entry>], needs: Needs) -> Vec<Message<'_>> {
                     call.has_failed = result.output.status != Status::Ok;
                 }
             }
-            Entry::Prefix(_) | Entry::Notice(_) | Entry::Compaction(_) | Entry::Restoration => {}
+            Entry::Prefix(_)
+            | Entry::Notice(_)
+            | Entry::Compaction(_)
+            | Entry::Restoration
+            | Entry::Stowed => {}
         }
     }
     if !is_reply_due(&messages) {

@@ -43,6 +43,7 @@ impl App {
         }
         if matches!(event, Event::TurnEnded { .. }) {
             self.look_up(Lookup::Index);
+            self.stow(key);
         }
         match self.parked.iter_mut().find(|parked| parked.key == key) {
             Some(Parked { chat, .. }) => {

@@ -70,6 +70,7 @@ impl App {
             Input::Action(action @ (Action::Suspend | Action::Redraw | Action::Mouse)) => {
                 self.act(action)
             }
+            Input::Action(Action::Quit) if self.overlay.is_some() => self.ask_to_quit(),
             Input::Action(Action::Interrupt) if self.selection.is_some() => self.selection = None,
             input if self.selection.is_some() => self.steer_selection(input),
             Input::Action(Action::SelectText) => self.select_by_keys(),
@@ -84,6 +85,7 @@ impl App {
             input => self.route(input),
         }
         self.guard_prompts();
+        self.unstow_if_looking_back();
         self.try_on();
     }
 

@@ -11,6 +11,7 @@ mod look;
 mod recovery;
 mod sessions;
 mod settings;
+mod stowing;
 mod view;
 mod voice;
 
@@ -28,7 +29,7 @@ use super::effect::{Effect, Effects, Errand, Purpose, Report, SessionKey, Wish};
 use super::finder::Finder;
 use super::input::Reader;
 use super::keymap::{Action, Context};
-use super::lookup::Arrival;
+use super::lookup::{Arrival, Sequel};
 use super::overlay::{Help, Overlay, Pager, Picker, Trust};
 use super::selection::Selection;
 use super::skin::{Depth, Skin};
@@ -233,6 +234,7 @@ impl App {
             }
             Event::Text { .. } | Event::Reasoning { .. } if !self.display.streams => return,
             Event::FilesChanged => self.refresh(),
+            Event::Entry { entry } if **entry == Entry::Restoration => self.unstow(None),
             Event::Rules { rules } if rules.is_empty() => self.flash(
                 Level::Info,
                 "There are no rules. An approval's \"session\" or \"always\" makes one.",
@@ -373,6 +375,7 @@ impl App {
     fn grant(&mut self, request: Request) {
         let wish = |target, purpose| Wish { target, file: None, purpose };
         match request {
+            _ if self.needs_stowed(&request) => self.unstow(Some(Sequel::Grant(request.into()))),
             Request::Send(op) => {
                 let is_deferred = matches!(op, Op::Goal { .. } | Op::SwitchModel { .. });
                 if is_deferred && self.chat.turn.is_some() {

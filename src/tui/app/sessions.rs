@@ -9,7 +9,7 @@ use crate::session::Window;
 use crate::tui::browser::Response;
 use crate::tui::chat::Chat;
 use crate::tui::effect::Effect;
-use crate::tui::lookup::{Arrival, Lookup, Outcome};
+use crate::tui::lookup::{Arrival, Lookup, Outcome, Sequel};
 use crate::tui::menu::Item;
 use crate::tui::overlay::{Choice, Pager, Picker, Trust, Verdict};
 use crate::{files, text};
@@ -145,7 +145,11 @@ impl App {
     }
 
     pub(super) fn arrive(&mut self, Arrival { hit, draft }: Arrival) {
-        hit.into_iter().for_each(|hit| self.look_up(Lookup::Place(self.chat.id().to_owned(), hit)));
+        match hit {
+            Some(hit) if self.chat.stowed.is_some() => self.unstow(Some(Sequel::Land(hit))),
+            Some(hit) => self.look_up(Lookup::Place(self.chat.id().to_owned(), hit)),
+            None => {}
+        }
         draft.into_iter().for_each(|draft| self.give_back(vec![draft]));
     }
 
@@ -214,6 +218,7 @@ impl App {
                 Some(index) => self.chat.transcript.land(index, &needle),
                 None => self.flash(Level::Info, "That match is in an exchange that was undone."),
             },
+            Outcome::Whole(id, entries, sequel) => self.take_whole(id, entries, sequel),
             Outcome::Renamed { id, title } => {
                 let chats = std::iter::once(&mut self.chat)
                     .chain(self.parked.iter_mut().map(|parked| &mut parked.chat));

@@ -1,5 +1,7 @@
 //! What was sent before, for Up and Down.
 
+use crate::session::inputs::RECALLED;
+
 #[derive(Default)]
 pub struct History {
     /// Oldest first.
@@ -22,6 +24,7 @@ impl History {
         self.browsing = None;
         let is_new = self.inputs.last().is_none_or(|last| last != input);
         self.inputs.extend(is_new.then(|| input.to_owned()));
+        self.inputs.drain(..self.inputs.len().saturating_sub(RECALLED as usize));
         is_new
     }
 

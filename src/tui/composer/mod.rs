@@ -96,6 +96,7 @@ impl Composer {
     pub fn take(&mut self, effects: &mut Effects) -> String {
         let text = self.field.value();
         self.set("");
+        self.field.forget();
         if !text.trim().is_empty() && self.history.push(&text) {
             effects.push(Effect::Remember(text.clone()));
         }

@@ -48,6 +48,10 @@ fn attempt(lookup: Lookup, library: &Library, start: &Start) -> anyhow::Result<O
         Lookup::Place(id, hit) => {
             Outcome::Place { index: library.index_of(&id, hit.id)?, id, needle: hit.needle }
         }
+        Lookup::Whole(id, sequel) => {
+            let entries = library.branch(&id)?.into_iter().map(|stored| stored.entry).collect();
+            Outcome::Whole(id, entries, sequel)
+        }
         Lookup::Rename { id, title } => {
             library.rename(&id, &title).map(|()| Outcome::Renamed { id, title })?
         }

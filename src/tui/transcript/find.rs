@@ -67,6 +67,15 @@ impl Transcript {
         (found.map_or(0, |found| cells.partition_point(|&cell| cell <= found.cell)), cells.len())
     }
 
+    /// Cells have come or gone at the top, so it is made again from where it stands.
+    pub(super) fn shift_search(&mut self, moved: impl Fn(usize) -> usize) {
+        let Some(search) = &mut self.search else { return };
+        let cells = search.found.iter_mut().map(|found| &mut found.cell).chain(&mut search.opened);
+        cells.for_each(|cell| *cell = moved(*cell));
+        let needle = search.needle.clone();
+        self.find(&needle);
+    }
+
     fn start_search(&mut self, needle: &str, from: Place, direction: Direction) {
         self.refold();
         let holds = |&cell: &usize| !occurrences(&self.slots[cell].cell.text(), needle).is_empty();

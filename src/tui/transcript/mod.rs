@@ -2,6 +2,7 @@
 
 mod cell;
 mod find;
+mod stowing;
 mod tool;
 mod viewport;
 
@@ -19,6 +20,9 @@ use cell::{Cell, Shape};
 pub use find::Direction;
 pub use tool::{State, Tool};
 use viewport::Viewport;
+
+/// The cells of earlier sessions that stay above a new one.
+const CELLS_ABOVE: usize = 1000;
 
 #[derive(Default)]
 pub struct Transcript {
@@ -63,6 +67,7 @@ impl Transcript {
     /// Starts another session below what is shown.
     pub fn divide(&mut self, label: &str) {
         self.abandon();
+        self.drop_first(self.slots.len().saturating_sub(CELLS_ABOVE));
         if !self.is_empty() {
             self.push(Cell::Divider(label.to_owned()));
         }
@@ -151,6 +156,7 @@ impl Transcript {
             Entry::Compaction(compaction) => self.push(Cell::compaction(compaction)),
             Entry::Restoration => self.push(info("The last compaction is undone.".to_owned())),
             Entry::Prefix(_)
+            | Entry::Stowed
             | Entry::Note(Note {
                 topic:
                     Topic::Resumed | Topic::Servers | Topic::Summary | Topic::Vision | Topic::Learned(_),

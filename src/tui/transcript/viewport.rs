@@ -50,6 +50,18 @@ impl Viewport {
             anchor.place.cell += 1;
         }
     }
+
+    /// A view of the very start stays there.
+    pub(super) fn shift(&mut self, moved: impl Fn(usize) -> usize) {
+        let anchor = self.anchor.iter_mut().map(|anchor| &mut anchor.place);
+        let places = anchor.filter(|place| **place != Place::default()).chain(&mut self.shown);
+        places.for_each(|place| place.cell = moved(place.cell));
+    }
+
+    /// The first cell in view, unless the view follows the end.
+    pub(super) fn top(&self) -> Option<usize> {
+        self.anchor.map(|anchor| anchor.place.cell)
+    }
 }
 
 impl Transcript {

@@ -1,0 +1,44 @@
+//! The oldest cells make way in a long session, and come back when the user looks for them.
+
+use std::sync::Arc;
+
+use super::Transcript;
+use crate::protocol::Entry;
+
+/// So close to the top of the cells, scrolling will soon need what is above them.
+const NEAR_CELLS: usize = 100;
+
+impl Transcript {
+    /// Drops the cells before those of the entry with this index.
+    pub fn stow(&mut self, until: usize) {
+        self.firsts.get(until).copied().into_iter().for_each(|first| self.drop_first(first));
+    }
+
+    pub(super) fn drop_first(&mut self, count: usize) {
+        self.slots.drain(..count);
+        self.shift(|index| index.saturating_sub(count));
+    }
+
+    /// Puts the cells of the session's first entries back. The view stays where it is.
+    pub fn unstow(&mut self, entries: &[Arc<Entry>]) {
+        let mut earlier = Self::default();
+        entries.iter().for_each(|entry| earlier.entry(entry));
+        earlier.abandon();
+        let count = earlier.slots.len();
+        self.slots.splice(..0, earlier.slots);
+        self.shift(|index| index + count);
+        self.session_start = 0;
+        self.firsts.iter_mut().zip(earlier.firsts).for_each(|(first, own)| *first = own);
+    }
+
+    pub fn is_near_top(&self) -> bool {
+        self.viewport.top().is_some_and(|cell| cell < NEAR_CELLS)
+    }
+
+    fn shift(&mut self, moved: impl Fn(usize) -> usize) {
+        let marks = [&mut self.confirmed, &mut self.session_start, &mut self.settled];
+        marks.into_iter().chain(&mut self.firsts).for_each(|index| *index = moved(*index));
+        self.viewport.shift(&moved);
+        self.shift_search(&moved);
+    }
+}
