@@ -108,11 +108,7 @@ pub async fn save_memories_of(
     let mut session =
         Session::find(store, id, &project).await?.context("there is no such session")?;
     session.follow_leaf().await?;
-    let model = models::chosen(
-        &config,
-        config.model.as_ref().map_err(|why| anyhow::anyhow!("{why}"))?,
-        session.entries(),
-    )?;
+    let model = models::chosen(&config, config.usable_model()?, session.entries())?;
     let aside = Aside {
         config: config.clone(),
         model,

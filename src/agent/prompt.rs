@@ -43,13 +43,14 @@ impl Agent {
             None => tools::offered(&config, caller),
         };
         tools.extend(self.server_tools(cancel).await);
+        let is_kept =
+            |tool: &ToolSpec| tools::is_essential(tool) || tools::is_hosted(tool, &config);
         if !is_chosen
-            && config.flags.host.is_none()
             && let Some(size @ ..SMALL_WINDOW) = self.context_size().await
             && tools.iter().any(tools::is_essential)
-            && !tools.iter().all(tools::is_essential)
+            && !tools.iter().all(is_kept)
         {
-            tools.retain(tools::is_essential);
+            tools.retain(is_kept);
             let news = "so only the shell and file tools are offered. `-t all` offers all.";
             self.events.notice(Level::Info, format!("The window is {}, {news}", text::short(size)));
         }
@@ -58,11 +59,7 @@ impl Agent {
             Some(prefix) => prefix.system.clone(),
             None => self.system_prompt(&tools).await?,
         };
-        let unknown = config
-            .toolsets
-            .enabled
-            .iter()
-            .filter(|name| !name.is_empty() && !toolsets::is_known(name, &config.mcp.servers));
+        let unknown = toolsets::unknown(&config.toolsets.enabled, &config.mcp.servers);
         let unknown = text::some_of(unknown.cloned(), TOOLSETS_NAMED);
         if !unknown.is_empty() {
             self.events.notice(

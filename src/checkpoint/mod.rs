@@ -73,10 +73,11 @@ impl Checkpoints {
     }
 
     /// A recorded path as people know it.
+    /// The empty path stands for all that a step without a snapshot may have changed.
     pub fn name(&self, path: &Path) -> String {
         Some(self.project.name(&self.place(path)))
             .filter(|name| !name.is_empty())
-            .unwrap_or(".".to_owned())
+            .unwrap_or("any file".to_owned())
     }
 
     /// Where a recorded path is.

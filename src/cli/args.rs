@@ -9,6 +9,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use super::printer::Style;
 use super::{auth, profiles, sessions, settings};
 use crate::agent::Place;
+use crate::commands::positive;
 use crate::config::Flags;
 
 /// A terminal workbench around a coding agent. Without -q, it opens full-screen.
@@ -212,7 +213,7 @@ pub enum Command {
     /// Chart the use by day, model, project and tool
     Insights {
         /// How far back, today included
-        #[arg(long, value_name = "N", default_value = "30")]
+        #[arg(long, value_name = "N", default_value = "30", value_parser = positive::<NonZeroU32>)]
         days: NonZeroU32,
     },
     /// Run jobs on a schedule
@@ -264,7 +265,7 @@ pub enum Command {
     /// Print the agent's changes as a patch
     Diff {
         /// Only the last N turns that changed files
-        #[arg(value_name = "N")]
+        #[arg(value_name = "N", value_parser = positive::<NonZeroUsize>)]
         turns: Option<NonZeroUsize>,
         /// List the files with their counts instead
         #[arg(long)]

@@ -63,8 +63,9 @@ pub fn run(config: &Config, command: Option<&Command>, is_json: bool) -> anyhow:
                 None => io::stdin().lines().next().transpose()?.unwrap_or_default(),
             };
             let (key, pool) = (key.trim_start_matches('\u{feff}').trim(), &endpoint.pool.name);
+            ensure!(!key.is_empty(), "no key was given");
             ensure!(
-                !key.is_empty() && key.bytes().all(|byte| byte.is_ascii_graphic()),
+                key.bytes().all(|byte| byte.is_ascii_graphic()),
                 "a key is ASCII text with no spaces"
             );
             let label = Auth::change(home, |auth| {

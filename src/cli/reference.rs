@@ -8,7 +8,7 @@ use crate::commands::{self, CHAT_COMMANDS, COMMANDS, Chats};
 const OPENING: &str = "# Commands
 
 Every command of the program, and every one that can be typed into it. `hermes COMMAND --help` explains each
-argument.
+argument. In chats, some that anyone can use need the owner for a change: see [the gateway](gateway.md).
 ";
 
 fn table(title: &str, heads: &[&str], rows: Vec<Vec<String>>) -> String {
@@ -37,9 +37,12 @@ fn subcommands(parent: &clap::Command, above: &str) -> Vec<Vec<String>> {
         .filter(|command| !command.is_hide_set() && command.get_name() != "help");
     let rows = |command: &clap::Command| {
         let name = format!("{above} {}", command.get_name());
+        let is_inherited = |it: &clap::Arg| {
+            it.is_global_set() && parent.get_arguments().any(|above| above.get_id() == it.get_id())
+        };
         let own = command
             .get_arguments()
-            .filter(|it| !it.is_global_set() && !it.is_hide_set() && it.get_id() != "help");
+            .filter(|it| !is_inherited(it) && !it.is_hide_set() && it.get_id() != "help");
         let about = command.get_about().unwrap_or_default().to_string();
         let row = vec![format!("`{name}`"), Vec::from_iter(own.map(spelling)).join(" "), about];
         [vec![row], subcommands(command, &name)].concat()

@@ -8,7 +8,7 @@ use clap::Subcommand;
 use super::Setting;
 use super::console::{self, remark, say};
 use crate::admin::{reports, settings, toolsets};
-use crate::config::{Config, Known, edit};
+use crate::config::{Backend, BackendKind, Config, Known, edit};
 use crate::{editor, text};
 
 #[derive(Subcommand)]
@@ -33,7 +33,7 @@ pub enum ConfigCommand {
     Path,
     /// Print the path of .env
     EnvPath,
-    /// Check the settings, and name the keys that have no effect here
+    /// Check the settings, and name the keys and choices that have no effect here
     Check,
     /// Move settings from their older spellings to the present ones
     Migrate,
@@ -138,8 +138,12 @@ fn check(config: &Config) -> anyhow::Result<ExitCode> {
     config.inventory.unused.iter().try_for_each(|key| {
         say(&format!("No effect here: {}", edit::unknown(&config.inventory, key)))
     })?;
-    let model = config.model.as_ref().map_err(|why| anyhow::anyhow!("{why}"))?;
-    say(&format!("The settings are valid, and the model is {}.", model.spec()))?;
+    let skin = crate::tui::Outfit::load(config)?.warning;
+    skin.into_iter().chain(settings::unusable(config)).try_for_each(|line| say(&line))?;
+    if let Some(Backend { kind: BackendKind::Unusable(why), .. }) = &config.terminal.backend {
+        bail!("no command can run: {why}");
+    }
+    say(&format!("The settings load, and the model is {}.", config.usable_model()?.spec()))?;
     Ok(ExitCode::SUCCESS)
 }
 

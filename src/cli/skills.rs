@@ -95,8 +95,11 @@ pub struct Consent {
 
 #[derive(Subcommand)]
 pub enum TapCommand {
+    /// List the sources that are searched for skills
     List,
+    /// Search one more
     Add { source: String },
+    /// Search it no longer
     Remove { source: String },
 }
 

@@ -188,7 +188,7 @@ pub enum CuratorOrder {
     Restore { name: String },
     /// Archive all that have been unused for that long
     Prune {
-        #[arg(long, value_name = "N")]
+        #[arg(long, value_name = "N", value_parser = positive::<NonZeroU32>)]
         days: Option<NonZeroU32>,
         /// Only name them
         #[arg(long)]
@@ -372,10 +372,18 @@ pub fn split(line: &str) -> Option<(&str, &str)> {
 /// Runs a line if it is a command.
 pub fn run(line: &str) -> Option<Result<Request, String>> {
     let (name, argument) = split(line)?;
-    let unknown = || {
-        format!("There is no /{name}. /help lists the commands; a leading space sends it as text.")
+    let unknown = || match Command::among(&CHAT_COMMANDS, name) {
+        Some(_) => format!("/{name} works only in the gateway's chats."),
+        None => format!(
+            "There is no /{name}. /help lists the commands; a leading space sends it as text."
+        ),
     };
     Some(Command::named(name).ok_or_else(unknown).and_then(|command| command.run(argument)))
+}
+
+/// For a flag. The standard library's own message speaks of types.
+pub fn positive<T: std::str::FromStr>(word: &str) -> Result<T, &'static str> {
+    word.parse().map_err(|_| "expected a whole number from 1")
 }
 
 /// What attaches that file to a message, with a space after it.

@@ -114,6 +114,7 @@ impl Sides<'_> {
     /// A list of models, or one. Each is a section, or `PROVIDER:NAME`.
     pub fn listed(&mut self, key: &str) -> anyhow::Result<Vec<Model>> {
         let (file, mut models) = (self.file, Vec::new());
+        let one = &format!("An entry of {key}");
         for (_, value) in file.values(key)? {
             let entries = value.as_sequence().map_or(std::slice::from_ref(value), Vec::as_slice);
             for entry in entries
@@ -121,13 +122,13 @@ impl Sides<'_> {
                 .filter(|entry| entry.as_mapping().is_none_or(|fields| !fields.is_empty()))
             {
                 if let Some(spec) = entry.as_str().filter(|spec| !spec.is_empty()) {
-                    models.extend(self.or_warn(key, self.directory.spec(spec, self.main)));
+                    models.extend(self.or_warn(one, self.directory.spec(spec, self.main)));
                     continue;
                 }
                 let target =
                     Target::entry(file, entry).map_err(|message| file.fault(key, message))?;
                 let is_set = target.model.is_some() || target.provider.is_some();
-                models.extend(is_set.then(|| self.model(key, target)).flatten());
+                models.extend(is_set.then(|| self.model(one, target)).flatten());
             }
         }
         Ok(models)

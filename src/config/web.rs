@@ -107,7 +107,7 @@ fn search(name: Option<&str>, env: &Env) -> anyhow::Result<(Engine, Service)> {
     let unknown = || {
         format!("web.backend is `{name}`; there are tavily, exa, firecrawl, parallel and searxng")
     };
-    name.parse::<Engine>().with_context(unknown)?.service(env)
+    name.parse::<Engine>().ok().with_context(unknown)?.service(env)
 }
 
 /// The outer error is a bad value, and the inner one says what is missing.

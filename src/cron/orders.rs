@@ -148,7 +148,7 @@ impl Schedules {
             (Order::Run { .. }, _) if job.is_wanted && job.is_running() => {
                 format!("{name} runs again once this run has ended.")
             }
-            (Order::Run { .. }, _) => format!("{name} runs now."),
+            (Order::Run { .. }, _) => format!("{name} is due now."),
             (_, Some(due)) => format!(
                 "{name} runs next on {}.",
                 schedule::zoned(due.max(now), &zone).strftime("%a %-d %b %Y at %H:%M %Z")

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, ensure};
 use futures_util::FutureExt;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
@@ -152,7 +152,7 @@ impl Builder {
         let trajectories = self.saves_trajectories.then(|| project.folder.clone());
         let flags = Flags { host: Some(self.host), trajectories, ..self.flags };
         let mut config = Config::load(home, Env::new(std::env::vars_os()), flags, &project.root)?;
-        config.model.as_ref().map_err(|why| anyhow!("{why}"))?;
+        config.usable_model()?;
         for name in config.flags.toolsets.iter().flatten().chain(&self.disabled) {
             ensure!(toolsets::is_known(name, &config.mcp.servers), "there is no toolset {name}");
         }

@@ -34,7 +34,8 @@ pub fn home_channel(config: &Config, network: Network) -> anyhow::Result<Option<
     let name = network.variable("HOME_CHANNEL");
     let Some(chat) = config.env.get(&name) else { return Ok(None) };
     let thread = config.env.get(&format!("{name}_THREAD_ID")).map(|id| format!(":{id}"));
-    format!("{network}:{chat}{}", thread.unwrap_or_default()).parse().map(Some).context(name)
+    let about = if thread.is_some() { format!("{name} or {name}_THREAD_ID") } else { name };
+    format!("{network}:{chat}{}", thread.unwrap_or_default()).parse().map(Some).context(about)
 }
 
 /// Where a session of the gateway works: in `MESSAGING_CWD`, or in a folder of its own.

@@ -91,7 +91,12 @@ impl Office {
     pub fn addressees(&self) -> anyhow::Result<Vec<Address>> {
         self.desk.store.with(|db| {
             let mut query = db.prepare_cached("SELECT DISTINCT address FROM outbox")?;
-            query.query_and_then([], |row| row.get::<_, String>(0)?.parse())?.collect()
+            let all: Vec<String> =
+                query.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?;
+            // One that cannot be read must not hold up the letters of the others.
+            let read =
+                |it: &String| it.parse().inspect_err(|error| log::debug!("{it}: {error:#}")).ok();
+            Ok(all.iter().filter_map(read).collect())
         })
     }
 

@@ -16,7 +16,7 @@ use std::sync::Arc;
 use anyhow::Context;
 
 use crate::checkpoint::{
-    self, Change, Checkpoints, Contents, Id, Origin, Plan, Record, State, Turn,
+    self, Change, Checkpoints, Contents, Gap, Id, Origin, Plan, Record, State, Turn,
 };
 use crate::config::{Config, Secrets};
 use crate::protocol::{FileStat, Sign, Touched};
@@ -90,6 +90,11 @@ pub fn load(checkpoints: &Checkpoints, config: &Config, scope: Scope) -> anyhow:
                 record.change.origin != Origin::Unsure
                     && record.turn.is_some_and(|turn| wanted.contains(&turn))
             });
+            let is_afar = |record: &mut Record| record.change.after.gap() == Some(Gap::Afar);
+            if let count @ 1.. = records.extract_if(.., is_afar).count() {
+                let commands = text::counted(count, "command");
+                warnings.push(format!("Not shown: the work of {commands} on another machine."));
+            }
             agents_work(checkpoints, records)?
         }
     };
@@ -257,6 +262,7 @@ impl<'a> Loader<'a> {
 
     fn delta(&mut self, path: &Path, old: State, new: State) -> anyhow::Result<Delta> {
         let is_folder = [old, new].iter().all(|state| state.is_folder() || *state == State::Absent);
+        let is_folder = is_folder && path != Path::new("");
         let name = self.checkpoints.name(path) + if is_folder { "/" } else { "" };
         let mut side = |state: State| {
             let bytes = match state.id() {

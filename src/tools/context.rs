@@ -200,9 +200,10 @@ impl Workspace {
 
     /// For a tool that cannot reach another machine.
     pub fn resolve_here(&self, path: &str) -> anyhow::Result<PathBuf> {
-        let is_here = files::split_afar(&self.locate(path)).is_none();
+        let place = self.resolve(path)?;
+        let is_here = files::split_afar(&place).is_none();
         ensure!(is_here, "this tool cannot reach the back end's files; read_file shows an image");
-        self.resolve(path)
+        Ok(place)
     }
 
     /// The same for a path that has been located.

@@ -6,6 +6,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::{Caller, Context, Tool, Workspace};
+use crate::config::Config;
 use crate::kanban::{Actor, Boards, Card, Draft, Listed, Order};
 use crate::policy::Effect;
 use crate::protocol::ToolOutput;
@@ -13,10 +14,15 @@ use crate::store::desk::now;
 use crate::text;
 
 const CARDS_LISTED: usize = 200;
+const NO_UNBLOCKING: &str = "a worker cannot unblock a card";
 
 /// What differs between these tools.
 trait Step: Clone + DeserializeOwned + JsonSchema + Send + Sync + 'static {
     const NAME: &str;
+
+    fn lack(_config: &Config) -> Option<String> {
+        None
+    }
 
     fn about(&self) -> String;
 
@@ -29,6 +35,10 @@ impl<T: Step> Tool for T {
     const TOOLSET: &str = "kanban";
     const VERB: &str = "board";
     const LEAST_CALLER: Caller = Caller::Session;
+
+    fn lack(config: &Config) -> Option<String> {
+        <T as Step>::lack(config)
+    }
 
     fn subject(&self) -> String {
         format!("{} {}", <T as Step>::NAME.trim_start_matches("kanban_"), self.about())
@@ -295,7 +305,7 @@ impl Step for Block {
     }
 }
 
-/// Let a blocked card be worked on again. Not for workers.
+/// Let a blocked card be worked on again.
 #[derive(Clone, Deserialize, JsonSchema)]
 pub(super) struct Unblock {
     task_id: String,
@@ -304,12 +314,16 @@ pub(super) struct Unblock {
 impl Step for Unblock {
     const NAME: &str = "kanban_unblock";
 
+    fn lack(config: &Config) -> Option<String> {
+        config.flags.assignment.is_some().then(|| NO_UNBLOCKING.to_owned())
+    }
+
     fn about(&self) -> String {
         self.task_id.clone()
     }
 
     fn take(self, clerk: &Clerk) -> anyhow::Result<String> {
-        ensure!(clerk.own.is_none(), "a worker cannot unblock a card");
+        ensure!(clerk.own.is_none(), NO_UNBLOCKING);
         clerk.obey(Order::Unblock { cards: vec![self.task_id], allow: false })
     }
 }

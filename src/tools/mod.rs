@@ -205,6 +205,10 @@ pub fn is_essential(tool: &ToolSpec) -> bool {
     ["terminal", "read_file", "write_file", "patch", "search_files"].contains(&&*tool.name)
 }
 
+pub fn is_hosted(tool: &ToolSpec, config: &Config) -> bool {
+    hosted::all(config).any(|own| own.spec.name == tool.name)
+}
+
 /// How a front end names a call: "read", "src/tide.rs".
 #[derive(Debug, Clone, PartialEq)]
 pub struct Label {

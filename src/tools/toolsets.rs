@@ -84,3 +84,7 @@ fn names_server(name: &str, server: &str) -> bool {
 pub fn include(names: &[String], tool: &str) -> bool {
     Definition::named(tool).is_some_and(|tool| names.iter().any(|name| selects(name, tool)))
 }
+
+pub fn unknown<'a>(names: &'a [String], servers: &[McpServer]) -> impl Iterator<Item = &'a String> {
+    names.iter().filter(move |name| !name.is_empty() && !is_known(name, servers))
+}

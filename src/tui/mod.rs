@@ -39,3 +39,4 @@ pub use app::Opening;
 #[cfg(feature = "internals")]
 pub use host::Screen;
 pub use host::run;
+pub use ui::Outfit;

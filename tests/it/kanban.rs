@@ -209,6 +209,7 @@ fn only_workers_and_planners_have_the_tools_and_a_worker_ends_only_its_own_card(
     let replies = [call("kanban_complete", json!({"task_id": other, "summary": "x"})), call("kanban_block", json!({"reason": "Which sea?"}))];
     assert_eq!(work(&bench, &id, replies, "blocked")["reason"], "Which sea?");
     assert_eq!(card(&bench, &other)["status"], "ready");
+    assert_lacks!(bench.model.last().tools().concat(), "kanban_unblock");
     order(&bench, &["link", &id, &other]);
     assert_has!(bench.hermes(&["kanban", "link", &other, &id]).failure(), "cycle");
 }
@@ -260,4 +261,13 @@ fn what_is_imported_waits_for_the_user_and_five_thousand_cards_scroll() {
     terminal.wait_for("301/5000");
     terminal.send("G");
     terminal.wait_for("› Card 5000");
+}
+
+#[test]
+fn a_card_with_a_folder_here_is_not_worked_in_a_back_end() {
+    let bench = repository();
+    bench.configure("terminal: {backend: docker}\n");
+    let id = order(&bench, &["create", "Look", "--assignee", "default", "--max-retries", "1"]);
+    assert_has!(work(&bench, &id, [], "blocked").to_string(), "terminal.backend names another");
+    assert!(bench.model.requests().is_empty());
 }

@@ -124,3 +124,13 @@ fn the_mouse_is_given_back_live_and_its_wheel_then_sends_no_arrows() {
     terminal.wait_for("The workbench has the mouse.");
     assert!(is_taken());
 }
+
+#[test]
+fn the_key_to_quit_works_over_a_dialog() {
+    let bench = Bench::new();
+    let mut terminal = bench.open(&[]);
+    terminal.submit("/status");
+    terminal.wait_for("Messages");
+    terminal.send(key::ctrl('q'));
+    assert!(terminal.wait_exit().success());
+}

@@ -289,3 +289,20 @@ fn the_completion_script_completes_in_bash() {
     bench.write("complete.bash", script);
     assert_eq!(bench.program("bash").arg("complete.bash").output().unwrap().stdout, b"doctor\n");
 }
+
+#[test]
+fn a_service_is_no_provider_of_models_and_check_names_what_does_not_work() {
+    let bench = Bench::new();
+    let set = |key, value| bench.hermes(&["config", "set", key, value]);
+    let check = || bench.hermes(&["config", "check"]);
+    assert_eq!(check().ok().stdout.lines().count(), 1);
+    assert_has!(set("delegation.provider", "piper").failure(), "not a provider");
+    for (key, value) in [("tts.provider", "piper"), ("stt.provider", "xai"), ("image_gen.provider", "fal"), ("web.backend", "brave")] {
+        set(key, value).ok();
+    }
+    assert_has!(check().ok().stdout, "stt.provider does not work", "it needs FAL_KEY", "parallel and searxng.\n");
+    bench.configure("display: {skin: poseidon, personality: kawaii}\nplatform_toolsets: {cli: [browser]}\n");
+    assert_has!(check().ok().stdout, "skin stands in", "no personality kawaii", "no toolset browser");
+    bench.configure("terminal: {backend: modal}\n");
+    assert_has!(check().failure(), "no command can run", "not modal");
+}

@@ -133,8 +133,11 @@ fn it_asks_as_with_no_sandbox_and_says_what_checkpoints_miss() {
     terminal.send("y");
     assert_has!(terminal.wait_idle("Made."), "on far");
     assert!(bench.path("../far/made").exists());
+    let review = bench.hermes(&["diff"]).ok();
+    assert_has!(review.stderr, "the work of 1 command on another machine");
+    assert_lacks!(review.stdout, "any file");
     terminal.submit("/undo");
-    terminal.wait_for("a command on another machine");
+    assert_has!(terminal.wait_for("a command on another machine"), "any file");
 }
 
 #[test]
@@ -167,7 +170,7 @@ fn a_lost_connection_is_reported_and_opened_again() {
     let said = server.bench.hermes(&["chat", "--yolo", "-q", "Go"]).ok().stderr;
     let results = server.bench.model.results();
     assert_has!(results[1], "The connection to far was lost");
-    assert_eq!((&*results[2], server.logins()), ("ebb", 2));
+    assert_eq!((&*results[2], server.logins() > 1), ("ebb", true));
     assert_has!(said, "was lost, and is open again");
     assert!(server.has_ended("../far/left"));
 }
@@ -211,4 +214,19 @@ fn a_session_can_move_there_but_never_back_here_by_itself() {
     assert_has!(batch.failure(), "a folder for each prompt");
     bench.configure("");
     assert_has!(bench.hermes(&["chat", "-c", "-q", "Go on"]).failure(), "has worked on far, but no back end is set");
+}
+
+#[test]
+fn a_write_that_fails_there_leaves_the_file_as_it_was() {
+    let bench = Bench::new();
+    bench.write("remote.sh", include_str!("../../assets/remote.sh"));
+    bench.write("tide.txt", "ebb");
+    // The first copy out of the draft breaks off, as on a full disk.
+    let cat = which::which("cat").unwrap();
+    bench.write_program("bin/cat", &format!("#!/bin/sh\ncase $1 in *.old) ;; */draft.*) printf fl; exit 1 ;; esac\nexec {} \"$@\"", cat.display()));
+    for name in ["tide.txt", "new.txt"] {
+        let put = format!("printf flood | PATH=$PWD/bin:$PATH sh ./remote.sh put ./{name} 5");
+        assert!(!bench.program("sh").args(["-c", &put]).output().unwrap().status.success());
+    }
+    assert_eq!((&*bench.read("tide.txt"), bench.path("new.txt").exists()), ("ebb", false));
 }

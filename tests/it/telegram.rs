@@ -59,7 +59,7 @@ fn a_team_sets_up_a_bot_pairs_works_talks_schedules_and_revokes() {
     bot.wait_for(5, "Create this job?");
     bot.ask(5, "/approve", "Done.");
     bench.model.script([say("Two PRs were merged.")]);
-    bot.ask(5, "/cron run standup", "runs now");
+    bot.ask(5, "/cron run standup", "is due now");
     assert_has!(bot.wait_for(5, "Two PRs").text, "From the job “standup”");
     for (target, report) in [("telegram", "For all."), ("telegram:team updates", "By name.")] {
         bench.model.script([say(report)]);

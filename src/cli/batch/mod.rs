@@ -14,6 +14,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::console;
 use crate::agent::Start;
+use crate::commands::positive;
 use crate::embed::Error;
 use crate::embed::turn::Turn;
 use crate::project::Project;
@@ -32,7 +33,7 @@ pub struct Order {
     #[arg(long, value_name = "FILE")]
     output: PathBuf,
     /// How many prompts run at once
-    #[arg(long, value_name = "N", default_value = "4")]
+    #[arg(long, value_name = "N", default_value = "4", value_parser = positive::<NonZeroU16>)]
     workers: NonZeroU16,
 }
 
@@ -46,11 +47,7 @@ pub async fn run(mut start: Start, order: &Order) -> anyhow::Result<ExitCode> {
     isolate(&mut start)?;
     let (mut tasks, faults) = tasks::read(&order.input)?;
     faults.iter().try_for_each(|fault| console::remark(fault))?;
-    start
-        .config
-        .model
-        .as_ref()
-        .map_err(|why| anyhow::anyhow!("{why}; `hermes setup` chooses a model"))?;
+    start.config.usable_model()?;
     let total = tasks.len();
     let mut results = Results::resume(&order.output, &mut tasks, &start.config.home)?;
     let mut tally = Tally { total, completed: total - tasks.len(), failed: 0 };

@@ -62,6 +62,9 @@ pub fn read(path: &Path) -> anyhow::Result<(Vec<Task>, Vec<String>)> {
                 tasks.push(Task { line, ..task });
                 continue;
             }
+            Err(error) if !error.is_data() => {
+                format!("it is not JSON, from column {}", error.column())
+            }
             Err(error) => error.to_string().replace(" at line 1 column", " at column"),
         };
         faults.push(format!("Line {line} of {}: {fault}.", path.display()));

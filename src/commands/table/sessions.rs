@@ -124,7 +124,7 @@ pub const COMMANDS: &[Command] = &[
     Command {
         name: "stop",
         aliases: &[],
-        help: "End the background commands",
+        help: "End the background commands, and in a chat the turn",
         chats: Chats::Anyone,
         completions: &[],
         handler: Handler::Plain(Request::Send(Op::StopJobs)),

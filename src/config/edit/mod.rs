@@ -19,6 +19,9 @@ pub use servers::{add_server, change_server, remove_server, without_keys};
 pub use text::set_variable;
 use text::{rewrite, spare_variable, with_setting};
 
+/// The sections whose `provider` is not one of models.
+const SERVICES: [&str; 3] = ["stt", "tts", "image_gen"];
+
 /// `NAME` in capitals is a variable of `.env`. Any other key is checked, and so is the value.
 /// Returns the file that has it.
 pub fn set(
@@ -74,7 +77,7 @@ pub fn set(
                 bail!("{}", without_place(&format!("{error:#}"), &key))
             }
             Ok(config)
-                if key.ends_with(".provider")
+                if key.strip_suffix(".provider").is_some_and(|of| !SERVICES.contains(&of))
                     && !is_forced
                     && !["", "auto", "main", "custom"].contains(&text) =>
             {

@@ -232,8 +232,12 @@ impl Terminal {
         self.child.wait().unwrap()
     }
 
-    /// Whether every mode is as a shell expects it.
+    /// The program can have ended before the last of its output is read.
     pub fn is_restored(&self) -> bool {
+        eventually(|| self.is_as_a_shell_expects())
+    }
+
+    fn is_as_a_shell_expects(&self) -> bool {
         let (screen, raw) = (self.screen(), self.raw());
         let modes = tcgetattr(&self.device).unwrap().local_modes;
         modes.contains(LocalModes::ECHO | LocalModes::ICANON)
