@@ -9,7 +9,7 @@ use clap::Subcommand;
 use super::Setting;
 use super::console::{self, remark, say};
 use crate::admin::claw::cleanup::{self, Renaming};
-use crate::admin::claw::{Backup, OnConflict, OnSkillConflict, Options, Plan, Preset, Receipt};
+use crate::admin::claw::{Backup, OnConflict, OnSkillConflict, Options, Plan, Preset};
 use crate::config::Home;
 use crate::files;
 
@@ -133,13 +133,9 @@ fn migrate(plan: &Plan, flags: &Migrate, show: Show) -> anyhow::Result<()> {
         return Ok(show(&format!("There is nothing new to bring: {}.", plan.tally()))?);
     }
     flags.consent.obtain()?;
-    let Receipt { folder, snapshot } =
-        plan.apply(if flags.no_backup { Backup::Skip } else { Backup::Take })?;
+    let receipt = plan.apply(if flags.no_backup { Backup::Skip } else { Backup::Take })?;
     show(&format!("Done: {}.", plan.tally()))?;
-    show(&format!("The report and the archive are in {}.", files::abbreviate(&folder)))?;
-    if let Some(snapshot) = snapshot {
-        show(&format!("In a session, `/snapshot restore {snapshot}` takes it back."))?;
-    }
+    receipt.lines().iter().try_for_each(|line| show(line))?;
     Ok(remark(
         "It takes effect in new sessions, and after `hermes gateway restart`. `hermes status` checks \
          the keys. Once all works, `hermes claw cleanup` sets OpenClaw's folder aside.",

@@ -1,5 +1,8 @@
 //! `hermes claw`.
 
+mod files;
+mod settings;
+
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::PathBuf;
@@ -22,6 +25,12 @@ impl Bench {
 
     fn migrate(&self, flags: &[&str]) -> Run {
         self.hermes(&[&["claw", "migrate", "--yes"], flags].concat())
+    }
+
+    /// The preview of a migration from those settings, with their keys.
+    fn migrate_from(&self, settings: &str) -> String {
+        self.claw("openclaw.json", settings);
+        self.migrate(&["--migrate-secrets"]).ok().stdout
     }
 
     fn saved_settings(&self) -> Value {
@@ -259,11 +268,11 @@ fn memories_are_merged_and_what_does_not_fit_is_archived() {
         "Fog on the first day of the year, from dawn until late\n",
     );
     bench.claw("workspace/memory/2026-01-02.md", "<!-- a note -->\n\nน้ำขึ้น\n§\nRain\n");
-    bench.claw("workspace/USER.md", "# User\n\nFill this in.\n\n## Directives\n\nLike so:\n\n- Prefer ...\n- Always use metres\n");
+    bench.claw("workspace/USER.md", "# USER.md - User Model\n\nUse one directive per entry:\n\n## Directives\n\nReplace the example below.\n\n- Prefer ...\n- Always use metres\n");
     bench.migrate(&[]).ok();
     assert_eq!(
         bench.read(MEMORY),
-        "The pier is long\n§\nBoats: Gull is red\n  and slow\n§\nน้ำขึ้น\n§\nRain"
+        "The pier is long\n§\nBoats: Gull is red\n  and slow\n§\n2026-01-02: น้ำขึ้น\n§\n2026-01-02: Rain"
     );
     assert_eq!(bench.read("../.hermes/memories/USER.md"), "Directives: Always use metres");
     assert_has!(bench.archived("archive/memory-overflow.md"), long.trim(), "Fog on the first day");

@@ -1,13 +1,14 @@
 //! Carries a plan out, and leaves a record of it.
 
 use std::fs;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 
 use super::step::{Change, Fate, Part};
 use super::{Plan, shelf};
-use crate::admin::snapshots;
+use crate::admin::{snapshots, tree};
 use crate::config::edit;
 use crate::learning::memory::{Action, Notebook, Operation};
 use crate::{files, learning, os, text};
@@ -21,9 +22,18 @@ pub enum Backup {
 }
 
 pub struct Receipt {
-    /// It has the report and the archive.
-    pub folder: PathBuf,
-    pub snapshot: Option<String>,
+    folder: PathBuf,
+    snapshot: Option<String>,
+}
+
+impl Receipt {
+    /// Where the record is, and the way back.
+    pub fn lines(&self) -> Vec<String> {
+        let record =
+            format!("The report and the archive are in {}.", files::abbreviate(&self.folder));
+        let back = |name| format!("In a session, `/snapshot restore {name}` takes it back.");
+        [record].into_iter().chain(self.snapshot.iter().map(back)).collect()
+    }
 }
 
 impl Plan<'_> {
@@ -46,14 +56,22 @@ impl Plan<'_> {
         let time = jiff::ZonedDateTime::now().strftime("%Y%m%d-%H%M%S%.3f").to_string();
         let folder = shelf(home).join(time);
         os::create_private_folder(&folder).with_context(|| files::abbreviate(&folder))?;
-        for step in &self.steps {
-            let Some(change) = &step.change else { continue };
-            self.make(change, &folder).with_context(|| {
-                format!("stopped at {}; once that is mended, a second run does the rest", step.from)
-            })?;
-        }
-        files::replace(&folder.join("report.txt"), self.report().as_bytes(), PRIVATE)?;
-        Ok(Receipt { folder, snapshot })
+        let outcome = self.steps.iter().try_for_each(|step| {
+            let made = step.change.as_ref().map_or(Ok(()), |change| self.make(change, &folder));
+            made.with_context(|| format!("stopped at {}", step.from))
+        });
+        let report = folder.join("report.txt");
+        let written = files::replace(&report, self.report(&outcome).as_bytes(), PRIVATE);
+        let receipt = Receipt { folder, snapshot };
+        let faults = [outcome, written.with_context(|| files::abbreviate(&report))];
+        let faults = Vec::from_iter(faults.into_iter().filter_map(Result::err).map(text::explain));
+        ensure!(
+            faults.is_empty(),
+            "{} Once that is mended, a second run does the rest. {}",
+            faults.join(" "),
+            receipt.lines().join(" ")
+        );
+        Ok(receipt)
     }
 
     /// A line for each step, and then what makes the workbench less safe.
@@ -69,18 +87,28 @@ impl Plan<'_> {
             .collect()
     }
 
-    fn report(&self) -> String {
-        let (source, lines) = (files::abbreviate(&self.source), self.lines().join("\n"));
-        format!("From {source}: {}.\n\n{}\n", self.tally(), text::inert(&lines))
+    fn report(&self, outcome: &anyhow::Result<()>) -> String {
+        let summary = match outcome {
+            Ok(()) => self.tally(),
+            Err(error) => format!("{error:#}. Only the steps before that one were made"),
+        };
+        let (source, summary) =
+            (files::abbreviate(&self.source), self.config.secrets.mask(&summary));
+        text::inert(&format!("From {source}: {summary}.\n\n{}\n", self.lines().join("\n")))
+            .into_owned()
     }
 
     fn make(&self, change: &Change, folder: &Path) -> anyhow::Result<()> {
         let (home, env) = (&self.config.home, &self.config.env);
+        // A snapshot covers only the home, and there may be none.
+        let replaced = |path: &Path| {
+            let name = Path::new(path.file_name().unwrap_or_default());
+            folder.join("replaced").join(path.strip_prefix(home.path()).unwrap_or(name))
+        };
         match change {
             Change::File { path, text } => {
-                // A snapshot covers only the home.
-                if let Some(name) = path.file_name().filter(|_| path.is_file()) {
-                    files::replace(&folder.join("replaced").join(name), &fs::read(path)?, PRIVATE)?;
+                if path.is_file() {
+                    files::replace(&replaced(path), &fs::read(path)?, PRIVATE)?;
                 }
                 files::replace(path, text.as_bytes(), 0o644)?;
             }
@@ -95,7 +123,7 @@ impl Plan<'_> {
             }
             Change::Skill { folder, parts } => {
                 let _lock = learning::lock_skills(home)?;
-                install_skill(folder, parts)?;
+                install_skill(folder, parts, &replaced(folder))?;
             }
             Change::Setting(amendment) => amendment.save(home)?,
             Change::Model { provider, name } => {
@@ -111,7 +139,7 @@ impl Plan<'_> {
 }
 
 /// It is filled aside, under a hidden name, so no session finds half of it.
-fn install_skill(folder: &Path, parts: &[Part]) -> anyhow::Result<()> {
+fn install_skill(folder: &Path, parts: &[Part], replaced: &Path) -> anyhow::Result<()> {
     let above = folder.parent().context("a skill has no folder above it")?;
     fs::create_dir_all(above)?;
     let draft = tempfile::Builder::new().prefix(".new-").tempdir_in(above)?;
@@ -119,7 +147,18 @@ fn install_skill(folder: &Path, parts: &[Part]) -> anyhow::Result<()> {
         files::replace(&draft.path().join(path), bytes, *mode)?;
     }
     if folder.symlink_metadata().is_ok() {
-        fs::remove_dir_all(folder)?;
+        move_folder(folder, replaced)?;
     }
     Ok(fs::rename(draft.path(), folder)?)
+}
+
+fn move_folder(from: &Path, to: &Path) -> anyhow::Result<()> {
+    to.parent().map_or(Ok(()), fs::create_dir_all)?;
+    match fs::rename(from, to) {
+        Err(error) if error.kind() == ErrorKind::CrossesDevices => {
+            tree::copy(from, to, &tree::files(from, &[""])?)?;
+            Ok(fs::remove_dir_all(from)?)
+        }
+        moved => Ok(moved?),
+    }
 }

@@ -17,13 +17,19 @@ const TOKENS: [Field; 6] = [
 ];
 const ADDRESSES: [Field; 2] =
     [("signal", &["account"], "SIGNAL_ACCOUNT"), ("signal", &["httpUrl"], "SIGNAL_HTTP_URL")];
+pub const OFF: &str = "the channel is switched off in OpenClaw";
 /// Those who have been paired.
 const TELEGRAM_LIST: &str = "credentials/telegram-default-allowFrom.json";
 
 impl Planner<'_> {
-    pub fn channels(&mut self) -> anyhow::Result<()> {
-        self.telegram_users()?;
+    pub fn channels(&mut self) {
         let source = self.source;
+        for platform in PLATFORMS.into_iter().filter(|platform| is_off(source, platform)) {
+            self.skip(&format!("channels.{platform}"), OFF);
+        }
+        if !is_off(source, "telegram") {
+            self.telegram_users();
+        }
         for platform in PLATFORMS.into_iter().filter(|&platform| platform != "telegram") {
             let Some(found) = field(source, platform, &["allowFrom"]) else { continue };
             let users = Vec::from_iter(found.items().into_iter().filter(|user| user != "*"));
@@ -44,11 +50,11 @@ impl Planner<'_> {
                 "it cannot be moved, and the workbench has no WhatsApp",
             );
         }
-        Ok(())
     }
 
-    fn telegram_users(&mut self) -> anyhow::Result<()> {
-        let paired = source::read_json(&self.source.root.join(TELEGRAM_LIST))?;
+    fn telegram_users(&mut self) {
+        let paired = source::read_json(&self.source.root.join(TELEGRAM_LIST));
+        let paired = self.readable(TELEGRAM_LIST, paired);
         let paired = paired.as_ref().map(|list| Found {
             key: TELEGRAM_LIST.to_owned(),
             value: list.get("allowFrom").unwrap_or(list),
@@ -67,14 +73,13 @@ impl Planner<'_> {
                 }
             }
         }
-        let (Some(from), Some(first)) = (from, ids.first()) else { return Ok(()) };
+        let (Some(from), Some(first)) = (from, ids.first()) else { return };
         let list = Vec::from_iter(ids.iter().map(u64::to_string)).join(",");
         let mut caution = format!("{list} may talk to the agent on Telegram");
         if self.config.env.get("TELEGRAM_OWNER").is_none() {
             caution += &format!(", and the first, {first}, becomes the gateway's owner");
         }
         self.variable(&from, "TELEGRAM_ALLOWED_USERS", list).caution(caution);
-        Ok(())
     }
 }
 
@@ -91,10 +96,22 @@ fn fields<'a>(
     })
 }
 
-/// Of the platform itself, or else of its default account.
+/// Whether that is the variable of a token whose channel is switched off.
+pub fn is_token_off(source: &Source, variable: &str) -> bool {
+    TOKENS.iter().any(|&(platform, _, own)| own == variable && is_off(source, platform))
+}
+
+fn is_off(source: &Source, platform: &str) -> bool {
+    sections(source, platform).any(|section| section.value["enabled"] == false)
+}
+
 fn field<'a>(source: &'a Source, platform: &str, names: &[&str]) -> Option<Found<'a>> {
-    let places = [format!("channels.{platform}"), format!("channels.{platform}.accounts.default")];
-    source.first(
-        places.iter().flat_map(|place| names.iter().map(move |name| format!("{place}.{name}"))),
-    )
+    let mut sections = sections(source, platform).filter(|_| !is_off(source, platform));
+    sections.find_map(|section| names.iter().find_map(|name| section.get(name)))
+}
+
+/// That of the platform itself, and then that of its default account.
+fn sections<'a>(source: &'a Source, platform: &str) -> impl Iterator<Item = Found<'a>> + use<'a> {
+    let keys = [format!("channels.{platform}"), format!("channels.{platform}.accounts.default")];
+    keys.into_iter().filter_map(|key| source.get(&key))
 }

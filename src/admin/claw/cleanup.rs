@@ -6,10 +6,14 @@ use anyhow::{Context, ensure};
 use serde::Serialize;
 
 use super::source;
+use crate::admin::tree;
 use crate::config::Home;
 use crate::{files, os};
 
 const ENDING: &str = "pre-migration";
+const MIGRATED: [&str; 5] = ["config.yaml", ".env", "SOUL.md", "memories", "skills"];
+/// A larger file is a skill's data.
+const MAX_SEARCHED: u64 = 1 << 20;
 
 #[derive(Serialize)]
 pub struct Renaming {
@@ -22,7 +26,13 @@ impl Renaming {
     pub fn plan(home: &Home, named: Option<&Path>) -> anyhow::Result<Vec<Self>> {
         let folders = match named {
             Some(folder) => {
-                source::ensure_openclaws(folder)?;
+                // Many a project has a folder called `workspace`, so that is no evidence.
+                ensure!(
+                    source::settings_file(folder).is_some()
+                        || source::usual_folders().any(|usual| usual == folder),
+                    "{} is not OpenClaw's: it has no openclaw.json",
+                    files::abbreviate(folder)
+                );
                 vec![files::resolve_folder(folder)?]
             }
             None => source::usual_folders().collect(),
@@ -47,13 +57,17 @@ impl Renaming {
         Ok(Self { from, to })
     }
 
-    /// The home's files of settings that name something in the folder.
+    /// The home's files that name something in the folder.
     pub fn dependants(&self, home: &Home) -> anyhow::Result<Vec<PathBuf>> {
-        let spellings = [os::slashed(&self.from), files::abbreviate(&self.from)];
+        let short = files::abbreviate(&self.from);
+        let spellings = [os::slashed(&self.from), short.replacen('~', "$HOME", 1), short];
         let mut found = Vec::new();
-        for file in [home.config_file(), home.env_file()] {
-            let text = source::read(&file)?.unwrap_or_default();
-            found.extend(spellings.iter().any(|path| text.contains(path)).then_some(file));
+        for file in tree::files(home.path(), &MIGRATED)? {
+            let file = home.path().join(file);
+            if file.metadata()?.len() <= MAX_SEARCHED {
+                let text = source::read(&file)?.unwrap_or_default();
+                found.extend(spellings.iter().any(|path| text.contains(path)).then_some(file));
+            }
         }
         Ok(found)
     }

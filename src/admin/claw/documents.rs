@@ -1,28 +1,29 @@
 //! The persona, the instructions, and all that only goes into the archive.
 
-use std::path::Path;
+use std::path::{Component, Path, PathBuf};
 
 use serde_json::Value;
 
-use super::planner::Planner;
+use super::planner::{Page, Planner};
 use super::source::{self, Found};
 use crate::config::Concealer;
-use crate::os;
+use crate::{os, text};
 
-const WITHOUT_EQUIVALENT: [&str; 4] = ["IDENTITY.md", "TOOLS.md", "HEARTBEAT.md", "BOOTSTRAP.md"];
+const MASK: &str = "[masked]";
+const JOBS: &str = "cron/jobs.json";
 /// What OpenClaw notes for itself, and the variables, which are keys.
 const UNREMARKABLE: [&str; 4] = ["$schema", "meta", "wizard", "env"];
 
 impl Planner<'_> {
     pub fn persona(&mut self) -> anyhow::Result<()> {
-        if let Some((from, text)) = self.document("SOUL.md")? {
-            self.file(&from, self.config.home.path().join("SOUL.md"), &text)?;
+        if let Some(page) = self.document("SOUL.md")? {
+            self.file(&page, self.config.home.path().join("SOUL.md"))?;
         }
-        if let Some((from, text)) = self.document("AGENTS.md")? {
+        if let Some(page) = self.document("AGENTS.md")? {
             match &self.options.workspace_target {
-                Some(folder) => self.file(&from, folder.join("AGENTS.md"), &text)?,
+                Some(folder) => self.file(&page, folder.join("AGENTS.md"))?,
                 None => {
-                    self.archive(&from, "AGENTS.md", &text)?
+                    self.archive(&page.name, "AGENTS.md", &page.text)?
                         .note("--workspace-target names a folder for it");
                 }
             }
@@ -33,22 +34,12 @@ impl Planner<'_> {
     /// Comes last, since it names the settings that no step has taken.
     pub fn leftovers(&mut self) -> anyhow::Result<()> {
         let source = self.source;
-        for name in WITHOUT_EQUIVALENT {
-            if let Some((from, text)) = self.document(name)? {
-                self.archive(&from, name, &text)?;
-            }
+        source.all_workspaces().try_for_each(|workspace| self.rest_of(workspace))?;
+        if let Some(jobs) = self.readable(JOBS, source::read_json(&source.root.join(JOBS))) {
+            self.archive_json(JOBS, "cron-jobs.json", &jobs)?;
         }
-        for workspace in &source.other_workspaces {
-            for page in
-                [source::pages(workspace)?, source::pages(&workspace.join("memory"))?].concat()
-            {
-                self.other_agents(&page)?;
-            }
-        }
-        if let Some(jobs) = source::read_json(&source.root.join("cron/jobs.json"))? {
-            self.archive_json("cron/jobs.json", "cron-jobs.json", &jobs)?;
-        }
-        if let Some(approvals) = &source.approvals {
+        let approvals = source.approvals.as_ref().map(Option::as_ref);
+        if let Some(approvals) = self.readable("the exec approvals", approvals) {
             self.archive_json(approvals.origin, "exec-approvals.json", &approvals.value)?;
         }
         if let Some(mut settings) = source.settings.as_object().cloned() {
@@ -62,23 +53,48 @@ impl Planner<'_> {
         Ok(())
     }
 
-    /// Its name for the screen, and its text.
-    pub fn document(&self, name: &str) -> anyhow::Result<Option<(String, String)>> {
-        let Some(path) = self.source.in_workspace(name)? else { return Ok(None) };
-        Ok(source::read(&path)?.map(|text| (self.source.name(&path), text)))
+    pub fn document(&mut self, name: &str) -> anyhow::Result<Option<Page>> {
+        Ok(self.source.in_workspace(name)?.and_then(|path| self.page(&path)))
     }
 
-    fn other_agents(&mut self, page: &Path) -> anyhow::Result<()> {
-        if let Some(text) = source::read(page)? {
-            let name = os::slashed(page.strip_prefix(&self.source.root)?);
-            self.archive(&name, &name, &text)?.note("another agent's");
+    /// Archives the pages and the notes that no step has taken, and names all else.
+    fn rest_of(&mut self, workspace: &Path) -> anyhow::Result<()> {
+        let mut paths = Vec::new();
+        for child in source::children(workspace)? {
+            match child.file_name().unwrap_or_default().to_string_lossy() {
+                name if name.starts_with('.') => {}
+                name if name.eq_ignore_ascii_case("memory") => paths.extend(files_below(&child)?),
+                _ => paths.push(child.clone()),
+            }
+        }
+        paths.retain(|path| !self.taken.contains(path));
+        let (pages, others): (Vec<_>, Vec<_>) = paths.iter().partition(|it| source::is_page(it));
+        for path in pages {
+            let Some(page) = self.page(path) else { continue };
+            self.archive(&page.name, &self.name_in_archive(path), &page.text)?;
+        }
+        if !others.is_empty() {
+            let names = text::some_of(others.iter().map(|path| self.source.name(path)), 5);
+            self.skip(&names, "neither copied nor archived");
         }
         Ok(())
     }
 
+    fn name_in_archive(&self, page: &Path) -> String {
+        let mut near = self.source.workspaces.first().into_iter().chain([&self.source.root]);
+        near.find_map(|folder| page.strip_prefix(folder).ok()).map(os::slashed).unwrap_or_else(
+            || {
+                let names = page.components().filter(|part| matches!(part, Component::Normal(_)));
+                format!("elsewhere/{}", os::slashed(&PathBuf::from_iter(names)))
+            },
+        )
+    }
+
     fn archive_json(&mut self, from: &str, name: &str, value: &Value) -> anyhow::Result<()> {
+        let mut value = value.clone();
+        mask_variables(&mut value, false);
         let mut value = yaml_serde::to_value(value)?;
-        Concealer::new(&self.secrets, |_| "[masked]".to_owned()).conceal("", &mut value);
+        Concealer::new(&self.secrets, |_| MASK.to_owned()).conceal("", &mut value);
         self.archive(from, name, &(serde_json::to_string_pretty(&value)? + "\n")).map(drop)
     }
 
@@ -96,4 +112,23 @@ impl Planner<'_> {
         };
         section.entries().into_iter().flat_map(below).collect()
     }
+}
+
+/// A variable's name need not tell that it holds a key.
+fn mask_variables(value: &mut Value, is_in_env: bool) {
+    match value {
+        Value::Object(fields) => fields.iter_mut().for_each(|(name, inner)| {
+            mask_variables(inner, is_in_env || name.eq_ignore_ascii_case("env"))
+        }),
+        Value::Array(items) => items.iter_mut().for_each(|item| mask_variables(item, is_in_env)),
+        _ if is_in_env => *value = MASK.into(),
+        _ => {}
+    }
+}
+
+fn files_below(folder: &Path) -> anyhow::Result<Vec<PathBuf>> {
+    let mut walk = ignore::WalkBuilder::new(folder);
+    walk.standard_filters(false).hidden(true).sort_by_file_name(Ord::cmp);
+    let entries = walk.build().collect::<Result<Vec<_>, _>>()?;
+    Ok(entries.into_iter().map(ignore::DirEntry::into_path).filter(|it| it.is_file()).collect())
 }

@@ -11,39 +11,63 @@ use super::step::{Change, Fate};
 use crate::files;
 use crate::learning::memory::{self, Notebook, Target};
 
-/// The section of OpenClaw's form for `USER.md` that is there to be filled in.
-const FORM_SECTION: &str = "Directives";
+/// Each is in one block of OpenClaw's blank form for `USER.md`, whose ends differ between versions.
+const FORM: [&str; 12] = [
+    "Store stable user preferences",
+    "Use one directive per entry",
+    "- Prefer concise progress updates during",
+    "Begin each directive with",
+    "Record the observation date and",
+    "Keep only current directives",
+    "When a preference changes, ",
+    "Keep stable communication style",
+    "Save this file at the workspace root",
+    "Replace the example below",
+    "Prefer ...",
+    "(/concepts/agent-workspace)",
+];
+/// They say only what kind of file it is, also before a dash.
+const TITLES: [&str; 8] = [
+    "memory",
+    "memory.md",
+    "memories",
+    "long-term memory",
+    "notes",
+    "user",
+    "user.md",
+    "user profile",
+];
 
 /// A paragraph, an item of a list or a block of code.
 struct Fact {
+    /// The name of the note that it is from, which is mostly a date.
+    day: Option<String>,
     heading: Option<String>,
     text: String,
-    is_item: bool,
 }
 
 impl Planner<'_> {
     pub fn memories(&mut self) -> anyhow::Result<()> {
-        let mut notes = Vec::from_iter(self.document("MEMORY.md")?);
+        let mut notes = Vec::from_iter(self.document("MEMORY.md")?.map(|page| (page, None)));
         if let Some(folder) = self.source.in_workspace("memory")? {
             // They are named by day, and the latest are the likeliest to hold still.
-            for page in source::pages(&folder)?.iter().rev() {
-                notes.extend(source::read(page)?.map(|text| (self.source.name(page), text)));
+            for path in source::children(&folder)?.iter().rev().filter(|it| source::is_page(it)) {
+                let day = path.file_stem().map(|stem| stem.display().to_string());
+                notes.extend(self.page(path).map(|page| (page, day)));
             }
         }
-        let from = crate::text::some_of(notes.iter().map(|(name, _)| name.clone()), 2);
-        self.merge(
-            &from,
-            Target::Memory,
-            notes.iter().flat_map(|(_, text)| facts(text)).collect(),
-        )?;
+        let from = crate::text::some_of(notes.iter().map(|(page, _)| page.name.clone()), 2);
+        let all = notes.iter().flat_map(|(page, day)| facts(&page.text, day.as_deref()));
+        self.merge(&from, Target::Memory, all.collect())?;
 
-        let Some((from, text)) = self.document("USER.md")? else { return Ok(()) };
-        let mut facts = facts(&text);
-        if facts.iter().any(|fact| fact.heading.as_deref() == Some(FORM_SECTION)) {
-            facts.retain(|fact| !fact.is_part_of_form());
-            self.archive(&from, "USER.md", &text)?.note("the form's own text is not a memory");
+        let Some(page) = self.document("USER.md")? else { return Ok(()) };
+        let is_form = |fact: &Fact| FORM.iter().any(|words| fact.text.contains(words));
+        let (form, own): (Vec<_>, Vec<_>) = facts(&page.text, None).into_iter().partition(is_form);
+        if !form.is_empty() {
+            self.archive(&page.name, "USER.md", &page.text)?
+                .note("the form's own text is not a memory");
         }
-        self.merge(&from, Target::User, facts)
+        self.merge(&page.name, Target::User, own)
     }
 
     fn merge(&mut self, from: &str, target: Target, facts: Vec<Fact>) -> anyhow::Result<()> {
@@ -52,8 +76,10 @@ impl Planner<'_> {
         let mut seen: HashSet<_> = entries.iter().map(|entry| gist(entry)).collect();
         let (old_count, mut duplicates, mut overflow) = (entries.len(), 0, Vec::new());
         for fact in facts {
-            let entry = fact.entry();
-            if seen.contains(&gist(&fact.text)) || !seen.insert(gist(&entry)) {
+            let entry = fact.entry(fact.day.as_deref());
+            let is_here = [&fact.text, &entry].iter().any(|text| seen.contains(&gist(text)));
+            // What several days' notes repeat is kept from the latest.
+            if !seen.insert(gist(&fact.entry(None))) || is_here {
                 duplicates += 1;
                 continue;
             }
@@ -82,27 +108,17 @@ impl Planner<'_> {
 }
 
 impl Fact {
-    /// With its heading, without which it may not say whom it is about.
-    fn entry(&self) -> String {
-        let Some(heading) = &self.heading else { return self.text.clone() };
-        format!(
-            "{heading}:{}{}",
-            if self.text.starts_with(['`', '|']) { '\n' } else { ' ' },
-            self.text
-        )
-    }
-
-    /// Its instructions, its example and its links.
-    fn is_part_of_form(&self) -> bool {
-        match self.heading.as_deref() {
-            Some(FORM_SECTION) => !self.is_item || self.text.ends_with("..."),
-            Some("Related") | None => true,
-            Some(_) => false,
-        }
+    /// With its day and its heading, without which it may not say when or whom it is about.
+    fn entry(&self, day: Option<&str>) -> String {
+        let heading = self.heading.as_deref();
+        let day = day.filter(|day| heading.is_none_or(|heading| !heading.contains(day)));
+        let label = Vec::from_iter(day.into_iter().chain(heading)).join(" > ");
+        let gap = if self.text.starts_with(['`', '|']) { '\n' } else { ' ' };
+        if label.is_empty() { self.text.clone() } else { format!("{label}:{gap}{}", self.text) }
     }
 }
 
-fn facts(page: &str) -> Vec<Fact> {
+fn facts(page: &str, day: Option<&str>) -> Vec<Fact> {
     // A line of `§` would part one entry into two.
     let lines = page.lines().map(|line| if line.trim() == "§" { "" } else { line });
     let page = Vec::from_iter(lines).join("\n");
@@ -113,15 +129,16 @@ fn facts(page: &str) -> Vec<Fact> {
         if start < done || matches!(tag, Tag::List(_)) {
             continue;
         }
-        let (text, is_first) = (page[start..end].trim(), done == 0);
+        let text = page[start..end].trim();
         done = end;
         let text = match tag {
-            // The title says only what kind of file it is.
-            Tag::Heading { level: HeadingLevel::H1, .. } if is_first => continue,
             Tag::Heading { level, .. } => {
+                let name = text.lines().next().unwrap_or(text).trim_matches(['#', ' ']);
+                let kind = name.split(" - ").flat_map(|it| it.split(" — ")).next().unwrap_or(name);
+                let is_title = level == HeadingLevel::H1
+                    && (Some(name) == day || TITLES.contains(&&*kind.to_lowercase()));
                 headings.retain(|&(above, _)| above < level);
-                headings
-                    .push((level, text.lines().next().unwrap_or(text).trim_matches(['#', ' '])));
+                headings.extend((!is_title).then_some((level, name)));
                 continue;
             }
             Tag::HtmlBlock if text.starts_with("<!--") && text.ends_with("-->") => continue,
@@ -130,9 +147,9 @@ fn facts(page: &str) -> Vec<Fact> {
         };
         let heading = Vec::from_iter(headings.iter().map(|&(_, name)| name)).join(" > ");
         facts.extend((!text.is_empty()).then(|| Fact {
+            day: day.map(str::to_owned),
             heading: crate::text::given(&heading),
             text: text.to_owned(),
-            is_item: tag == Tag::Item,
         }));
     }
     facts

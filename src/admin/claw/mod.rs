@@ -1,27 +1,30 @@
 //! Brings a set-up of OpenClaw over. A [`Plan`] only reads, and is its own preview. All of it blocks.
 
+mod agents;
 mod apply;
 mod channels;
 pub mod cleanup;
 mod documents;
+mod guards;
 mod keys;
 mod memory;
 mod models;
 mod planner;
+mod providers;
 mod servers;
 mod settings;
 mod skills;
 mod source;
 mod step;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::ensure;
 
 use crate::config::{Config, Home};
 use crate::files;
 use crate::project::Project;
-pub use apply::{Backup, Receipt};
+pub use apply::Backup;
 use planner::Planner;
 use source::Source;
 pub use step::{Fate, Step};
@@ -83,9 +86,11 @@ impl<'a> Plan<'a> {
         planner.memories()?;
         planner.skills()?;
         if options.preset == Preset::Full {
+            planner.providers();
             planner.models();
             planner.settings();
-            planner.channels()?;
+            planner.guards();
+            planner.channels();
         }
         planner.keys();
         // After the keys, so that a server's variable never takes a provider's name.
@@ -96,8 +101,15 @@ impl<'a> Plan<'a> {
 
         let steps = planner.steps;
         let written = steps.iter().filter_map(|step| step.change.as_ref()?.place(&config.home));
+        let untouchable = untouchable(&source, &config.home)?;
         for place in written.chain([shelf(&config.home)]) {
-            ensure_outside(&place, &source.root)?;
+            // A link in the home can lead into the source, too.
+            let real = files::resolve(&place)?;
+            ensure!(
+                !untouchable.iter().any(|folder| real.starts_with(folder)),
+                "{} is in a folder of OpenClaw's, which is never changed",
+                files::abbreviate(&place)
+            );
         }
         Ok(Self { config, project, source: source.root, steps })
     }
@@ -129,12 +141,11 @@ fn shelf(home: &Home) -> PathBuf {
     home.path().join("migration").join("openclaw")
 }
 
-/// A link in the home can lead into the source, too.
-fn ensure_outside(place: &Path, source: &Path) -> anyhow::Result<()> {
-    ensure!(
-        !files::resolve(place)?.starts_with(source),
-        "{} is in OpenClaw's folder, which is never changed",
-        files::abbreviate(place)
-    );
-    Ok(())
+/// A workspace that holds the home, as the user's whole folder does, cannot be among them.
+fn untouchable(source: &Source, home: &Home) -> anyhow::Result<Vec<PathBuf>> {
+    let mut folders = vec![source.root.clone()];
+    for workspace in source.all_workspaces() {
+        folders.extend(Some(files::resolve(workspace)?).filter(|it| !home.path().starts_with(it)));
+    }
+    Ok(folders)
 }

@@ -1,7 +1,8 @@
 //! Compares what OpenClaw has with what the home has. The other files say what maps to what.
 
 use std::collections::HashSet;
-use std::path::PathBuf;
+use std::fmt::Display;
+use std::path::{Path, PathBuf};
 
 use yaml_serde::Value;
 
@@ -27,10 +28,22 @@ pub struct Planner<'a> {
     pub dot_env: Env,
     /// The variables that an earlier source has filled.
     pub filled: HashSet<String>,
+    /// The providers of the models that come over.
+    pub chosen: HashSet<String>,
+    /// The files and folders that a step has dealt with.
+    pub taken: HashSet<PathBuf>,
     /// The home's `config.yaml`.
     settings: Value,
     /// Those of earlier migrations.
     archives: Vec<PathBuf>,
+}
+
+/// A file of Markdown.
+pub struct Page {
+    pub path: PathBuf,
+    /// For the screen.
+    pub name: String,
+    pub text: String,
 }
 
 /// What the home has in the place of something.
@@ -60,6 +73,8 @@ impl<'a> Planner<'a> {
             secrets: keys::known(source, &config.secrets)?,
             dot_env: Env::default().with_file(&config.home.env_file())?,
             filled: HashSet::new(),
+            chosen: HashSet::new(),
+            taken: HashSet::new(),
             settings: Layer::open(&config.home.config_file(), false)?.root,
             archives: earlier.iter().map(|folder| folder.join("archive")).collect(),
             config,
@@ -90,6 +105,34 @@ impl<'a> Planner<'a> {
         self.push(Fate::Skip, from, None, None).note(reason)
     }
 
+    /// What cannot be read is reported, and stops nothing else.
+    pub fn readable<T>(&mut self, from: &str, read: Result<Option<T>, impl Display>) -> Option<T> {
+        read.unwrap_or_else(|error| {
+            self.skip(from, &format!("it cannot be read: {error:#}"));
+            None
+        })
+    }
+
+    pub fn page(&mut self, path: &Path) -> Option<Page> {
+        self.taken.insert(path.to_owned());
+        let name = self.source.name(path);
+        let text = self.readable(&name, source::read(path))?;
+        Some(Page { path: path.to_owned(), name, text })
+    }
+
+    /// The steps that it adds are made all together, or not at all.
+    pub fn together(&mut self, add: impl FnOnce(&mut Self)) {
+        let start = self.steps.len();
+        add(self);
+        let steps = &mut self.steps[start..];
+        if steps.iter().any(|step| step.fate == Fate::Skip) {
+            for step in steps.iter_mut().filter(|step| step.change.is_some()) {
+                (step.fate, step.change) = (Fate::Skip, None);
+                step.note("it goes with a setting that is skipped");
+            }
+        }
+    }
+
     pub fn propose(&mut self, from: &str, to: &str, present: Present, change: Change) -> &mut Step {
         let to = Some(to);
         match (present, self.options.on_conflict) {
@@ -103,12 +146,16 @@ impl<'a> Planner<'a> {
         }
     }
 
-    pub fn file(&mut self, from: &str, path: PathBuf, text: &str) -> anyhow::Result<()> {
-        let masked = self.secrets.mask_known(text).into_owned();
-        let has_keys = masked != text;
-        let present = Present::of(source::read(&path)?.as_deref().map(str::trim), masked.trim());
-        let to = files::abbreviate(&path);
-        let step = self.propose(from, &to, present, Change::File { path, text: masked });
+    pub fn file(&mut self, page: &Page, path: PathBuf) -> anyhow::Result<()> {
+        let (masked, to) = (self.mask(&page.text), files::abbreviate(&path));
+        if files::resolve(&path)? == files::resolve(&page.path)? {
+            self.push(Fate::Same, &page.name, Some(&to), None).note("it is that very file");
+            return Ok(());
+        }
+        let has_keys = masked != page.text;
+        let old = source::read(&path)?.map(|old| self.mask(&old));
+        let present = Present::of(old.as_deref().map(str::trim), masked.trim());
+        let step = self.propose(&page.name, &to, present, Change::File { path, text: masked });
         if has_keys {
             step.note("the keys in it are masked");
         }
@@ -149,7 +196,14 @@ impl<'a> Planner<'a> {
             |old: &&Value| **old == item || name(old).is_some() && name(old) == name(&item);
         let items = self.present(list).and_then(Value::as_sequence);
         let old = items.into_iter().flatten().find(is_rival).cloned();
-        let (present, to) = (Present::of(old.as_ref(), &item), format!("{list}: {label}"));
+        let planned = self.steps.iter().find_map(|step| match &step.change {
+            Some(Change::Setting(Amendment::Add { list: same, item: other, .. })) => {
+                (*same == list && *other == item).then_some(other)
+            }
+            _ => None,
+        });
+        let present = Present::of(planned.or(old.as_ref()), &item);
+        let to = format!("{list}: {label}");
         if self.mask(&to) != to {
             return self.skip(from, &format!("it holds a secret; add it to {list} yourself"));
         }

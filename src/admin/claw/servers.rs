@@ -4,24 +4,33 @@ use anyhow::{Context, ensure};
 use regex::Regex;
 use serde_json::{Map, Value};
 
+use super::keys::ALLOWLIST;
 use super::planner::Planner;
 use super::source::Found;
 use super::step::Fate;
 use crate::config::{edit, mcp};
 
 /// OpenClaw's name of a field, and ours.
-const FIELDS: [(&str, &str); 10] = [
+const FIELDS: [(&str, &str); 16] = [
     ("command", "command"),
     ("args", "args"),
     ("env", "env"),
+    ("workingDirectory", "cwd"),
     ("cwd", "cwd"),
     ("url", "url"),
+    ("type", "transport"),
     ("transport", "transport"),
     ("headers", "headers"),
+    ("auth", "auth"),
+    ("timeout", "timeout"),
+    ("connectTimeout", "connect_timeout"),
     ("enabled", "enabled"),
+    ("disabled", "disabled"),
     ("tools", "tools"),
     ("toolFilter", "tools"),
 ];
+const IN_MILLISECONDS: [(&str, &str); 2] =
+    [("requestTimeoutMs", "timeout"), ("connectionTimeoutMs", "connect_timeout")];
 
 impl Planner<'_> {
     pub fn servers(&mut self) {
@@ -37,6 +46,14 @@ impl Planner<'_> {
             FIELDS.iter().filter_map(|&(theirs, ours)| Some((ours, server.get(theirs)?.value)));
         let mut entry =
             Map::from_iter(fields.map(|(name, value)| (name.to_owned(), value.clone())));
+        for (theirs, ours) in IN_MILLISECONDS {
+            let time = server.get(theirs).and_then(|found| found.value.as_u64());
+            entry.extend(time.map(|time| (ours.to_owned(), time.div_ceil(1000).into())));
+        }
+        // Hermes Agent knows only `enabled`.
+        if entry.shift_remove("disabled").is_some_and(|is_off| is_off != false) {
+            entry.insert("enabled".to_owned(), false.into());
+        }
         ensure!(
             entry.contains_key("command") || entry.contains_key("url"),
             "it has no command and no url"
@@ -53,6 +70,7 @@ impl Planner<'_> {
         let (written, entry) = (serde_json::to_string(&entry)?, yaml_serde::to_value(entry)?);
         let (entry, keys) = edit::without_keys(&self.secrets, &self.dot_env, name, entry)?;
         let program = entry["command"].as_str().map(|command| self.mask(command));
+        let (is_sse, has_login) = (entry["transport"] == "sse", entry["auth"] == "oauth");
         let step = self.setting(&server.key, &format!("{}.{name}", mcp::SECTION), entry);
         if let Some(program) = program {
             step.note(format!("it runs {program}"));
@@ -60,12 +78,24 @@ impl Planner<'_> {
         if step.fate == Fate::Skip {
             return Ok(());
         }
+        let known =
+            Vec::from_iter(FIELDS.iter().chain(&IN_MILLISECONDS).map(|&(theirs, _)| theirs));
+        step.without(&server.besides(&known));
+        if is_sse {
+            step.note(mcp::NO_SSE);
+        } else if has_login {
+            step.note(format!("`hermes mcp login {name}` signs in anew"));
+        }
         for (variable, secret) in keys {
             self.key(&server.key, &variable, &secret.into());
         }
         for reference in Regex::new(r"\$\{(\w+)\}")?.captures_iter(&written) {
-            if self.source.env.get(&reference[1]).is_some() {
-                self.key(&server.key, &reference[1], &reference[0].into());
+            let variable = &reference[1];
+            // A service's variable has been dealt with, and is open only if its key is not that service's.
+            if ALLOWLIST.contains(&variable) && !self.filled.contains(variable) {
+                self.skip(&server.key, &format!("it needs {variable}, which does not come over"));
+            } else if self.source.env.get(variable).is_some() {
+                self.key(&server.key, variable, &reference[0].into());
             }
         }
         Ok(())

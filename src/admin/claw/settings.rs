@@ -1,10 +1,9 @@
-//! The settings that map one to one, and the rules for commands.
+//! The settings that map one to one.
 
-use serde_json::Value as Json;
 use yaml_serde::Value;
 
 use super::planner::Planner;
-use super::source::{Found, Source, scalar};
+use super::source::{Found, Source};
 use super::step::Step;
 use crate::files;
 
@@ -17,70 +16,58 @@ const SPEECH: [&str; 2] = ["messages.tts", "tts"];
 type Convert = fn(&str) -> Option<Value>;
 
 /// OpenClaw's spellings of a key, and ours.
-const MAPPINGS: [(&[&str], &str, Convert); 17] = [
-    (&["agents.defaults.timeoutSeconds"], "agent.max_turns", turns),
-    (&["agents.defaults.thinkingDefault"], "agent.reasoning_effort", effort),
-    (&["agents.defaults.verboseDefault"], "agent.verbose", unless_off),
-    (&["agents.defaults.userTimezone"], "timezone", text),
-    (
-        &["agents.defaults.compaction.enabled", "agents.defaults.compaction.mode"],
-        "compression.enabled",
-        unless_off,
-    ),
-    (&["agents.defaults.humanDelay.mode"], "human_delay.mode", word),
-    (&["agents.defaults.humanDelay.minMs"], "human_delay.min_ms", number),
-    (&["agents.defaults.humanDelay.maxMs"], "human_delay.max_ms", number),
-    (&["agents.defaults.sandbox.docker.image"], "terminal.docker_image", text),
+type Mapping = (&'static [&'static str], &'static str, Convert);
+
+const OF_AGENT: [Mapping; 9] = [
+    (&["timeoutSeconds"], "agent.max_turns", turns),
+    (&["thinkingDefault"], "agent.reasoning_effort", effort),
+    (&["verboseDefault"], "agent.verbose", unless_off),
+    (&["userTimezone"], "timezone", text),
+    (&["compaction.enabled", "compaction.mode"], "compression.enabled", unless_off),
+    (&["humanDelay.mode"], "human_delay.mode", word),
+    (&["humanDelay.minMs"], "human_delay.min_ms", number),
+    (&["humanDelay.maxMs"], "human_delay.max_ms", number),
+    (&["sandbox.docker.image"], "terminal.docker_image", text),
+];
+const OF_ALL: [Mapping; 7] = [
     (&["tools.exec.timeoutSec", "tools.exec.timeoutSeconds"], "terminal.timeout", number),
     (&["session.reset.atHour"], "session_reset.at_hour", number),
     (&["session.reset.idleMinutes", "session.idleMinutes"], "session_reset.idle_minutes", number),
     (&["messages.tts.provider", "tts.provider", "talk.provider"], "tts.provider", speaker),
     (&["browser.cdpUrl"], "browser.cdp_url", text),
     (&["browser.headless"], "browser.headless", unless_off),
-    (&["agents.defaults.sandbox.backend"], "terminal.backend", backend),
     (&["approvals.exec.mode"], "approvals.mode", approvals),
 ];
 
-/// A provider of speech, OpenClaw's spellings of its field, and our key.
-const VOICES: [(&str, &[&str], &str); 6] = [
-    ("elevenlabs", &["voiceId", "speakerVoiceId"], "tts.elevenlabs.voice_id"),
-    ("elevenlabs", &["modelId", "model"], "tts.elevenlabs.model_id"),
-    ("openai", &["model", "modelId"], "tts.openai.model"),
-    ("openai", &["voice", "speakerVoice", "voiceId"], "tts.openai.voice"),
-    ("edge", &["voice", "speakerVoice"], "tts.edge.voice"),
-    ("microsoft", &["voice", "speakerVoice"], "tts.edge.voice"),
+/// OpenClaw's names of a provider of speech and of its field, and our key.
+const VOICES: [(&[&str], &[&str], &str); 5] = [
+    (&["elevenlabs"], &["voiceId", "speakerVoiceId"], "tts.elevenlabs.voice_id"),
+    (&["elevenlabs"], &["modelId", "model"], "tts.elevenlabs.model_id"),
+    (&["openai"], &["model", "modelId"], "tts.openai.model"),
+    (&["openai"], &["voice", "speakerVoice", "voiceId"], "tts.openai.voice"),
+    (&["edge", "microsoft"], &["voice", "speakerVoice"], "tts.edge.voice"),
 ];
 
 impl Planner<'_> {
     pub fn settings(&mut self) {
         let source = self.source;
-        let is_unboxed =
-            source.get("agents.defaults.sandbox.mode").is_some_and(|it| it.value == "off");
-        for (spellings, key, convert) in MAPPINGS {
-            match source.first(spellings) {
-                Some(found) if key == "terminal.backend" && is_unboxed => {
-                    self.skip(&found.key, "the sandbox is off in OpenClaw");
-                }
-                Some(found) => self.map(&found, key, convert),
-                None => {}
+        let of_agent = OF_AGENT.map(|(keys, ours, convert)| (source.of_agent(keys), ours, convert));
+        let of_all = OF_ALL.map(|(keys, ours, convert)| (source.first(keys), ours, convert));
+        let voices =
+            VOICES.map(|(ids, keys, ours)| (of_speech(source, ids, keys), ours, text as Convert));
+        for (found, key, convert) in of_agent.into_iter().chain(of_all).chain(voices) {
+            if let Some(found) = found {
+                self.map(&found, key, convert);
             }
         }
-        let mut voices = Vec::from_iter(
-            VOICES
-                .iter()
-                .filter_map(|&(id, fields, key)| Some((of_speech(source, id, fields)?, key))),
-        );
-        voices.dedup_by_key(|(_, key)| *key);
-        voices.iter().for_each(|(found, key)| self.map(found, key, text));
         self.reset_mode();
         self.working_folder();
-        self.allowlist();
     }
 
-    fn map(&mut self, found: &Found, key: &str, convert: Convert) {
+    pub fn map(&mut self, found: &Found, key: &str, convert: Convert) -> &mut Step {
         match self.source.text(found).and_then(|text| convert(&text)) {
             Some(value) => warn_of(key, &value, self.setting(&found.key, key, value.clone())),
-            None => _ = self.skip(&found.key, &format!("its value has no equivalent in {key}")),
+            None => self.skip(&found.key, &format!("its value has no equivalent in {key}")),
         }
     }
 
@@ -90,7 +77,8 @@ impl Planner<'_> {
             // In OpenClaw a daily session also ends when it is idle, if a time is set for that.
             let is_both =
                 mode.value == "daily" && self.source.get("session.reset.idleMinutes").is_some();
-            return self.map(&mode, KEY, if is_both { |_| Some("both".into()) } else { word });
+            self.map(&mode, KEY, if is_both { |_| Some("both".into()) } else { word });
+            return;
         }
         let Some(triggers) = self.source.get("session.resetTriggers") else { return };
         let has = |kind| triggers.items().iter().any(|item| item.eq_ignore_ascii_case(kind));
@@ -113,33 +101,20 @@ impl Planner<'_> {
             ));
         }
     }
-
-    fn allowlist(&mut self) {
-        let Some(record) = &self.source.approvals else { return };
-        let agents = record.value["agents"].as_object().into_iter().flat_map(|all| all.values());
-        let entries = agents.chain([&record.value]).filter_map(|it| it["allowlist"].as_array());
-        let pattern = |entry: &Json| scalar(entry.get("pattern").unwrap_or(entry));
-        let mut patterns = Vec::from_iter(entries.flatten().filter_map(pattern));
-        patterns.sort();
-        patterns.dedup();
-        for pattern in patterns {
-            self.item(record.origin, "command_allowlist", &pattern, pattern.clone().into())
-                .caution(format!("`{pattern}` runs without asking"));
-        }
-    }
 }
 
 /// From the first place that has it: the providers of speech, those of `talk`, and the oldest form.
-pub fn of_speech<'a>(source: &'a Source, provider: &str, fields: &[&str]) -> Option<Found<'a>> {
-    let listed = SPEECH.into_iter().chain(["talk"]).map(|it| format!("{it}.providers.{provider}"));
-    let flat = SPEECH.map(|section| format!("{section}.{provider}"));
+pub fn of_speech<'a>(source: &'a Source, ids: &[&str], fields: &[&str]) -> Option<Found<'a>> {
+    let listed = SPEECH.into_iter().chain(["talk"]).map(|section| format!("{section}.providers"));
+    let sections = listed.chain(SPEECH.map(str::to_owned));
+    let places = sections.flat_map(|section| ids.iter().map(move |id| format!("{section}.{id}")));
     // Before it had providers, `talk` spoke only through ElevenLabs.
-    let places = listed.chain(flat).chain((provider == "elevenlabs").then(|| "talk".to_owned()));
+    let places = places.chain(ids.contains(&"elevenlabs").then(|| "talk".to_owned()));
     source
         .first(places.flat_map(|place| fields.iter().map(move |field| format!("{place}.{field}"))))
 }
 
-fn warn_of(key: &str, value: &Value, step: &mut Step) {
+fn warn_of<'a>(key: &str, value: &Value, step: &'a mut Step) -> &'a mut Step {
     match (key, value.as_str()) {
         ("approvals.mode", Some("off")) => {
             step.caution("no command is asked about, and none is sandboxed")
@@ -150,7 +125,7 @@ fn warn_of(key: &str, value: &Value, step: &mut Step) {
         }
         ("terminal.backend", Some("ssh")) => step.note("its host has to be set by hand"),
         _ => step,
-    };
+    }
 }
 
 fn text(text: &str) -> Option<Value> {
@@ -188,10 +163,6 @@ fn effort(level: &str) -> Option<Value> {
 
 fn speaker(provider: &str) -> Option<Value> {
     word(if provider.eq_ignore_ascii_case("microsoft") { "edge" } else { provider })
-}
-
-fn backend(name: &str) -> Option<Value> {
-    word(name).filter(|name| ["docker", "ssh", "singularity"].iter().any(|known| name == known))
 }
 
 fn approvals(mode: &str) -> Option<Value> {

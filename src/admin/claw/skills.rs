@@ -10,7 +10,7 @@ use super::OnSkillConflict;
 use super::planner::{Planner, Present};
 use super::source;
 use super::step::{Change, Fate, Part};
-use crate::config::is_secret_file;
+use crate::config::{Concealer, is_secret_file};
 use crate::learning::skills::{self, FILE, Header, Origin, Shelf};
 use crate::{files, learning, os, text};
 
@@ -20,8 +20,12 @@ const MAX_DEPTH: usize = 3;
 const MAX_FILE: u64 = 64 << 20;
 /// What other programs leave in a folder, and can make again.
 const LITTER: [&str; 4] = [".git", "node_modules", "__pycache__", ".DS_Store"];
+/// Their fields are names of packages, such as `jsonwebtoken`.
+const MANIFESTS: [&str; 2] = ["package.json", "package-lock.json"];
 
 struct Import {
+    /// The real place of the folder that it is read from.
+    origin: PathBuf,
     name: String,
     parts: Vec<Part>,
     notes: Vec<String>,
@@ -38,6 +42,7 @@ impl Planner<'_> {
         let (shelf, mut taken) =
             (Shelf::load(self.config, self.project, &|_| true), HashSet::new());
         for root in roots.into_iter().flatten() {
+            self.taken.insert(root.clone());
             for (folder, file) in skills_below(&root, MAX_DEPTH)? {
                 let from = self.source.name(&folder);
                 let placed = self.read_skill(&folder, &file).and_then(|import| {
@@ -75,8 +80,11 @@ impl Planner<'_> {
             }
             let bytes = files::read(file, MAX_FILE).with_context(|| os::slashed(&path))?;
             let mut bytes = bytes.unwrap_or_default();
-            let clean =
-                str::from_utf8(&bytes).ok().map(|text| self.secrets.mask_known(text).into_owned());
+            if self.is_json_with_keys(file, &bytes) {
+                left.push(os::slashed(&path));
+                continue;
+            }
+            let clean = str::from_utf8(&bytes).ok().map(|text| self.mask(text));
             if let Some(clean) = clean.filter(|clean| clean.as_bytes() != bytes) {
                 masked.push(os::slashed(&path));
                 bytes = clean.into_bytes();
@@ -86,7 +94,22 @@ impl Planner<'_> {
         let notes = [("without the keys or links in", left), ("keys are masked in", masked)];
         let notes = notes.into_iter().filter(|(_, paths)| !paths.is_empty());
         let notes = notes.map(|(words, paths)| format!("{words} {}", text::some_of(paths, 3)));
-        Ok(Import { name: header.name, parts, notes: notes.collect() })
+        Ok(Import { origin: folder, name: header.name, parts, notes: notes.collect() })
+    }
+
+    /// There a key is known by its field's name, which masking the text would miss.
+    fn is_json_with_keys(&self, file: &Path, bytes: &[u8]) -> bool {
+        let is_json = file.extension().is_some_and(|end| end.eq_ignore_ascii_case("json"));
+        if !is_json || MANIFESTS.iter().any(|name| file.ends_with(name)) {
+            return false;
+        }
+        let text = String::from_utf8_lossy(bytes);
+        let Ok(mut value) = json5::from_str(text.trim_start_matches('\u{feff}')) else {
+            return false;
+        };
+        let mut concealer = Concealer::new(&self.secrets, str::to_owned);
+        concealer.conceal("", &mut value);
+        concealer.variables().next().is_some()
     }
 
     fn place_skill(&mut self, from: &str, mut import: Import, shelf: &Shelf) -> anyhow::Result<()> {
@@ -133,6 +156,8 @@ impl Import {
     fn present_in(&self, folder: &Path) -> anyhow::Result<Present> {
         if folder.symlink_metadata().is_err() {
             return Ok(Present::Nothing);
+        } else if files::resolve(folder)? == self.origin {
+            return Ok(Present::Same);
         }
         for Part { path, bytes, .. } in &self.parts {
             if files::read(&folder.join(path), MAX_FILE)?.as_ref() != Some(bytes) {

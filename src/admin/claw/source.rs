@@ -8,25 +8,27 @@ use anyhow::{Context, bail, ensure};
 use rusqlite::{Connection, OptionalExtension};
 use serde_json::Value;
 
-use crate::config::{Env, edit};
+use crate::config::{Env, Provider, edit};
 use crate::{files, os};
 
 /// The present name first, and then the earlier ones.
-const FOLDERS: [&str; 3] = [".openclaw", ".clawdbot", ".moltbot"];
+pub const FOLDERS: [&str; 3] = [".openclaw", ".clawdbot", ".moltbot"];
 const SETTINGS_FILES: [&str; 3] = ["openclaw.json", "clawdbot.json", "moltbot.json"];
-const WORKSPACES: [&str; 3] = ["workspace", "workspace-main", "workspace.default"];
+pub const WORKSPACES: [&str; 3] = ["workspace", "workspace-main", "workspace.default"];
 const DATABASE: &str = "state/openclaw.sqlite";
+/// Text in capitals with such an end is the name of a variable, whether that is set or not.
+const NAME_ENDINGS: [&str; 4] = ["_KEY", "_TOKEN", "_SECRET", "_PASSWORD"];
 
 pub struct Source {
     pub root: PathBuf,
     pub settings: Value,
     /// Its `.env`, over the `env` of its settings.
     pub env: Env,
-    /// The main agent's, in the order in which a file is looked for.
+    /// The default agent's, in the order in which a file is looked for.
     pub workspaces: Vec<PathBuf>,
     pub other_workspaces: Vec<PathBuf>,
-    pub auth_profiles: Option<Record>,
-    pub approvals: Option<Record>,
+    pub auth_profiles: anyhow::Result<Option<Record>>,
+    pub approvals: anyhow::Result<Option<Record>>,
 }
 
 /// What older versions keep in a file, and newer ones in their database.
@@ -45,12 +47,10 @@ impl Source {
     pub fn open(named: Option<&Path>) -> anyhow::Result<Self> {
         let root = match named {
             Some(folder) => ensure_openclaws(folder).map(|()| folder.to_owned())?,
-            None => usual_folders().next().context(
-                "OpenClaw's folder was not found at ~/.openclaw, ~/.clawdbot or ~/.moltbot; --source names another",
-            )?,
+            None => usual_folder()?,
         };
         let root = os::real(root)?;
-        let file = SETTINGS_FILES.iter().map(|name| root.join(name)).find(|file| file.exists());
+        let file = settings_file(&root);
         let settings = file.map(|file| read_json(&file)).transpose()?.flatten().unwrap_or_default();
         let mut source = Self {
             auth_profiles: record(
@@ -58,13 +58,13 @@ impl Source {
                 "agents/main/agent/auth-profiles.json",
                 "config_machine_state",
                 "SELECT value_json FROM config_machine_state WHERE state_key = 'authProfiles.store'",
-            )?,
+            ),
             approvals: record(
                 &root,
                 "exec-approvals.json",
                 "exec_approvals_config",
                 "SELECT raw_json FROM exec_approvals_config WHERE config_key = 'current'",
-            )?,
+            ),
             env: Env::default(),
             workspaces: Vec::new(),
             other_workspaces: Vec::new(),
@@ -90,6 +90,10 @@ impl Source {
         self.get(key).map(|section| section.entries()).unwrap_or_default()
     }
 
+    pub fn providers(&self) -> Vec<(&str, Found<'_>)> {
+        self.entries("models.providers")
+    }
+
     /// With its variables filled in.
     pub fn text(&self, found: &Found) -> Option<String> {
         scalar(found.value).map(|text| self.env.expand(&text))
@@ -103,8 +107,13 @@ impl Source {
 
     /// From plain text, a `${NAME}` or a SecretRef. An error never quotes a secret.
     pub fn secret(&self, value: &Value) -> anyhow::Result<String> {
+        let is_name = |text: &str| {
+            edit::is_variable(text)
+                && (self.env.get(text).is_some()
+                    || NAME_ENDINGS.iter().any(|end| text.ends_with(end)))
+        };
         let template = match (scalar(value), value["source"].as_str(), value["id"].as_str()) {
-            (Some(name), ..) if edit::is_variable(&name) && self.env.get(&name).is_some() => {
+            (Some(name), ..) if is_name(&name) => {
                 format!("${{{name}}}")
             }
             (Some(text), ..) => text,
@@ -119,48 +128,24 @@ impl Source {
             !secret.contains("${") && !secret.trim().is_empty(),
             "its variable is not set in OpenClaw's .env or settings"
         );
-        Ok(secret.trim().to_owned())
+        // As a secret, `lmstudio` would be masked in every text that speaks of that program.
+        let (secret, providers) = (secret.trim(), self.providers());
+        ensure!(
+            Provider::named(secret).is_none()
+                && !providers.iter().any(|(name, _)| name.eq_ignore_ascii_case(secret)),
+            "it is only a provider's name, and so a placeholder"
+        );
+        Ok(secret.to_owned())
     }
 
-    /// A file or a folder of the main agent's workspace, in any letter case.
-    pub fn in_workspace(&self, name: &str) -> anyhow::Result<Option<PathBuf>> {
-        let mut found = self.workspaces.iter().map(|workspace| child(workspace, name));
-        found.find_map(Result::transpose).transpose()
+    /// Those that could be read.
+    pub fn records(&self) -> impl Iterator<Item = &Record> {
+        [&self.auth_profiles, &self.approvals].into_iter().flatten().flatten()
     }
 
     /// For the screen.
     pub fn name(&self, path: &Path) -> String {
         path.strip_prefix(&self.root).map_or_else(|_| files::abbreviate(path), os::slashed)
-    }
-
-    /// The settings name it by its whole path, which is stale once the folder has been copied or moved.
-    pub fn configured_workspace(&self) -> Option<(String, PathBuf)> {
-        let found = self.first(["agents.defaults.workspace", "agent.workspace"])?;
-        let path = files::locate(&self.root, &self.text(&found)?);
-        let own = path.ancestors().find(|above| FOLDERS.iter().any(|name| above.ends_with(name)));
-        let inner = own.and_then(|own| path.strip_prefix(own).ok());
-        Some((found.key, inner.map_or(path.clone(), |inner| self.root.join(inner))))
-    }
-
-    /// The main agent's, and the others'.
-    fn find_workspaces(&self) -> anyhow::Result<(Vec<PathBuf>, Vec<PathBuf>)> {
-        let configured = self.configured_workspace().map(|(_, path)| path);
-        let mut main = Vec::new();
-        for path in configured.into_iter().chain(WORKSPACES.map(|name| self.root.join(name))) {
-            if path.is_dir() && !main.contains(&path) {
-                main.push(path);
-            }
-        }
-        let mut others = children(&self.root)?;
-        others.retain(|path| is_workspace(path) && !main.contains(path));
-        if main.is_empty() && !others.is_empty() {
-            let is_default = |agent: &&Value| agent["default"] == true;
-            let agents = self.settings["agents"]["list"].as_array().into_iter().flatten();
-            let id = agents.filter(is_default).find_map(|agent| agent["id"].as_str());
-            let name = format!("workspace-{}", id.unwrap_or_default());
-            main.push(others.remove(others.iter().position(|it| it.ends_with(&name)).unwrap_or(0)));
-        }
-        Ok((main, others))
     }
 }
 
@@ -184,6 +169,12 @@ impl<'a> Found<'a> {
         entries.map(|(name, value)| (&**name, Self { key: key(name), value })).collect()
     }
 
+    /// The names of its fields, apart from those.
+    pub fn besides(&self, known: &[&str]) -> Vec<String> {
+        let names = self.entries().into_iter().map(|(name, _)| name.to_owned());
+        names.filter(|name| !known.iter().any(|it| it.eq_ignore_ascii_case(name))).collect()
+    }
+
     /// Those of a list, or the value itself.
     pub fn items(&self) -> Vec<String> {
         let items = self.value.as_array().map_or(std::slice::from_ref(self.value), Vec::as_slice);
@@ -204,18 +195,41 @@ pub fn usual_folders() -> impl Iterator<Item = PathBuf> {
     all.filter(|folder| folder.is_dir())
 }
 
-pub fn ensure_openclaws(folder: &Path) -> anyhow::Result<()> {
+/// Merely starting a newer version leaves an empty folder of its name.
+fn usual_folder() -> anyhow::Result<PathBuf> {
+    for folder in usual_folders() {
+        if is_furnished(&folder)? {
+            return Ok(folder);
+        }
+    }
+    usual_folders().next().context(
+        "OpenClaw's folder was not found at ~/.openclaw, ~/.clawdbot or ~/.moltbot; --source names another",
+    )
+}
+
+fn ensure_openclaws(folder: &Path) -> anyhow::Result<()> {
     let name = files::abbreviate(folder);
     ensure!(folder.is_dir(), "{name} is not a folder");
     ensure!(
-        SETTINGS_FILES.iter().any(|file| folder.join(file).exists())
-            || children(folder)?.iter().any(|path| is_workspace(path)),
+        is_furnished(folder)?,
         "{name} is not OpenClaw's: it has no openclaw.json and no workspace"
     );
     Ok(())
 }
 
-fn is_workspace(path: &Path) -> bool {
+fn is_furnished(folder: &Path) -> anyhow::Result<bool> {
+    let mut is_furnished = settings_file(folder).is_some();
+    for workspace in children(folder)?.iter().filter(|path| is_workspace(path)) {
+        is_furnished |= !children(workspace)?.is_empty();
+    }
+    Ok(is_furnished)
+}
+
+pub fn settings_file(folder: &Path) -> Option<PathBuf> {
+    SETTINGS_FILES.iter().map(|name| folder.join(name)).find(|file| file.exists())
+}
+
+pub fn is_workspace(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     (WORKSPACES.contains(&&*name) || name.starts_with("workspace-")) && path.is_dir()
 }
@@ -239,11 +253,8 @@ pub fn child(folder: &Path, name: &str) -> anyhow::Result<Option<PathBuf>> {
     Ok(children(folder)?.into_iter().find(is_it))
 }
 
-/// The Markdown files in a folder.
-pub fn pages(folder: &Path) -> anyhow::Result<Vec<PathBuf>> {
-    let is_page =
-        |path: &PathBuf| path.extension().is_some_and(|end| end.eq_ignore_ascii_case("md"));
-    Ok(children(folder)?.into_iter().filter(|path| is_page(path) && path.is_file()).collect())
+pub fn is_page(path: &Path) -> bool {
+    path.extension().is_some_and(|end| end.eq_ignore_ascii_case("md")) && path.is_file()
 }
 
 /// `None` for one that is missing or blank.

@@ -60,6 +60,16 @@ impl Step {
         self
     }
 
+    /// Names the fields that have no equivalent, if there are any.
+    pub(super) fn without(&mut self, fields: &[String]) -> &mut Self {
+        if fields.is_empty() { self } else { self.note(format!("without {}", fields.join(", "))) }
+    }
+
+    /// For a guard of OpenClaw's that stays behind.
+    pub(super) fn lose(&mut self, guard: &str) {
+        self.caution = Some(format!("{guard} does not come over"));
+    }
+
     /// What changes nothing loosens nothing.
     pub(super) fn caution(&mut self, caution: impl Into<String>) -> &mut Self {
         self.caution =

@@ -1,0 +1,101 @@
+//! What limits commands in OpenClaw. A limit that stays behind is a caution.
+
+use serde_json::Value as Json;
+use yaml_serde::Value;
+
+use super::planner::Planner;
+use super::source::{Found, Record, scalar};
+use super::step::Fate;
+
+const BACKEND: &str = "terminal.backend";
+/// Each with the value at which it limits nothing.
+const LIMITS: [(&str, &str); 6] = [
+    ("tools.exec.security", "full"),
+    ("tools.exec.mode", "full"),
+    ("tools.exec.ask", "off"),
+    ("tools.profile", "full"),
+    ("tools.allow", "*"),
+    ("tools.deny", ""),
+];
+const LIMITS_OF_APPROVALS: [(&str, &str); 2] = [("security", "full"), ("ask", "off")];
+
+impl Planner<'_> {
+    pub fn guards(&mut self) {
+        let source = self.source;
+        self.sandbox();
+        for (key, open) in LIMITS {
+            self.limit(source.of_agent(&[key]).or_else(|| source.get(key)), open);
+        }
+        if let Ok(Some(record)) = &source.approvals {
+            self.approvals(record);
+        }
+    }
+
+    fn sandbox(&mut self) {
+        let [mode, named] =
+            ["sandbox.mode", "sandbox.backend"].map(|key| self.source.of_agent(&[key]));
+        let step = match (named, mode) {
+            (Some(named), Some(mode)) if mode.value == "off" => {
+                self.skip(&named.key, "the sandbox is off in OpenClaw");
+                return;
+            }
+            (Some(named), _) => self.map(&named, BACKEND, backend),
+            // That is OpenClaw's unless another is named.
+            (None, Some(mode)) if mode.value == "all" => {
+                self.map(&mode, BACKEND, |_| backend("docker"))
+            }
+            (None, Some(mode)) if mode.value != "off" => {
+                self.skip(&mode.key, &format!("here all sessions have the same {BACKEND}"))
+            }
+            (None, _) => return,
+        };
+        if step.fate == Fate::Skip {
+            step.lose("OpenClaw's sandbox");
+        }
+    }
+
+    fn limit(&mut self, found: Option<Found>, open: &str) {
+        let Some(found) = found.filter(|it| it.items().iter().any(|item| item != open)) else {
+            return;
+        };
+        let limit = self.mask(&format!("the limit `{}: {}`", found.key, found.items().join(", ")));
+        self.skip(&found.key, "it has no equivalent").lose(&limit);
+    }
+
+    /// The list here holds for every session, so another agent's would give too much.
+    fn approvals(&mut self, record: &Record) {
+        let root = Found { key: record.origin.to_owned(), value: &record.value };
+        let agents = root.get("agents").map(|agents| agents.entries()).unwrap_or_default();
+        let (own, others): (Vec<_>, Vec<_>) =
+            agents.into_iter().partition(|(id, _)| ["*", self.source.default_agent()].contains(id));
+        for (_, other) in others {
+            self.skip(&other.key, "another agent's");
+        }
+        for section in own.into_iter().map(|(_, it)| it).chain(root.get("defaults")).chain([root]) {
+            for (key, open) in LIMITS_OF_APPROVALS {
+                self.limit(section.get(key), open);
+            }
+            for entry in section.value["allowlist"].as_array().into_iter().flatten() {
+                self.allow(record.origin, entry);
+            }
+        }
+    }
+
+    fn allow(&mut self, from: &str, entry: &Json) {
+        let Some(pattern) = scalar(entry.get("pattern").unwrap_or(entry)) else { return };
+        if scalar(&entry["argPattern"]).is_some() {
+            self.skip(
+                from,
+                &format!("`{pattern}` has an argPattern, and would allow more without it"),
+            );
+        } else {
+            self.item(from, "command_allowlist", &pattern, pattern.clone().into())
+                .caution(format!("`{pattern}` runs without asking"));
+        }
+    }
+}
+
+fn backend(name: &str) -> Option<Value> {
+    let mut known = ["docker", "ssh", "singularity"].into_iter();
+    known.find(|known| known.eq_ignore_ascii_case(name)).map(Value::from)
+}
