@@ -43,6 +43,8 @@ pub enum Installer {
         root: PathBuf,
     },
     Unknown,
+    /// Why the file that would tell cannot be read.
+    Unreadable(String),
 }
 
 pub enum Origin {
@@ -67,7 +69,14 @@ impl Installation {
         let program = std::env::current_exe()
             .and_then(os::real)
             .context("the program was replaced or removed while it ran; start it again")?;
-        Ok(Self { installer: Installer::of(&program)?, program })
+        let installer = Installer::of(&program);
+        let installer =
+            installer.unwrap_or_else(|error| Installer::Unreadable(format!("{error:#}")));
+        Ok(Self { installer, program })
+    }
+
+    pub fn fault(&self) -> Option<&str> {
+        if let Installer::Unreadable(fault) = &self.installer { Some(fault) } else { None }
     }
 
     /// The error says what to do instead.
@@ -98,6 +107,7 @@ impl Installation {
                 "an archive has no updater; unpack a newer one over {}",
                 files::abbreviate(root)
             ),
+            Installer::Unreadable(fault) => bail!("mend its record first: {fault}"),
             Installer::Unknown => bail!(
                 "no installer is known for it; put a newer program in the place of {}",
                 files::abbreviate(&self.program)
@@ -153,6 +163,7 @@ impl fmt::Display for Installation {
                 write!(f, "was built in the checkout {}.", files::abbreviate(folder))
             }
             Installer::Archive { .. } => write!(f, "was unpacked from a release archive."),
+            Installer::Unreadable(_) => write!(f, "has an installer's record that cannot be read."),
             Installer::Unknown => write!(f, "was put there by hand, or by another installer."),
         }
     }

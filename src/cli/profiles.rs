@@ -7,7 +7,7 @@ use clap::Subcommand;
 use serde_json::json;
 
 use super::console::{self, remark, say};
-use super::{Setting, settings};
+use super::{Setting, installation, settings};
 use crate::admin::archive;
 use crate::admin::profiles::{Cloning, Profiles};
 use crate::files;
@@ -122,11 +122,12 @@ pub fn run(
             let home = profiles.ours(name)?;
             if !yes {
                 remark(&format!(
-                    "This deletes {} with its keys and sessions.",
+                    "This deletes {} with its keys, its sessions and any service.",
                     files::abbreviate(home.path())
                 ))?;
                 console::confirm()?;
             }
+            installation::remove_gateway(&Setting { home, ..setting.clone() })?;
             profiles.delete(name)?;
             say(&format!("Deleted {name}."))?;
         }
@@ -139,6 +140,10 @@ pub fn run(
             say(&format!("{} opens {of}.", files::abbreviate(&path)))?;
         }
         Command::Rename { name, new } => {
+            installation::ensure_no_gateway(&Setting {
+                home: profiles.ours(name)?,
+                ..setting.clone()
+            })?;
             profiles.rename(name, new)?;
             say(&format!("Renamed {name} to {new}."))?;
         }

@@ -4,11 +4,13 @@ use std::fs;
 
 use serde_json::Value;
 
-use crate::support::{Bench, CONFIG, DOT_ENV, KEY, Run, eventually, json};
+use crate::support::{Bench, CONFIG, DOT_ENV, KEY, Run, eventually, json, say};
 use crate::{assert_has, assert_lacks};
 
 const MANIFEST: &str = "[package]\nname = \"hermes-workbench\"\n";
 const CARGO: &str = "#!/bin/sh\necho \"$*\" >> ~/calls\nenv > ~/environment\necho 'Replaced package' >&2\n[ ! -e ~/broken ]\n";
+#[cfg(target_os = "linux")]
+const SYSTEMCTL: &str = "#!/bin/sh\necho \"$*\" >> ~/calls\n[ ! -e ~/broken ]\n";
 
 /// The program at a place in the user's home, with a scripted `cargo`.
 struct Installed {
@@ -56,6 +58,11 @@ impl Installed {
 fn script(bench: &mut Bench, name: &str, text: &str) {
     bench.write_program(&format!("../tools/{name}"), text);
     bench.env.insert("PATH", format!("{}:{}", bench.path("../tools").display(), bench.env["PATH"]));
+}
+
+#[cfg(target_os = "linux")]
+fn unit(name: &str) -> String {
+    format!("../.config/systemd/user/{name}.service")
 }
 
 #[test]
@@ -154,6 +161,7 @@ fn an_archive_or_a_copy_beside_another_hermes_runs_nothing() {
         "release archive",
         "unpack a newer one over ~/root"
     );
+    assert_has!(copy.run(&["update", "--check", "--json"]).ok().stdout, "\"advice\":\"An archive has no");
     copy.run(&["uninstall", "--purge", "--yes"]).ok();
     assert_eq!(copy.calls(), "");
     assert_eq!(copy.bench.read("../root/bin/hermes"), "#!/usr/bin/python3\n");
@@ -163,12 +171,11 @@ fn an_archive_or_a_copy_beside_another_hermes_runs_nothing() {
 #[cfg(target_os = "linux")]
 fn uninstalling_removes_our_services_and_aliases_and_keeps_the_data() {
     let mut bench = Bench::new();
-    script(&mut bench, "systemctl", "#!/bin/sh\necho \"$*\" >> ~/calls\n");
+    script(&mut bench, "systemctl", SYSTEMCTL);
     bench.session_in(".", "hello", "hi");
     bench.hermes(&["profile", "create", "harbour"]).ok();
     bench.hermes(&["profile", "alias", "harbour"]).ok();
     bench.write("../.hermes/profiles/harbour/config.yaml", "broken: [");
-    let unit = |name| format!("../.config/systemd/user/{name}.service");
     let ours = [
         unit("hermes-workbench-gateway"),
         unit("hermes-workbench-gateway-harbour"),
@@ -197,6 +204,54 @@ fn uninstalling_removes_our_services_and_aliases_and_keeps_the_data() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn no_service_outlives_its_profile() {
+    let mut bench = Bench::new();
+    script(&mut bench, "systemctl", SYSTEMCTL);
+    bench.hermes(&["profile", "create", "harbour"]).ok();
+    bench.write("../.hermes/profiles/harbour/config.yaml", "broken: [");
+    let units = ["harbour", "gone", "0a1b2c3d"].map(|end| unit(&format!("hermes-workbench-gateway-{end}")));
+    units.iter().for_each(|file| bench.write(file, ""));
+    let left = || units.each_ref().map(|file| bench.path(file).exists());
+
+    assert_has!(bench.hermes(&["profile", "rename", "harbour", "pier"]).failure(), "-p harbour gateway uninstall");
+    bench.hermes(&["profile", "delete", "harbour", "--yes"]).ok();
+    assert_eq!(left(), [false, true, true]);
+    bench.hermes(&["uninstall", "--yes"]).ok();
+    assert_eq!(left(), [false, false, true]);
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn uninstalling_goes_on_past_a_failure_and_says_so() {
+    let mut copy = Installed::at("root/bin/hermes");
+    script(&mut copy.bench, "systemctl", SYSTEMCTL);
+    for file in ["../broken", "../root/.crates2.json", &unit("hermes-workbench-gateway")] {
+        copy.bench.write(file, "{");
+    }
+    copy.run(&["profile", "alias", "default", "--name", "harbour"]).ok();
+    assert_has!(copy.run(&["update", "--check"]).failure(), "Hermes Workbench", ".crates2.json");
+
+    let run = copy.run(&["uninstall", "--yes", "--json"]);
+    let outcomes: Vec<Value> = serde_json::from_str(&run.stdout).unwrap();
+    assert_eq!(outcomes[0]["removed"], false);
+    assert_eq!(outcomes[1], json!({"what": "the alias ~/.local/bin/harbour", "removed": true, "error": null}));
+    assert_has!(run.failure(), "Cannot remove the service", ".crates2.json", "delete ~/root/bin/hermes");
+    assert!(!copy.bench.path("../.local/bin/harbour").exists());
+}
+
+#[test]
+fn a_running_gateway_is_stopped_before_its_data_goes() {
+    let (bench, bot) = Bench::with_bot();
+    let mut gateway = bench.gateway();
+    bench.model.script([say("Ahoy.")]);
+    bot.ask(1, "hello", "Ahoy");
+    assert_has!(bench.hermes(&["uninstall", "--purge", "--yes"]).ok().stdout, "the running gateway");
+    assert_eq!(gateway.wait_exit(), Some(0));
+    assert!(!bench.path("../.hermes/workbench").exists());
+}
+
+#[test]
 fn purging_deletes_only_the_workbench_folders_and_not_under_an_open_session() {
     let bench = Bench::new();
     bench.session_in(".", "hello", "hi");
@@ -205,9 +260,14 @@ fn purging_deletes_only_the_workbench_folders_and_not_under_an_open_session() {
         ["../.hermes/state.db", "../.hermes/memories/USER.md", "../.hermes-work/card/notes"];
     shared.iter().for_each(|file| bench.write(file, "kept"));
 
-    let claim = fs::File::create(bench.path("../.hermes/workbench/locks/session-open")).unwrap();
+    // In the last profile, whose turn would come after the first one's data has gone.
+    let lock = "../.hermes/profiles/harbour/workbench/locks/session-open";
+    bench.write(lock, "");
+    let claim = fs::File::create(bench.path(lock)).unwrap();
     claim.lock().unwrap();
-    assert_has!(bench.hermes(&["uninstall", "--purge", "--yes"]).failure(), "has a session open");
+    for flags in [&["uninstall", "--purge"][..], &["uninstall", "--purge", "--yes"]] {
+        assert_has!(bench.hermes(flags).failure(), "harbour has a session open");
+    }
     claim.unlock().unwrap();
     assert_eq!(bench.sessions().len(), 1);
 
