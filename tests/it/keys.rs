@@ -1,7 +1,7 @@
 //! Keymaps, and what different terminals send.
 
 use crate::composer::send;
-use crate::support::{Bench, Terminal, key};
+use crate::support::{Bench, Terminal, eventually, key};
 use crate::{assert_has, assert_lacks};
 
 const KEYMAP: &str = "../.hermes/workbench/keymap.yaml";
@@ -69,7 +69,7 @@ let mut terminal = Terminal::start(&bench.command(&["keys"]), 100, 24);
     let screen = terminal.wait_for("not bound");
     assert_has!(screen, "ESC [13;2u", "shift+enter", "composer: newline", "f7");
     terminal.send(key::ctrl('c').repeat(2));
-    assert!(terminal.wait_exit().success() && terminal.is_restored());
+    assert!(terminal.wait_exit().success() && eventually(|| terminal.is_restored()));
 }
 
 #[test]

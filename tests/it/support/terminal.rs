@@ -232,12 +232,8 @@ impl Terminal {
         self.child.wait().unwrap()
     }
 
-    /// The program can have ended before the last of its output is read.
+    /// Whether every mode is as a shell expects it.
     pub fn is_restored(&self) -> bool {
-        eventually(|| self.is_as_a_shell_expects())
-    }
-
-    fn is_as_a_shell_expects(&self) -> bool {
         let (screen, raw) = (self.screen(), self.raw());
         let modes = tcgetattr(&self.device).unwrap().local_modes;
         modes.contains(LocalModes::ECHO | LocalModes::ICANON)
