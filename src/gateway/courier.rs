@@ -95,7 +95,7 @@ async fn send(
         sleep(Duration::from_millis(config.gateway.delay.clone().map_or(0, fastrand::u32).into()))
     };
     let text = match &letter.content {
-        Content::Markdown(text) => config.secrets.mask_known(text),
+        Content::Markdown(text) => text,
         Content::File { name, copy } => {
             let bytes = block_in_place(|| files::read(&gateway.office.enclosure(copy)?, MAX_FILE))?;
             let Some(bytes) = bytes else {
@@ -105,7 +105,7 @@ async fn send(
             return Ok(persist(|| platform.send_file(&letter.to, name, bytes.clone())).await);
         }
     };
-    let pages = pages::paginate(&text, platform.page_length());
+    let pages = pages::paginate(text, platform.page_length(), &config.secrets);
     for (index, page) in pages.iter().enumerate().skip(queued.pages_sent as usize) {
         let is_last = index + 1 == pages.len();
         pause().await;

@@ -5,6 +5,8 @@ use pulldown_cmark::{CodeBlockKind, Event, Options, Parser, Tag, TagEnd};
 use unicode_width::UnicodeWidthStr;
 use url::Url;
 
+use crate::config::Secrets;
+
 /// Telegram ignores the styles after these.
 const MAX_STYLES: usize = 100;
 const MAX_INDENT: usize = 8;
@@ -36,9 +38,20 @@ pub enum Style {
 }
 
 /// A text with nothing to see has none. A block that fits a page is never cut.
-pub fn paginate(markdown: &str, length: usize) -> Vec<Page> {
+///
+/// Keys are masked before the Markdown is read, which can take a key's signs for markup, and again
+/// after it, since an escape hides a key until then.
+pub fn paginate(markdown: &str, length: usize, secrets: &Secrets) -> Vec<Page> {
     let mut reader = Reader::default();
-    Parser::new_ext(markdown, OPTIONS).for_each(|event| reader.read(event));
+    for mut event in Parser::new_ext(&secrets.mask_known(markdown), OPTIONS) {
+        if let Event::Start(Tag::Link { dest_url, .. } | Tag::Image { dest_url, .. }) = &mut event {
+            *dest_url = secrets.mask_known(dest_url).into_owned().into();
+        }
+        reader.read(event);
+    }
+    for run in reader.blocks.iter_mut().flat_map(|block| &mut block.0) {
+        run.text = secrets.mask_known(&run.text).into_owned();
+    }
     let mut book = Book { length, ..Book::default() };
     reader.blocks.iter().for_each(|block| book.add(block));
     book.turn();
@@ -124,11 +137,10 @@ impl Reader {
             Tag::Emphasis => Some(Style::Italic),
             Tag::Strikethrough => Some(Style::Struck),
             Tag::Link { dest_url, .. } | Tag::Image { dest_url, .. } => {
-                let is_inside_one = styles.iter().any(|style| matches!(style, Style::Link(_)));
-                let link = web_address(dest_url).filter(|_| !is_inside_one);
+                let link = web_address(dest_url).filter(|_| !has_link(&styles));
                 let is_own_label =
                     matches!(tag, Tag::Link { link_type, .. } if is_automatic(*link_type));
-                after.extend((link.is_none() && !is_own_label).then(|| format!(" ({dest_url})")));
+                after.extend((!is_own_label).then(|| format!(" ({dest_url})")));
                 link.map(Style::Link)
             }
             Tag::CodeBlock(kind) => {
@@ -205,6 +217,13 @@ impl Reader {
         }
         self.is_item_fresh = false;
         self.block.push(text, styles);
+        // A link that some text carries need not be spelt out. Code and tables can carry none.
+        if has_link(styles)
+            && !text.trim().is_empty()
+            && let Some((_, address)) = self.open.iter_mut().find(|(styles, _)| has_link(styles))
+        {
+            address.clear();
+        }
     }
 
     fn trim(&mut self) {
@@ -213,6 +232,10 @@ impl Reader {
         }
         self.block.0.pop_if(|last| last.text.is_empty());
     }
+}
+
+fn has_link(styles: &[Style]) -> bool {
+    styles.iter().any(|style| matches!(style, Style::Link(_)))
 }
 
 fn is_automatic(kind: pulldown_cmark::LinkType) -> bool {
@@ -317,6 +340,8 @@ fn overflow(text: &str, room: usize) -> Option<usize> {
 
 #[cfg(test)]
 mod tests {
+    use std::sync::LazyLock;
+
     use proptest::prelude::*;
 
     use super::*;
@@ -347,6 +372,13 @@ mod tests {
         "longwordlongwordlongword",
     ];
 
+    const KEY: &str = "tide-_low_.0123";
+
+    fn paginate(markdown: &str, length: usize) -> Vec<Page> {
+        static SECRETS: LazyLock<Secrets> = LazyLock::new(|| Secrets::new([("K", KEY)]).unwrap());
+        super::paginate(markdown, length, &SECRETS)
+    }
+
     fn texts(markdown: &str, length: usize) -> Vec<String> {
         paginate(markdown, length).iter().map(Page::text).collect()
     }
@@ -371,6 +403,29 @@ mod tests {
         let pages = paginate(markdown, 15);
         assert_eq!(texts(markdown, 15)[1..], ["one two\n", "three four"]);
         assert!(pages[1..].iter().all(|page| page.0[0].styles == [Style::Block("sh".into())]));
+    }
+
+    #[test]
+    fn an_address_is_spelt_out_where_no_text_carries_its_link() {
+        for (markdown, shown) in [
+            ("[see `a`](https://a.example)", "see a"),
+            ("[`a`](https://a.example)", "a (https://a.example)"),
+            ("![](https://a.example)", "(https://a.example)"),
+            ("[![b](b.png)](https://a.example)", "b (b.png)"),
+            ("|k|\n|-|\n|[a](https://a.example)|", "k\na (https://a.example)"),
+            ("|k|\n|-|\n|<https://a.example>|", "k\nhttps://a.example"),
+        ] {
+            assert_eq!(texts(markdown, 200).concat().trim(), shown);
+        }
+    }
+
+    #[test]
+    fn a_key_is_masked_however_it_is_written_and_wherever_it_is_cut() {
+        for key in [KEY.to_owned(), literal(KEY)] {
+            assert_eq!(texts(&key, 8).concat(), "[masked:K]");
+            let linked = paginate(&format!("[a](https://a.example/{key})"), 200);
+            assert!(!format!("{linked:?}").contains("0123"), "{linked:?}");
+        }
     }
 
     proptest! {

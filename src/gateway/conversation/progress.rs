@@ -122,8 +122,9 @@ impl Progress {
         let Some(Item::Call { call, status, detail }) = found else { return };
         *status = Some(outcome);
         if self.settings.tool_progress == ToolProgress::Verbose {
-            *detail =
-                [&call.arguments, output].map(|text| text::abridge(text, DETAIL_BYTES)).join("\n");
+            let config = self.gateway.config();
+            let shown = |text| text::abridge(&config.secrets.mask(text), DETAIL_BYTES).into_owned();
+            *detail = [&call.arguments, output].map(shown).join("\n");
         }
     }
 
@@ -146,8 +147,7 @@ impl Progress {
                 let subject = subject
                     .map(|it| format!(" {0} {it} {0}", text::fence(&it)))
                     .unwrap_or_default();
-                let detail = text::given(&config.secrets.mask(detail))
-                    .map(|it| super::question::fenced(&it, ""));
+                let detail = text::given(detail).map(|it| super::question::fenced(&it, ""));
                 format!("{mark} {}{subject}\n{}", literal(&verb), detail.unwrap_or_default())
             }
         };
@@ -171,8 +171,8 @@ impl Progress {
         let (platform, cursor) =
             (platform.clone(), if self.streaming.is_empty() { "" } else { " ▍" });
         let text = format!("{}\n{}{cursor}", self.log(), self.streaming);
-        let text = self.gateway.config().secrets.mask_known(&text).into_owned();
-        let Some(page) = pages::paginate(&text, platform.page_length()).pop() else { return };
+        let pages = pages::paginate(&text, platform.page_length(), &self.gateway.config().secrets);
+        let Some(page) = pages.into_iter().next_back() else { return };
         let (to, answers, replaces) = (self.to.clone(), self.answers.clone(), self.message.clone());
         self.is_stale = false;
         self.writing = Some(tokio::spawn(async move {

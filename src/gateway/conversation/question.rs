@@ -55,15 +55,16 @@ impl Conversation {
             .filter(|(answer, _)| !is_guest || *answer != Answer::AllowAlways);
         let mut offers = Vec::from_iter(offers.map(|(answer, label)| (answer, label.to_owned())));
         if let Ask::Question { choices, .. } = &ask {
+            let config = self.gateway.config();
             let offer = |it: &String| {
-                (Answer::Text(it.clone()), text::headline(it, LABEL_CHARS).into_owned())
+                let label = config.secrets.mask_known(it);
+                (Answer::Text(it.clone()), text::headline(&label, LABEL_CHARS).into_owned())
             };
             offers.extend(
                 choices.iter().filter(|it| !it.trim().is_empty()).take(MAX_BUTTONS).map(offer),
             );
         }
-        let text = self.gateway.config().secrets.mask_known(&wording(&ask)).into_owned();
-        let letters = self.begin_turn(None).progress.break_for(text).await;
+        let letters = self.begin_turn(None).progress.break_for(wording(&ask)).await;
         self.ask(letters, offers, About::Agent(id, ask)).await;
     }
 
