@@ -70,3 +70,20 @@ fn an_accepted_payload_outlives_a_kill() {
     bot.wait_for(1, "Done.");
     assert_eq!(bench.model.last().said_by("user").concat().matches(r#""tide": "low""#).count(), 1);
 }
+
+#[test]
+fn a_timed_signature_counts_once_under_any_id() {
+    use hmac::{KeyInit, Mac};
+
+    let (_bench, _bot, _gateway, url) = serving(&["--deliver-only"]);
+    let now = jiff::Timestamp::now().as_second();
+    let post = |time: i64, id: &str, spell: fn(&str) -> String| {
+        let mac = hmac::Hmac::<sha2::Sha256>::new_from_slice(SIGNED.1.as_bytes()).unwrap().chain_update(format!("{time}.{{}}"));
+        let (time, signature) = (time.to_string(), spell(&hex::encode(mac.finalize().into_bytes())));
+        request(&url, &[("x-webhook-signature-v2", &signature), ("x-webhook-timestamp", &time), ("x-request-id", id)], "{}").status
+    };
+    let (same, upper) = (str::to_owned, str::to_uppercase);
+    assert_eq!([post(now, "1", same), post(now, "2", same), post(now, "3", upper)], [202, 200, 200]);
+    // A sender signs afresh when it tries again.
+    assert_eq!([post(now + 1, "1", same), post(now + 2, "2", same)], [200, 202]);
+}

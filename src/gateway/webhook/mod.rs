@@ -194,7 +194,9 @@ fn judge(
         &["x-github-delivery", "svix-id", "x-request-id"]
     };
     let shown = if route.deliver_only { literal } else { str::to_owned };
-    accept(gateway, name, &route, first(ids), template::fill(&route.prompt, event, &payload, shown))
+    let marks = [signature::timed(headers), first(ids).map(str::to_owned)];
+    let marks = Vec::from_iter(marks.into_iter().flatten());
+    accept(gateway, name, &route, &marks, template::fill(&route.prompt, event, &payload, shown))
 }
 
 /// GitHub can send its JSON as a field of a form.
@@ -203,11 +205,12 @@ fn payload(body: &[u8]) -> Option<Value> {
     serde_json::from_slice(body).ok().or_else(|| serde_json::from_str(&in_form()?.1).ok())
 }
 
+/// A request that has a mark of an earlier one is a repeat of that.
 fn accept(
     gateway: &Arc<Gateway>,
     name: &str,
     route: &Route,
-    id: Option<&str>,
+    marks: &[String],
     prompt: String,
 ) -> anyhow::Result<Verdict> {
     let chat = route.deliver_only.then(|| route.chat(&gateway.refresh())).transpose()?.flatten();
@@ -215,10 +218,11 @@ fn accept(
     let (verdict, accepted) = gateway.office.desk.change(|db| {
         if ledger::waiting(db, &lane)? >= MAX_WAITING {
             return Ok((refusal(StatusCode::TOO_MANY_REQUESTS, "too many runs wait"), None));
-        } else if !id
-            .map_or(Ok(true), |id| ledger::is_first(db, &format!("{lane}:{id}"), REMEMBERED))?
-        {
-            return Ok((outcome(StatusCode::OK, "duplicate"), None));
+        }
+        for mark in marks {
+            if !ledger::is_first(db, &format!("{lane}:{mark}"), REMEMBERED)? {
+                return Ok((outcome(StatusCode::OK, "duplicate"), None));
+            }
         }
         let accepted = match &chat {
             Some(chat) => Letter::markdown(chat, &firing.prompt).post(db).map(|()| None)?,

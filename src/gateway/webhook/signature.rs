@@ -10,11 +10,17 @@ use crate::gateway::server::{header, is_same_secret};
 use crate::store::desk::Time;
 
 const TOLERANCE: u64 = 300;
+const TIMED: &str = "x-webhook-signature-v2";
 
 pub fn sign(key: &[u8], parts: &[&[u8]]) -> Vec<u8> {
     let mut mac = Hmac::<Sha256>::new_from_slice(key).expect("a key for HMAC can have any length");
     parts.iter().for_each(|part| mac.update(part));
     mac.finalize().into_bytes().to_vec()
+}
+
+/// A signature that covers the time but no id, and so is all that tells a replay.
+pub fn timed(headers: &HeaderMap) -> Option<String> {
+    header(headers, TIMED).map(str::to_ascii_lowercase)
 }
 
 pub fn is_valid(headers: &HeaderMap, body: &[u8], secret: &str, now: Time) -> bool {
@@ -38,7 +44,7 @@ pub fn is_valid(headers: &HeaderMap, body: &[u8], secret: &str, now: Time) -> bo
         given.strip_prefix("sha256=").is_some_and(|given| is_hex_of(given, &[body]))
     } else if let Some(given) = get("x-gitlab-token") {
         is_same_secret(given.as_bytes(), key)
-    } else if let Some(given) = get("x-webhook-signature-v2") {
+    } else if let Some(given) = get(TIMED) {
         fresh("x-webhook-timestamp")
             .is_some_and(|time| is_hex_of(given, &[time.as_bytes(), b".", body]))
     } else {
