@@ -83,9 +83,7 @@ fn run(args: &Args) -> anyhow::Result<ExitCode> {
         Project::around(&std::env::current_dir().context("cannot use the current folder")?)?;
     let mut setting = Setting {
         home: match &args.command {
-            Some(Command::Gateway {
-                command: Some(gateway::Command::Run { home: Some(path) }),
-            }) => Home::at(crate::files::resolve(path)?),
+            Some(Command::Gateway { command: Some(command) }) => command.home()?,
             _ => Home::find()?,
         },
         env: Env::new(std::env::vars_os()),
@@ -101,7 +99,11 @@ fn run(args: &Args) -> anyhow::Result<ExitCode> {
             settings::config(&setting, command.as_ref(), args.json)
         }
         Some(Command::Doctor { fix }) => doctor::run(&setting, *fix, args.json),
-        // These two start no log: a dry run writes nothing, and the log's folder may be removed.
+        // These three start no log: root would own it, a dry run writes nothing, and the log's
+        // folder may be removed.
+        Some(Command::Gateway { command: Some(command) }) if command.is_for_system() => {
+            gateway::system::run(&setting.load()?, command, args.json)
+        }
         Some(Command::Claw { command }) => {
             claw::run(&setting, command, args.source.as_deref(), args.json)
         }

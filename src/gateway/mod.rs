@@ -85,6 +85,7 @@ pub async fn run(start: Start, tell: fn(&str)) -> anyhow::Result<Order> {
     let _sending =
         (!gateway.platforms.is_empty()).then(|| gateway.office.desk.attend()).transpose()?;
     let mut parts = gateway.open().await?;
+    let _ready = block_in_place(|| presence::declare_ready(&config.home))?;
 
     let outcome = tokio::select! {
         _ = endings.next() => Ok(Order::Stop),

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs::{File, TryLockError};
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{bail, ensure};
 use serde::{Deserialize, Serialize};
@@ -14,8 +14,11 @@ use crate::files;
 use crate::store::desk::Time;
 
 const LOCK: &str = "gateway";
+const READY: &str = "gateway-ready";
+const ORDER: &str = "gateway-order";
 const RECORD: &str = "gateway.json";
 const POLL: Duration = Duration::from_millis(200);
+const STARTING: Duration = Duration::from_secs(30);
 /// Whoever looks whether a gateway runs holds its lock for a moment.
 const CLAIM_TRIES: u32 = 3;
 
@@ -48,13 +51,20 @@ pub(super) async fn claim(home: &Home) -> anyhow::Result<File> {
     bail!("a gateway is running for this home already; `hermes gateway status` shows it")
 }
 
+/// All its parts have started, for as long as the file is open. Blocks.
+pub(super) fn declare_ready(home: &Home) -> anyhow::Result<File> {
+    let (lock, _) = home.lock_file(READY)?;
+    lock.lock()?;
+    Ok(lock)
+}
+
 pub(super) fn publish(home: &Home, status: &Status) -> anyhow::Result<()> {
     Ok(files::replace(&home.state().join(RECORD), &serde_json::to_vec(status)?, 0o600)?)
 }
 
 /// `None` if no gateway runs.
 pub fn status(home: &Home) -> anyhow::Result<Option<Status>> {
-    is_locked(home.state().join("locks").join(LOCK)).then(|| home.read_record(RECORD)).transpose()
+    is_locked(place(home, LOCK)).then(|| home.read_record(RECORD)).transpose()
 }
 
 /// Hermes Agent's gateway keeps this file locked.
@@ -62,13 +72,37 @@ pub fn has_rival(home: &Home) -> bool {
     is_locked(home.path().join("gateway.lock"))
 }
 
-/// Returns once the gateway has gone, or another has taken its place.
+/// Returns once the gateway has gone or, after a restart, once the next one is ready.
 pub async fn give(home: &Home, order: Order, patience: Duration) -> anyhow::Result<()> {
-    let began = std::time::Instant::now();
-    files::replace(&order_file(home), order.to_string().as_bytes(), 0o600)?;
+    let began = Instant::now();
+    files::replace(&place(home, ORDER), order.to_string().as_bytes(), 0o600)?;
     // The next gateway clears the order as it starts.
-    while order_file(home).exists() && (order == Order::Restart || status(home)?.is_some()) {
+    while place(home, ORDER).exists() && is_locked(place(home, LOCK)) {
         ensure!(began.elapsed() < patience, "the gateway has not obeyed in time");
+        tokio::time::sleep(POLL).await;
+    }
+    match order {
+        Order::Stop => Ok(()),
+        Order::Restart => await_ready(home).await,
+    }
+}
+
+/// Returns once the gateway that `start` brings about is ready.
+pub async fn summon(home: &Home, start: impl FnOnce() -> anyhow::Result<()>) -> anyhow::Result<()> {
+    // An empty order, which shows by its absence that a gateway has come, however briefly.
+    home.lock_file(ORDER)?;
+    start()?;
+    await_ready(home).await
+}
+
+async fn await_ready(home: &Home) -> anyhow::Result<()> {
+    let began = Instant::now();
+    while !is_locked(place(home, READY)) {
+        let is_on_its_way = place(home, ORDER).exists() || is_locked(place(home, LOCK));
+        ensure!(
+            is_on_its_way && began.elapsed() < STARTING,
+            "the gateway has not come up; `hermes gateway` here shows why"
+        );
         tokio::time::sleep(POLL).await;
     }
     Ok(())
@@ -76,7 +110,7 @@ pub async fn give(home: &Home, order: Order, patience: Duration) -> anyhow::Resu
 
 pub(super) async fn next_order(home: &Home) -> Order {
     loop {
-        match std::fs::read_to_string(order_file(home)).ok().and_then(|text| text.parse().ok()) {
+        match std::fs::read_to_string(place(home, ORDER)).ok().and_then(|text| text.parse().ok()) {
             Some(order) => return order,
             None => tokio::time::sleep(POLL).await,
         }
@@ -84,12 +118,12 @@ pub(super) async fn next_order(home: &Home) -> Order {
 }
 
 fn clear_order(home: &Home) -> anyhow::Result<()> {
-    let file = order_file(home);
+    let file = place(home, ORDER);
     if file.exists() { Ok(std::fs::remove_file(file)?) } else { Ok(()) }
 }
 
-fn order_file(home: &Home) -> PathBuf {
-    home.state().join("locks").join("gateway-order")
+fn place(home: &Home, name: &str) -> PathBuf {
+    home.state().join("locks").join(name)
 }
 
 fn is_locked(path: PathBuf) -> bool {

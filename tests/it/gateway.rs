@@ -193,13 +193,60 @@ fn two_hundred_chats_get_their_own_replies_across_a_kill() {
     crowd(true);
 }
 
+/// Its `systemctl` notes its calls, and starts a gateway. Then come these lines.
+#[cfg(target_os = "linux")]
+fn with_systemctl(lines: &str) -> Bench {
+    let mut bench = Bench::new();
+    let start = format!("[ \"$2\" != start ] || ('{}' gateway run > /dev/null 2>&1 &)", env!("CARGO_BIN_EXE_hermes"));
+    bench.write_program("../bin/systemctl", &format!("#!/bin/sh\necho \"$*\" >> ~/calls\n{start}\n{lines}\n"));
+    bench.env.insert("PATH", format!("{}:{}", bench.path("../bin").display(), bench.env["PATH"]));
+    bench
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_gateway_that_dies_as_it_opens_has_neither_restarted_nor_started() {
+    let bench = with_systemctl("");
+    let mut gateway = bench.gateway();
+    let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    bench.set_variables(&format!("WEBHOOK_ENABLED=true\nWEBHOOK_PORT={}", taken.local_addr().unwrap().port()));
+    assert_has!(bench.hermes(&["gateway", "restart"]).failure(), "has not come up");
+    assert_eq!(gateway.wait_exit(), Some(1));
+    assert_has!(bench.hermes(&["gateway", "install"]).failure(), "has not come up");
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_gateway_that_no_order_reaches_is_stopped_by_its_manager() {
+    let bench = with_systemctl("kill $(cat ~/pid); flock ~/.hermes/workbench/locks/gateway true");
+    bench.write("../.config/systemd/user/hermes-workbench-gateway.service", "");
+    let mut gateway = bench.gateway();
+    bench.write("../pid", gateway.child.id().to_string());
+    bench.write("../.hermes/workbench/locks/gateway-order/in-the-way", "");
+    assert_has!(bench.hermes(&["gateway", "stop"]).ok().stdout, "has stopped");
+    assert_eq!(gateway.wait_exit(), Some(0));
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn under_sudo_the_systems_service_is_for_the_callers_home_and_leaves_that_untouched() {
+    let mut bench = with_systemctl("echo 77");
+    bench.write_program("../bin/getent", "#!/bin/sh\necho \"$2:x:1000:1000::$HOME/$2:/bin/sh\"\n");
+    bench.write("../ada/.hermes/active_profile", "work");
+    bench.write("../ada/.hermes/profiles/work/config.yaml", "agent: {restart_drain_timeout: 7}\n");
+    bench.env.insert("SUDO_USER", "ada".to_owned());
+    let unit = bench.hermes(&["gateway", "install", "--system", "--print"]).ok().stdout;
+    assert_has!(unit, "User=ada", "-p work gateway run", "/ada/.hermes\"", "TimeoutStopSec=37");
+    let status = bench.hermes(&["gateway", "status", "--system", "--json"]).ok().stdout;
+    assert_eq!(status.parse::<serde_json::Value>().unwrap(), json!({"running": true, "pid": 77, "service": null}));
+    assert_has!(bench.read("../calls"), "hermes-workbench-gateway-work\n");
+    assert_eq!(ignore::WalkBuilder::new(bench.path("../ada/.hermes")).standard_filters(false).build().count(), 5);
+}
+
 #[test]
 #[cfg(target_os = "linux")]
 fn the_service_is_installed_started_and_removed_through_systemctl() {
-    let mut bench = Bench::new();
-    let start = format!("[ \"$2\" != start ] || ('{}' gateway run > /dev/null 2>&1 &)", env!("CARGO_BIN_EXE_hermes"));
-    bench.write_program("../bin/systemctl", &format!("#!/bin/sh\necho \"$*\" >> ~/calls\n{start}\n"));
-    bench.env.insert("PATH", format!("{}:{}", bench.path("../bin").display(), bench.env["PATH"]));
+    let bench = with_systemctl("");
     assert_has!(bench.hermes(&["gateway", "start"]).failure(), "hermes gateway install");
     assert_has!(bench.hermes(&["gateway", "install"]).ok().stdout, "has started");
     let unit = "../.config/systemd/user/hermes-workbench-gateway.service";

@@ -12,12 +12,12 @@ pub const RISKY: &str = "git reset --hard; echo tide > made";
 #[test]
 fn a_team_sets_up_a_bot_pairs_works_talks_schedules_and_revokes() {
     let (bench, bot) = Bench::with_bot();
-    bench.write(DOT_ENV, format!("TEST_API_KEY={}\nTELEGRAM_BASE_URL={}\n", crate::support::KEY, bot.url));
+    bench.write(DOT_ENV, format!("TEST_API_KEY={}\nTELEGRAM_BASE_URL={}\nGATEWAY_ALLOWED_USERS=7\n", crate::support::KEY, bot.url));
     let heard = crate::speech::transcribing(&bench, "How high is the tide?", "display:\n  tool_progress: new\n");
     bench.write("../.hermes/SOUL.md", "Be terse.");
     bench.write("../.hermes/AGENTS.md", "We use tide tables.");
     let mut terminal = Terminal::start(&bench.command(&["gateway", "setup"]), 120, 30);
-    for (question, answer) in [("Which do you want", ""), ("Token", "1:wrong"), ("refuses the token", TOKEN), ("User ids", "@me"), ("not a number", "1")] {
+    for (question, answer) in [("Which do you want", ""), ("Token", "1:wrong"), ("refuses the token", TOKEN), ("User ids, with commas:", "@me"), ("not a number", "1")] {
         terminal.wait_for(question);
         terminal.send(format!("{answer}{}", key::ENTER));
     }
@@ -217,6 +217,17 @@ fn a_question_is_answered_by_its_button_or_in_words_and_only_by_whom_it_is_for()
     bot.tell(1, "/plan the day");
     assert!(bot.wait_for(1, "First ebb").id < bot.wait_for(1, "Or write what to change").id);
     bot.ask(1, "Yes.", "Done.");
+}
+
+#[test]
+fn a_key_reaches_no_chat_in_a_question_or_on_its_buttons() {
+    let (bench, bot) = Bench::with_bot();
+    let key = crate::support::KEY;
+    bench.model.script([call("clarify", json!({"question": format!("Is it {key}?"), "choices": [key, "No"]}))]);
+    let _gateway = bench.gateway();
+    bot.tell(1, "go");
+    assert_lacks!(bot.wait_for(1, "2. No").body.to_string(), key);
+    assert_lacks!(bot.texts(1).concat(), key);
 }
 
 #[test]

@@ -1,10 +1,10 @@
 //! `hermes gateway`.
 
 mod setup;
+pub mod system;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 use serde_json::json;
@@ -12,10 +12,10 @@ use serde_json::json;
 use super::console::{self, remark, say};
 use crate::agent::Start;
 use crate::background::News;
-use crate::config::Config;
+use crate::config::{Config, Home};
 use crate::cron::Schedules;
 use crate::gateway::presence::{self, Order};
-use crate::gateway::service::Service;
+use crate::gateway::service::{Account, Service};
 use crate::gateway::{self, PARTING};
 use crate::kanban::Boards;
 use crate::signals::Endings;
@@ -59,61 +59,82 @@ pub struct Reach {
     system: bool,
 }
 
+impl Command {
+    /// Then it is for [`system::run`].
+    pub fn is_for_system(&self) -> bool {
+        match self {
+            Self::Run { .. } | Self::Setup => false,
+            Self::Install { reach, .. }
+            | Self::Uninstall(reach)
+            | Self::Start(reach)
+            | Self::Stop(reach)
+            | Self::Restart(reach)
+            | Self::Status(reach) => reach.system,
+        }
+    }
+
+    /// The one that it is about, before a profile is chosen.
+    pub fn home(&self) -> anyhow::Result<Home> {
+        match self {
+            Self::Run { home: Some(path) } => Ok(Home::at(files::resolve(path)?)),
+            _ if self.is_for_system() => Account::find()?.home(&Home::find()?),
+            _ => Home::find(),
+        }
+    }
+}
+
 pub async fn run(
     start: Start,
     command: Option<&Command>,
     is_json: bool,
 ) -> anyhow::Result<ExitCode> {
     let config = start.config.clone();
-    let service = |Reach { system }: &Reach| Service::of(&config, *system);
-    let delegate = |verb| {
-        anyhow::Ok(ExitCode::from(u8::from(!Service::of(&config, true)?.delegate(verb)?.success())))
-    };
+    let service = || Service::of(&config, false);
     match command {
         None | Some(Command::Run { .. }) => return serve(start).await,
         Some(Command::Setup) => setup::run(&config).await?,
-        Some(Command::Start(Reach { system: true })) => return delegate("start"),
-        Some(Command::Stop(Reach { system: true })) => return delegate("stop"),
-        Some(Command::Restart(Reach { system: true })) => return delegate("restart"),
-        Some(Command::Status(Reach { system: true })) => return delegate("status"),
-        Some(Command::Install { reach, print: true }) => {
-            service(reach)?.definition(&config)?.lines().try_for_each(say)?
-        }
-        Some(Command::Install { reach, .. }) => {
-            let service = service(reach)?;
-            service.install(&config)?;
-            say(&format!("Installed {}.", files::abbreviate(&service.file)))?;
-            if reach.system {
-                return delegate("start");
-            } else if cfg!(target_os = "linux") {
+        Some(Command::Install { print: true, .. }) => print(&config, &service()?)?,
+        Some(Command::Install { .. }) => {
+            let service = service()?;
+            install(&config, &service)?;
+            if cfg!(target_os = "linux") {
                 remark(
                     "It ends when you log out, unless you run `sudo loginctl enable-linger $USER`.",
                 )?;
             }
             begin(&config, &service).await?;
         }
-        Some(Command::Uninstall(reach)) => {
-            let service = service(reach)?;
+        Some(Command::Uninstall(_)) => {
+            let service = service()?;
             ensure!(service.is_installed(), "no service is installed");
-            if !reach.system {
-                halt(&config, Order::Stop).await?;
-            }
-            service.uninstall()?;
-            say(&format!("Removed the service {}.", service.name))?;
+            stop(&config, || uninstall(&service)).await?;
         }
-        Some(Command::Start(reach)) => begin(&config, &service(reach)?).await?,
-        Some(Command::Stop(reach)) => {
-            let was_running = halt(&config, Order::Stop).await?;
-            service(reach)?.stand_down()?;
+        Some(Command::Start(_)) => begin(&config, &service()?).await?,
+        Some(Command::Stop(_)) => {
+            let was_running = stop(&config, || service()?.stand_down()).await?;
             say(if was_running { "The gateway has stopped." } else { "No gateway is running." })?;
         }
-        Some(Command::Restart(reach)) => match halt(&config, Order::Restart).await? {
+        Some(Command::Restart(_)) => match halt(&config, Order::Restart).await? {
             true => say("The gateway has restarted.")?,
-            false => begin(&config, &service(reach)?).await?,
+            false => begin(&config, &service()?).await?,
         },
-        Some(Command::Status(reach)) => status(&config, &service(reach)?, is_json)?,
+        Some(Command::Status(_)) => status(&config, &service()?, is_json)?,
     }
     Ok(ExitCode::SUCCESS)
+}
+
+fn print(config: &Config, service: &Service) -> anyhow::Result<()> {
+    Ok(service.definition(config)?.lines().try_for_each(say)?)
+}
+
+fn install(config: &Config, service: &Service) -> anyhow::Result<()> {
+    service.install(config)?;
+    Ok(say(&format!("Installed {}.", files::abbreviate(&service.file)))?)
+}
+
+fn uninstall(service: &Service) -> anyhow::Result<()> {
+    service.uninstall()?;
+    Ok(say(&format!("Removed the service {}.", service.name))?)
 }
 
 async fn serve(start: Start) -> anyhow::Result<ExitCode> {
@@ -131,16 +152,24 @@ async fn begin(config: &Config, service: &Service) -> anyhow::Result<()> {
     if presence::status(&config.home)?.is_some() {
         return Ok(say("A gateway is running already.")?);
     }
-    service.start()?;
-    let began = Instant::now();
-    while presence::status(&config.home)?.is_none() {
-        ensure!(
-            began.elapsed() < PARTING,
-            "the service has not come up; `hermes gateway` here shows why"
-        );
-        tokio::time::sleep(Duration::from_millis(100)).await;
-    }
+    presence::summon(&config.home, || service.start()).await?;
     Ok(say("The gateway has started.")?)
+}
+
+/// Says whether one was running. The service's manager can end one that has not obeyed.
+async fn stop(
+    config: &Config,
+    by_manager: impl FnOnce() -> anyhow::Result<()>,
+) -> anyhow::Result<bool> {
+    let halted = halt(config, Order::Stop).await;
+    by_manager()?;
+    match halted {
+        Err(error) if presence::status(&config.home)?.is_none() => {
+            log::warn!("the service's manager has ended the gateway: {error:#}");
+            Ok(true)
+        }
+        halted => halted,
+    }
 }
 
 /// Says whether one was running.

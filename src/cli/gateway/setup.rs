@@ -7,8 +7,6 @@ use anyhow::{bail, ensure};
 use crate::cli::console::{self, ask, remark};
 use crate::config::{Config, edit};
 use crate::gateway::{self, presence};
-use crate::messaging::access;
-use crate::protocol::Network;
 use crate::{files, os, speech, text};
 
 pub async fn run(config: &Config) -> anyhow::Result<()> {
@@ -59,7 +57,7 @@ async fn telegram(config: &Config) -> anyhow::Result<()> {
         "@userinfobot tells you your user id. The first id is the owner's; others can also pair later.",
     )?;
     let users = loop {
-        let present = access::allowed(config, Network::Telegram).join(",");
+        let present = config.env.get("TELEGRAM_ALLOWED_USERS").unwrap_or_default().to_owned();
         let default = text::given(&present).map(|ids| format!(" [{ids}]")).unwrap_or_default();
         let ids = text::names(
             &text::given(&ask(&format!("User ids, with commas{default}:"))?).unwrap_or(present),

@@ -1,5 +1,6 @@
 //! The gateway as a service of the system, under a name that Hermes Agent's does not have. All of it blocks.
 
+mod account;
 mod definitions;
 
 use std::path::{Path, PathBuf};
@@ -9,6 +10,7 @@ use anyhow::{Context, ensure};
 
 use crate::config::{Config, Home};
 use crate::files;
+pub use account::Account;
 use definitions::Definition;
 
 const STEM: &str = "hermes-workbench-gateway";
@@ -38,16 +40,11 @@ impl Service {
             () if cfg!(windows) => Manager::Scheduler,
             () => Manager::Systemd { is_system },
         };
-        ensure!(!is_system || manager == Manager::Systemd { is_system }, "--system is for Linux");
-        let (mut user, mut home) =
-            (std::env::home_dir().context("there is no home folder")?, config.home.clone());
-        let account = is_system.then(|| account(config)).transpose()?;
-        // Under sudo, the home that was found is root's.
-        if let Some((_, own)) = account.as_ref().filter(|_| config.env.get("HERMES_HOME").is_none())
-        {
-            home = Home::at(files::resolve(&own.join(".hermes"))?).of_profile(&home.profile());
-            user.clone_from(own);
-        }
+        let account = is_system.then(Account::find).transpose()?;
+        let (user, home) = match &account {
+            Some(account) => (account.folder.clone(), account.home(&config.home)?),
+            None => (std::env::home_dir().context("there is no home folder")?, config.home.clone()),
+        };
         let name = name_for(&home, &user)?;
         let file = match manager {
             Manager::Systemd { is_system: true } => {
@@ -61,7 +58,7 @@ impl Service {
             Manager::Launchd => user.join(format!("Library/LaunchAgents/{name}.plist")),
             Manager::Scheduler => home.state().join(format!("{name}.xml")),
         };
-        Ok(Self { manager, name, file, home, account: account.map(|(name, _)| name) })
+        Ok(Self { manager, name, file, home, account: account.map(|account| account.name) })
     }
 
     pub fn is_installed(&self) -> bool {
@@ -155,6 +152,13 @@ impl Service {
             .context("cannot run systemctl")
     }
 
+    /// As systemd knows it. `None` if it does not run.
+    pub fn process(&self) -> anyhow::Result<Option<u32>> {
+        let answer = self.ask(&["show", "--property=MainPID", "--value", &self.name])?;
+        let pid: u32 = answer.trim().parse().context("systemctl has named no process")?;
+        Ok((pid != 0).then_some(pid))
+    }
+
     /// Also one that fails at each start, and waits for its next.
     pub fn stand_down(&self) -> anyhow::Result<()> {
         match self.manager {
@@ -185,6 +189,10 @@ impl Service {
     }
 
     fn control(&self, arguments: &[&str]) -> anyhow::Result<()> {
+        self.ask(arguments).map(drop)
+    }
+
+    fn ask(&self, arguments: &[&str]) -> anyhow::Result<String> {
         let mut command = self.command();
         let program = command.get_program().display().to_string();
         let output = command
@@ -197,7 +205,7 @@ impl Service {
             arguments[0],
             String::from_utf8_lossy(&output.stderr).trim()
         );
-        Ok(())
+        Ok(String::from_utf8_lossy(&output.stdout).into_owned())
     }
 }
 
@@ -212,13 +220,4 @@ fn name_for(home: &Home, user: &Path) -> anyhow::Result<String> {
     } else {
         format!("{STEM}-{}", home.profile())
     })
-}
-
-/// That of whoever has called sudo, with its home folder.
-fn account(config: &Config) -> anyhow::Result<(String, PathBuf)> {
-    let name = config.env.get("SUDO_USER").or(config.env.get("USER")).context("USER is not set")?;
-    let entry =
-        Command::new("getent").args(["passwd", name]).output().context("cannot run getent")?.stdout;
-    let folder = String::from_utf8_lossy(&entry).split(':').nth(5).map(PathBuf::from);
-    Ok((name.to_owned(), folder.with_context(|| format!("there is no account {name}"))?))
 }
