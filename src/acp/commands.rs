@@ -1,7 +1,8 @@
 //! The slash commands that work in an editor.
 
 use agent_client_protocol::v1::schema::{
-    AvailableCommand, AvailableCommandInput, UnstructuredCommandInput,
+    AvailableCommand, AvailableCommandInput, AvailableCommandsUpdate, SessionUpdate,
+    UnstructuredCommandInput,
 };
 use anyhow::{bail, ensure};
 
@@ -41,15 +42,13 @@ const SERVED: [&str; 18] = [
 
 /// What a prompt comes to.
 pub enum Wish {
-    Send(Op),
-    /// The message is sent once planning is on.
-    Plan(Op),
+    Send(Vec<Op>),
     /// Markdown, for which the session need not be asked.
     Show(String),
 }
 
 /// With the skills. Blocks.
-pub fn available(Start { config, project, .. }: &Start) -> Vec<AvailableCommand> {
+pub fn available(Start { config, project, .. }: &Start) -> SessionUpdate {
     let input =
         |hint: &str| AvailableCommandInput::Unstructured(UnstructuredCommandInput::new(hint));
     let own =
@@ -59,30 +58,40 @@ pub fn available(Start { config, project, .. }: &Start) -> Vec<AvailableCommand>
     let skills = skills.map(|skill| {
         AvailableCommand::new(skill.name(), &skill.header.description).input(input("a task"))
     });
-    own.chain(skills).collect()
+    SessionUpdate::AvailableCommandsUpdate(AvailableCommandsUpdate::new(
+        own.chain(skills).collect(),
+    ))
+}
+
+/// Whether it names a command or a skill, and not, say, a folder. Blocks.
+pub fn is_command(text: &str, start: &Start) -> bool {
+    commands::split(text).is_some_and(|(name, _)| {
+        let skills = || tools::shelf(&start.config, &start.project).skills;
+        Command::named(name).is_some()
+            || commands::calls_skill(text, skills().iter().map(Skill::name))
+    })
 }
 
 /// Blocks.
 pub fn read(message: Message, start: &Start, known: &Narrator) -> anyhow::Result<Wish> {
+    let send = |op| Wish::Send(vec![op]);
     let Some((name, argument)) = commands::split(&message.text) else {
-        return Ok(Wish::Send(message.into_op()));
+        return Ok(send(message.into_op()));
     };
-    let Some(command) = Command::named(name) else {
-        let shelf = tools::shelf(&start.config, &start.project);
-        let is_skill = commands::calls_skill(&message.text, shelf.skills.iter().map(Skill::name));
-        ensure!(is_skill, "there is no /{name}; /help lists the commands");
-        return Ok(Wish::Send(message.into_op()));
-    };
+    ensure!(is_command(&message.text, start), "there is no /{name}; /help lists the commands");
+    let Some(command) = Command::named(name) else { return Ok(send(message.into_op())) };
     ensure!(SERVED.contains(&command.name), "/{name} does not work in an editor");
     let request = command.run(argument).map_err(anyhow::Error::msg)?;
     Ok(match request {
-        Request::Send(Op::Submit { text, .. }) => Wish::Send(message.reworded(text).into_op()),
-        Request::Plan(Some(task)) => Wish::Plan(message.reworded(task).into_op()),
+        Request::Send(Op::Submit { text, .. }) => send(message.reworded(text).into_op()),
+        Request::Plan(Some(task)) => {
+            Wish::Send(vec![Op::SetPlanning { is_on: true }, message.reworded(task).into_op()])
+        }
         _ if message.has_attachments() => bail!("/{name} takes no attachments"),
-        Request::Send(op) => Wish::Send(op),
-        Request::Plan(None) => Wish::Send(Op::SetPlanning { is_on: !known.is_planning() }),
+        Request::Send(op) => send(op),
+        Request::Plan(None) => send(Op::SetPlanning { is_on: !known.is_planning() }),
         Request::Settings(SettingRequest::Fast(is_on)) => {
-            Wish::Send(Op::SetFast { is_on: is_on.unwrap_or(!known.info.model.is_fast) })
+            send(Op::SetFast { is_on: is_on.unwrap_or(!known.info.model.is_fast) })
         }
         request => Wish::Show(show(request, start, known)?),
     })
@@ -100,10 +109,11 @@ fn show(request: Request, start: &Start, known: &Narrator) -> anyhow::Result<Str
     Ok(match request {
         Request::Help => bullets(served().map(|it| format!("/{}: {}", it.name, it.help))),
         Request::Sessions(SessionRequest::Status) => {
-            sheet(&Sheet::status(info, &Window::of(&entries()?), goal.as_ref(), "idle".to_owned()))
+            Sheet::status(info, &Window::of(&entries()?), goal.as_ref(), "idle".to_owned())
+                .markdown()
         }
         Request::Sessions(SessionRequest::Usage) => {
-            sheet(&Sheet::usage(info, &Window::of(&entries()?), library.spent(&info.id)?))
+            Sheet::usage(info, &Window::of(&entries()?), library.spent(&info.id)?).markdown()
         }
         Request::Sessions(SessionRequest::ShowTitle) => {
             line(text::given(&info.title), "It has no title yet.")
@@ -123,13 +133,4 @@ fn show(request: Request, start: &Start, known: &Narrator) -> anyhow::Result<Str
 
 fn bullets(lines: impl Iterator<Item = String>) -> String {
     lines.map(|line| format!("- {}\n", literal(&line))).collect()
-}
-
-fn sheet(sheet: &Sheet) -> String {
-    let sections = sheet.sections().map(|section| {
-        let title = text::given(section.title).unwrap_or_else(|| literal(&sheet.title));
-        let facts = section.facts.iter().map(|fact| format!("{}: {}", fact.label, fact.value));
-        format!("**{title}**\n\n{}\n", bullets(facts))
-    });
-    sections.collect()
 }

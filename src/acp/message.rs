@@ -6,9 +6,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use url::Url;
 
 use super::fenced;
-use crate::commands;
 use crate::picture::Picture;
-use crate::protocol::{Image, MAX_PROMPT, Op, Timing};
+use crate::protocol::{Image, Op, Timing, check_prompt};
 
 #[derive(Default)]
 pub struct Message {
@@ -24,15 +23,7 @@ impl Message {
     pub fn read(blocks: Vec<ContentBlock>) -> anyhow::Result<Self> {
         let mut message = Self::default();
         blocks.into_iter().try_for_each(|block| message.add(block))?;
-        ensure!(
-            message.has_attachments() || !message.text.trim().is_empty(),
-            "the prompt is empty"
-        );
-        ensure!(
-            message.text.len() + message.material.len() <= MAX_PROMPT,
-            "the prompt is over the limit of {} MiB",
-            MAX_PROMPT >> 20
-        );
+        check_prompt(&[&message.text, &message.material], &message.images)?;
         Ok(message)
     }
 
@@ -96,6 +87,16 @@ fn decode(data: &str) -> anyhow::Result<Image> {
 
 /// For a file whose name cannot break out of a mention, and so attach another.
 fn mention(uri: &str) -> Option<String> {
-    let path = Url::parse(uri).ok().filter(|url| url.scheme() == "file")?.to_file_path().ok()?;
-    path.to_str().filter(|path| !path.contains(['"', '\n', '@'])).map(commands::mention)
+    let url = Url::parse(uri).ok().filter(|url| url.scheme() == "file")?;
+    let (path, lines) = (url.to_file_path().ok()?, url.fragment().and_then(selection));
+    let path = path.to_str().filter(|path| !path.contains(['"', '\n']))?;
+    Some(format!("@\"{path}\"{} ", lines.unwrap_or_default()))
+}
+
+/// `L2:3`, `L2-L3` or `L2`, as the end of a mention.
+fn selection(fragment: &str) -> Option<String> {
+    let lines = fragment.strip_prefix('L')?;
+    let (first, last) = lines.split_once([':', '-']).unwrap_or((lines, lines));
+    let number = |text: &str| text.trim_start_matches('L').parse::<usize>().ok();
+    Some(format!(":{}-{}", number(first)?, number(last)?))
 }

@@ -160,14 +160,12 @@ impl Narrator {
 
     fn note(&mut self, topic: &Topic) {
         match topic {
-            Topic::Job { headline } | Topic::Rollback { headline, .. } => self.remark(headline),
-            Topic::Goal(goal) => {
-                self.goal = Some(goal.clone());
-                self.remark(&goal.headline());
-            }
-            Topic::Personality { name } => self
-                .remark(&format!("The personality is now {}.", name.as_deref().unwrap_or("off"))),
+            Topic::Rollback { headline, .. } => self.remark(headline),
+            Topic::Goal(goal) => self.goal = Some(goal.clone()),
             _ => {}
+        }
+        if let Some(news) = topic.news() {
+            self.remark(&news);
         }
     }
 
@@ -179,6 +177,9 @@ impl Narrator {
         }
         if let Some(why) = new.no_sandbox.as_ref().filter(|_| old.no_sandbox.is_none()) {
             self.remark(&format!("Commands run without a sandbox: {why}."));
+        }
+        if let Some(backend) = new.backend.as_ref().filter(|_| new.backend != old.backend) {
+            self.remark(&backend.caveat());
         }
         if new.is_planning != old.is_planning {
             self.remark(match new.is_planning {

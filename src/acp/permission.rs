@@ -1,5 +1,6 @@
 //! An approval as a request to the editor, and the editor's choice as an answer.
 
+use agent_client_protocol::Error;
 use agent_client_protocol::v1::schema::{
     PermissionOption, PermissionOptionKind, RequestPermissionOutcome, RequestPermissionRequest,
     SessionId, SessionNotification, SessionUpdate, ToolCall, ToolCallContent, ToolCallId,
@@ -28,6 +29,28 @@ pub struct Decision {
     pub answer: anyhow::Result<Option<Answer>>,
 }
 
+/// It gets its last status when it is dropped, and so also if the request is withdrawn.
+struct OwnCard<'a> {
+    editor: &'a Editor,
+    session: &'a SessionId,
+    id: &'a ToolCallId,
+    status: ToolCallStatus,
+}
+
+impl OwnCard<'_> {
+    fn tell(&self, update: SessionUpdate) -> Result<(), Error> {
+        self.editor.send_notification(SessionNotification::new(self.session.clone(), update))
+    }
+}
+
+impl Drop for OwnCard<'_> {
+    fn drop(&mut self) {
+        let fields = ToolCallUpdateFields::new().status(self.status);
+        let update = SessionUpdate::ToolCallUpdate(ToolCallUpdate::new(self.id.clone(), fields));
+        self.tell(update).unwrap_or_else(|error| log::info!("the editor has gone: {error}"));
+    }
+}
+
 impl Permission {
     pub fn new(id: AskId, ask: Ask, session: SessionId, calls: &Calls) -> Self {
         let (call, content) = match &ask {
@@ -47,12 +70,15 @@ impl Permission {
 
     async fn answer(self, editor: Editor) -> anyhow::Result<Option<Answer>> {
         let Self { id, ask, session, call, content } = self;
-        let tell =
-            |update| editor.send_notification(SessionNotification::new(session.clone(), update));
-        let is_own_card = call.is_none();
-        let card = call.unwrap_or_else(|| ToolCallId::new(format!("ask-{}", id.0)));
-        if is_own_card {
-            tell(SessionUpdate::ToolCall(ToolCall::new(card.clone(), ask.title())))?;
+        let card = call.clone().unwrap_or_else(|| ToolCallId::new(format!("ask-{}", id.0)));
+        let mut own = call.is_none().then(|| OwnCard {
+            editor: &editor,
+            session: &session,
+            id: &card,
+            status: ToolCallStatus::Failed,
+        });
+        if let Some(own) = &own {
+            own.tell(SessionUpdate::ToolCall(ToolCall::new(card.clone(), ask.title())))?;
         }
 
         let offers = ask.offers();
@@ -69,13 +95,8 @@ impl Permission {
             _ => None,
         };
 
-        if is_own_card {
-            let status = match answer {
-                None | Some(Answer::Deny) => ToolCallStatus::Failed,
-                Some(_) => ToolCallStatus::Completed,
-            };
-            let fields = ToolCallUpdateFields::new().status(status);
-            tell(SessionUpdate::ToolCallUpdate(ToolCallUpdate::new(card, fields)))?;
+        if let Some(own) = own.as_mut().filter(|_| !matches!(answer, None | Some(Answer::Deny))) {
+            own.status = ToolCallStatus::Completed;
         }
         Ok(answer)
     }

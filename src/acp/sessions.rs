@@ -1,7 +1,7 @@
 //! The sessions that an editor has open, and how it opens one.
 
 use std::collections::HashMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use agent_client_protocol::Error;
@@ -18,8 +18,7 @@ use tokio::task::block_in_place;
 
 use super::thread::{Order, Thread};
 use super::{Editor, failure, refusal, servers};
-use crate::agent::Start;
-use crate::agent::resume_here;
+use crate::agent::{OwnSession, Start};
 use crate::project::Project;
 use crate::session::{Library, Listed, Scope};
 
@@ -28,7 +27,12 @@ const SOURCE: &str = "acp";
 pub struct Sessions {
     start: Start,
     library: Library,
-    open: Mutex<HashMap<SessionId, UnboundedSender<Order>>>,
+    open: Mutex<HashMap<SessionId, Live>>,
+}
+
+struct Live {
+    orders: UnboundedSender<Order>,
+    root: PathBuf,
 }
 
 impl Sessions {
@@ -69,14 +73,21 @@ impl Sessions {
         editor: Editor,
     ) -> Result<LoadSessionResponse, Error> {
         let here = self.start_in(&cwd, mcp_servers).map_err(refusal)?;
-        let session = block_in_place(|| self.library.get(&session_id.0)).map_err(failure)?;
+        let (id, library) = (&*session_id.0, &self.library);
+        let is_live =
+            self.open.lock().get(&session_id).is_some_and(|it| it.root == here.project.root);
+        // One that has stored nothing has no history, and would open again under another id.
+        if is_live && block_in_place(|| library.get(id)).map_err(failure)?.is_none() {
+            return Ok(LoadSessionResponse::new());
+        }
+        let session =
+            block_in_place(|| OwnSession::find(id, &here.project, library)).map_err(refusal)?;
         // An imported session is also found by an old id, which its updates would not bear.
-        let session = session
-            .filter(|session| *session.id == *session_id.0)
-            .ok_or_else(|| refusal(anyhow!("there is no session {session_id}")))?;
+        if session.id() != id {
+            return Err(refusal(anyhow!("that session's id is now {}", session.id())));
+        }
         self.close(&session_id).await;
-        let start =
-            block_in_place(|| resume_here(session, &here, &self.library)).map_err(refusal)?;
+        let start = block_in_place(|| session.resume(here, library)).map_err(refusal)?;
         let (thread, history) = Thread::open(start, editor).await.map_err(failure)?;
         thread.tell(history)?;
         self.keep(thread);
@@ -86,7 +97,8 @@ impl Sessions {
     pub fn list(&self, request: ListSessionsRequest) -> Result<ListSessionsResponse, Error> {
         let project = request.cwd.as_deref().map(project_in).transpose().map_err(refusal)?;
         let scope = Scope { project: project.as_ref(), source: None };
-        let sessions = block_in_place(|| self.library.list(scope)).map_err(failure)?;
+        let mut sessions = block_in_place(|| self.library.list(scope)).map_err(failure)?;
+        sessions.retain(|it| project.as_ref().is_none_or(|here| here.folder == it.project.folder));
         let describe = |session: &Listed| {
             SessionInfo::new(session.id.clone(), &session.project.folder)
                 .title(session.name())
@@ -115,7 +127,7 @@ impl Sessions {
 
     /// Returns once it has let go of the session, and ended its processes.
     pub async fn close(&self, id: &SessionId) {
-        let orders = self.open.lock().remove(id);
+        let orders = self.open.lock().remove(id).map(|live| live.orders);
         if let Some(orders) = orders.filter(|orders| orders.send(Order::Close).is_ok()) {
             orders.closed().await;
         }
@@ -128,14 +140,14 @@ impl Sessions {
 
     fn send(&self, id: &SessionId, order: Order) -> Result<(), SendError<Order>> {
         match self.open.lock().get(id) {
-            Some(orders) => orders.send(order),
+            Some(live) => live.orders.send(order),
             None => Err(SendError(order)),
         }
     }
 
     fn keep(&self, thread: Thread) {
         let (orders, inbox) = mpsc::unbounded_channel();
-        self.open.lock().insert(thread.id(), orders);
+        self.open.lock().insert(thread.id(), Live { orders, root: thread.project().root.clone() });
         tokio::spawn(thread.run(inbox));
     }
 

@@ -1,9 +1,10 @@
 //! The task for one open session: it sends prompts down, and says when each has been answered.
 
+use std::collections::HashMap;
+
 use agent_client_protocol::v1::Responder;
 use agent_client_protocol::v1::schema::{
-    AvailableCommandsUpdate, ContentBlock, PromptResponse, SessionId, SessionNotification,
-    SessionUpdate, StopReason,
+    ContentBlock, PromptResponse, SessionId, SessionNotification, SessionUpdate, StopReason,
 };
 use agent_client_protocol::{Error, RequestCancellation};
 use anyhow::{anyhow, bail, ensure};
@@ -19,8 +20,10 @@ use super::narrator::{Narrator, paragraph};
 use super::permission::{Decision, Permission};
 use super::{Editor, failure, refusal};
 use crate::agent::{Handle, Start};
+use crate::config::Gated;
 use crate::messaging::literal;
-use crate::protocol::{Answer, Ask, AskId, Entry, Event, Op, Outcome, Stop};
+use crate::project::Project;
+use crate::protocol::{Answer, Ask, AskId, Entry, Event, Note, Op, Outcome, Stop, Topic};
 
 pub enum Order {
     Prompt(Vec<ContentBlock>, Box<Responder<PromptResponse>>),
@@ -38,7 +41,7 @@ pub struct Thread {
     turn: Option<Turn>,
     /// Whether the prompt has yet to be read, so that the turn which ends is not its own.
     is_queued: bool,
-    permissions: FuturesUnordered<BoxFuture<'static, Decision>>,
+    permissions: HashMap<AskId, BoxFuture<'static, Decision>>,
     /// The model's question, which the next prompt answers.
     question: Option<AskId>,
 }
@@ -60,7 +63,8 @@ enum Until {
 #[derive(Default)]
 struct Turn {
     complaint: Option<String>,
-    stop: Stop,
+    /// The one that it has run into.
+    limit: Option<StopReason>,
 }
 
 impl Thread {
@@ -78,8 +82,9 @@ impl Thread {
                 break;
             }
         }
-        let commands = AvailableCommandsUpdate::new(block_in_place(|| commands::available(&start)));
-        news.push(SessionUpdate::AvailableCommandsUpdate(commands));
+        let untrusted = start.config.gated.as_ref().and_then(Gated::warning);
+        news.extend(untrusted.map(|warning| paragraph(&literal(&warning))));
+        news.push(block_in_place(|| commands::available(&start)));
         let thread = Self {
             start,
             handle,
@@ -88,7 +93,7 @@ impl Thread {
             prompt: None,
             turn: None,
             is_queued: false,
-            permissions: FuturesUnordered::new(),
+            permissions: HashMap::new(),
             question: None,
         };
         Ok((thread, news))
@@ -96,6 +101,10 @@ impl Thread {
 
     pub fn id(&self) -> SessionId {
         SessionId::new(self.narrator.info.id.clone())
+    }
+
+    pub fn project(&self) -> &Project {
+        &self.start.project
     }
 
     pub fn tell(&self, updates: impl IntoIterator<Item = SessionUpdate>) -> Result<(), Error> {
@@ -120,6 +129,8 @@ impl Thread {
             let cancellation = standing.map(|prompt| prompt.responder.cancellation());
             let withdrawn =
                 OptionFuture::from(cancellation.as_ref().map(RequestCancellation::cancelled));
+            let decided =
+                async { FuturesUnordered::from_iter(self.permissions.values_mut()).next().await };
             // Events come first, so that a prompt is not taken for part of a turn that is over.
             tokio::select! {
                 biased;
@@ -133,7 +144,7 @@ impl Thread {
                     Some(Order::Cancel) => self.cancel(),
                     Some(Order::Close) | None => return Ok(()),
                 },
-                Some(decision) = self.permissions.next() => self.pass_on(decision)?,
+                Some(decision) = decided => self.pass_on(decision)?,
             }
         }
     }
@@ -143,23 +154,20 @@ impl Thread {
         blocks: Vec<ContentBlock>,
         responder: Responder<PromptResponse>,
     ) -> Result<(), Error> {
-        let op = match block_in_place(|| self.read(blocks)) {
+        let ops = match block_in_place(|| self.read(blocks)) {
             Err(error) => return responder.respond_with_error(refusal(error)),
             Ok(Wish::Show(markdown)) => {
                 self.tell([paragraph(&markdown)])?;
                 return responder.respond(PromptResponse::new(StopReason::EndTurn));
             }
-            Ok(Wish::Plan(op)) => {
-                self.handle.send(Op::SetPlanning { is_on: true });
-                op
-            }
-            Ok(Wish::Send(op)) => op,
+            Ok(Wish::Send(ops)) => ops,
         };
-        let is_work = op.starts_a_turn() || matches!(op, Op::Answer { .. });
-        let until = if is_work { Until::TurnEnds } else { Until::Acknowledged };
+        let is_work =
+            |op: &Op| op.starts_a_turn() || matches!(op, Op::Answer { .. } | Op::Interrupt);
+        let until = if ops.iter().any(is_work) { Until::TurnEnds } else { Until::Acknowledged };
         self.prompt = Some(Prompt { responder, until, is_cancelled: false });
-        self.question = None;
-        self.handle.send(op);
+        self.question.take_if(|_| until == Until::TurnEnds);
+        ops.into_iter().for_each(|op| self.handle.send(op));
         Ok(())
     }
 
@@ -170,12 +178,22 @@ impl Thread {
             "the last prompt is still running; wait for it, or cancel it"
         );
         let message = Message::read(blocks)?;
-        match self.question {
-            Some(id) => {
-                Ok(Wish::Send(Op::Answer { id, answer: Answer::Text(message.into_answer()?) }))
-            }
-            None => commands::read(message, &self.start, &self.narrator),
+        if let Some(id) = self.question
+            && !commands::is_command(&message.text, &self.start)
+        {
+            let answer = Answer::Text(message.into_answer()?);
+            return Ok(Wish::Send(vec![Op::Answer { id, answer }]));
         }
+        let mut wish = commands::read(message, &self.start, &self.narrator)?;
+        if let (Wish::Send(ops), Some(_)) = (&mut wish, self.question) {
+            // It would wait for the turn, and the turn for the answer.
+            ensure!(!ops.iter().any(Op::starts_a_turn), "answer the question first, or send /stop");
+            // An editor has no button for stopping between two prompts.
+            if ops.contains(&Op::StopJobs) {
+                ops.insert(0, Op::Interrupt);
+            }
+        }
+        Ok(wish)
     }
 
     fn cancel(&mut self) {
@@ -187,6 +205,7 @@ impl Thread {
     }
 
     fn pass_on(&mut self, Decision { id, answer }: Decision) -> Result<(), Error> {
+        self.permissions.remove(&id);
         match answer {
             Ok(Some(answer)) => self.handle.send(Op::Answer { id, answer }),
             Ok(None) => self.cancel(),
@@ -214,10 +233,15 @@ impl Thread {
             }
             Event::Ask { id, ask } => {
                 let permission = Permission::new(id, ask, self.id(), &self.narrator.calls);
-                self.permissions.push(Box::pin(permission.request(self.editor.clone())));
+                self.permissions.insert(id, Box::pin(permission.request(self.editor.clone())));
+            }
+            Event::Withdrawn { id } => _ = self.permissions.remove(&id),
+            Event::Entry { entry }
+                if matches!(*entry, Entry::Note(Note { topic: Topic::Skills, .. })) =>
+            {
+                return self.tell([block_in_place(|| commands::available(&self.start))]);
             }
             Event::TurnEnded { outcome, .. } => {
-                self.permissions.clear();
                 self.question = None;
                 let end = self.turn.take().unwrap_or_default().end(outcome);
                 if !self.is_queued {
@@ -265,10 +289,12 @@ impl Turn {
         if let Some(complaint) = event.complaint() {
             self.complaint = Some(complaint.to_owned());
         }
-        if let Event::Entry { entry } = event
-            && let Entry::Reply(reply) = &**entry
-        {
-            self.stop = reply.stop;
+        match event {
+            Event::Entry { entry } if let Entry::Reply(reply) = &**entry => {
+                self.limit = (reply.stop == Stop::Length).then_some(StopReason::MaxTokens)
+            }
+            Event::OutOfSteps => self.limit = Some(StopReason::MaxTurnRequests),
+            _ => {}
         }
     }
 
@@ -276,7 +302,7 @@ impl Turn {
         match outcome {
             Outcome::Done => Ok(StopReason::EndTurn),
             Outcome::Interrupted => Ok(StopReason::Cancelled),
-            Outcome::Failed if self.stop == Stop::Length => Ok(StopReason::MaxTokens),
+            Outcome::Failed if let Some(limit) = self.limit => Ok(limit),
             Outcome::Failed => {
                 Err(failure(anyhow!(self.complaint.unwrap_or("the turn has failed".to_owned()))))
             }

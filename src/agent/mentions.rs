@@ -19,6 +19,13 @@ struct Mention<'a> {
     lines: Option<(usize, usize)>,
 }
 
+impl Mention<'_> {
+    /// Code has `@/alias` and `@"text"`, but neither lines nor a whole path in quotes.
+    fn is_unmistakable(&self) -> bool {
+        self.lines.is_some() || (self.label.starts_with('"') && Path::new(self.path).is_absolute())
+    }
+}
+
 /// A word that names no file, such as a decorator or a handle, is no mention and no fault. Blocks.
 ///
 /// Paths start at `here`, where the person is, whichever folder the model's shell has gone to.
@@ -40,7 +47,7 @@ pub fn attach(prompt: &str, here: &Path, workspace: &Workspace) -> (Prompt, Vec<
                 mentioned.images.extend(images);
             }
             Some(Err(fault)) => faults.push(fault),
-            None if parse(in_sentence).lines.is_some() => {
+            None if parse(in_sentence).is_unmistakable() => {
                 faults.push(anyhow!("{} does not exist", parse(in_sentence).path))
             }
             None => {}
@@ -86,15 +93,18 @@ fn prose(prompt: &str) -> impl Iterator<Item = &str> {
     })
 }
 
-/// What follows each `@` that starts a word. Quotes hold a name with spaces together.
+/// What follows each `@` that starts a word. Quotes hold a name together, with any `@` in it.
 fn words(prompt: &str) -> impl Iterator<Item = &str> {
     let starts_word =
         |at: usize| prompt[..at].chars().next_back().is_none_or(|c| c.is_whitespace() || c == '(');
-    prompt.match_indices('@').filter(move |(at, _)| starts_word(*at)).map(|(at, _)| {
-        let rest = &prompt[at + 1..];
+    let mut read = 0;
+    prompt.match_indices('@').filter(move |(at, _)| starts_word(*at)).filter_map(move |(at, _)| {
+        let rest = (at >= read).then(|| &prompt[at + 1..])?;
         let quoted =
             rest.strip_prefix('"').and_then(|name| name.find(['"', '\n'])).map_or(0, |end| end + 1);
-        &rest[..rest[quoted..].find(char::is_whitespace).map_or(rest.len(), |end| quoted + end)]
+        let end = rest[quoted..].find(char::is_whitespace).map_or(rest.len(), |end| quoted + end);
+        read = at + 1 + end;
+        Some(&rest[..end])
     })
 }
 

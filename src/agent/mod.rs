@@ -22,6 +22,7 @@ mod rollbacks;
 mod route;
 mod runtime;
 mod servers;
+mod single_turn;
 mod subagent;
 mod title;
 mod tracking;
@@ -40,7 +41,7 @@ use tokio::task::{JoinHandle, JoinSet};
 
 use crate::aside::Aside;
 use crate::checkpoint::{Checkpoints, Tracker};
-use crate::config::{Config, HookEvent, Key, Model, ProviderKind};
+use crate::config::{Config, Gated, HookEvent, Key, Model, ProviderKind};
 use crate::project::Project;
 use crate::protocol::{Entry, Event, Events, Level, Op, SessionInfo};
 use crate::session::{Claim, Library, Session, Window, trajectory};
@@ -50,9 +51,10 @@ use crate::{files, text};
 pub use farewell::save_memories_of;
 use inbox::{Inbox, Work};
 use models::Models;
-pub use resume::{Manner, Place, Readiness, Resume, resume_here};
+pub use resume::{Manner, OwnSession, Place, Readiness, Resume};
 use route::{Router, announce_stance};
 pub use runtime::runtime;
+pub use single_turn::SingleTurn;
 use tracking::Tracking;
 
 /// A title that is still being made holds up a session's end for no longer.
@@ -194,12 +196,8 @@ async fn serve(
     let tracking = Arc::new(Tracking::start(tracker, events.clone(), expects_commands));
     if start.is_attended {
         announce_stance(&workspace, &events);
-    } else if let Some(gated) = config.gated.as_ref().filter(|gated| !gated.is_trusted) {
-        let file = &gated.files;
-        events.notice(
-            Level::Warning,
-            format!("Some settings in {file} do nothing until you have run `hermes trust`."),
-        );
+    } else if let Some(warning) = config.gated.as_ref().and_then(Gated::warning) {
+        events.notice(Level::Warning, warning);
     }
     let mut agent = Agent::new(session, workspace.clone(), tracking.clone(), model, events.clone());
     agent.here = start.project.folder;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::bail;
+use anyhow::{Context, ensure};
 
 use super::{Open, Start};
 use crate::files;
@@ -90,17 +90,33 @@ impl Resume {
     }
 }
 
-/// For a front end that cannot ask what to do with a session that is open, or elsewhere. Blocks.
-pub fn resume_here(session: Listed, here: &Start, library: &Library) -> anyhow::Result<Start> {
-    match Resume::of(session).prepare(here, library)? {
-        Readiness::Ready(start) => Ok(start),
-        Readiness::InUse(Resume { session, .. }) => {
-            bail!("session {} is open elsewhere; close it there first", session.id)
-        }
-        Readiness::Elsewhere(Resume { session, .. }) => bail!(
+/// A stored session of the present project: all that a front end which cannot ask may take up.
+pub struct OwnSession {
+    id: String,
+}
+
+impl OwnSession {
+    /// By its whole id. A project that is gone may only be unmounted, and is still another. Blocks.
+    pub fn find(id: &str, here: &Project, library: &Library) -> anyhow::Result<Self> {
+        library.follow_move(here)?;
+        let session = library.get(id)?.with_context(|| format!("there is no session {id}"))?;
+        ensure!(
+            session.whereabouts(here) == Whereabouts::Here,
             "session {} belongs to another project, in {}",
             session.id,
             files::abbreviate(&session.project.root)
-        ),
+        );
+        Ok(Self { id: session.id })
+    }
+
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    /// Blocks.
+    pub fn resume(self, here: Start, library: &Library) -> anyhow::Result<Start> {
+        let Self { id } = self;
+        ensure!(!library.is_open(&id)?, "session {id} is open elsewhere; close it there first");
+        Ok(Start { open: Open::Id(id), ..here })
     }
 }

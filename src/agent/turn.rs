@@ -107,6 +107,7 @@ impl Agent {
                         "Stopped after {step} steps (agent.max_turns). Send a message to go on."
                     ),
                 };
+                self.events.send(Event::OutOfSteps);
                 return self.end(Outcome::Failed, Level::Warning, text).await;
             }
             step += 1;

@@ -6,6 +6,7 @@ use jiff::Span;
 use jiff::civil::Date;
 
 use crate::kanban::{Detail, Happening};
+use crate::messaging::literal;
 use crate::protocol::{Goal, SessionInfo, Usage};
 use crate::session::Window;
 use crate::session::insights::{Insights, Stats};
@@ -205,6 +206,18 @@ impl Sheet {
             facts("Events", detail.events.iter().map(|it| (ago(it.at), it.words()))),
         ];
         Self { title: detail.card.title.clone(), sections }
+    }
+
+    /// Without the bars.
+    pub fn markdown(&self) -> String {
+        let fact = |Fact { label, value, .. }: &Fact| {
+            format!("\n- {}", literal(&format!("{label}: {value}")))
+        };
+        let sections = self.sections().flat_map(|section| {
+            let title = text::given(section.title).map(|title| format!("\n\n*{title}*"));
+            title.into_iter().chain(section.facts.iter().map(fact))
+        });
+        format!("**{}**{}", literal(&self.title), sections.collect::<String>())
     }
 
     /// Those that have anything to show.

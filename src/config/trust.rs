@@ -82,6 +82,12 @@ impl Gated {
         Ok(Some(Self { is_trusted: load(home)?.get(&project) == Some(&hash), ..gated }))
     }
 
+    /// For a front end that does not ask for trust itself.
+    pub fn warning(&self) -> Option<String> {
+        let files = (!self.is_trusted).then_some(&self.files)?;
+        Some(format!("Some settings in {files} do nothing until you have run `hermes trust`."))
+    }
+
     pub fn set_trust(&self, home: &Home, is_trusted: bool) -> anyhow::Result<()> {
         let (lock, _) = home.lock_file("trust")?;
         lock.lock()?;

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use anyhow::{anyhow, ensure};
+use anyhow::anyhow;
 use futures_util::future::BoxFuture;
 use tokio_util::sync::CancellationToken;
 
 use super::{Approval, Conversation, Error, Event, Message, Usage};
-use crate::agent::{Handle, Start};
-use crate::protocol::{self, Answer, Ask, Entry, Event as Core, MAX_PROMPT, Op, Outcome};
+use crate::agent::{SingleTurn, Start};
+use crate::protocol::{self, Answer, Ask, Entry, Event as Core, Outcome};
 
 pub type Approver = Arc<dyn Fn(Approval) -> BoxFuture<'static, bool> + Send + Sync>;
 
@@ -43,32 +43,20 @@ impl<F: Fn(Event)> Turn<F> {
     }
 
     async fn hold(&self, prompt: String) -> anyhow::Result<(Outcome, Record)> {
-        ensure!(!prompt.trim().is_empty(), "the prompt is empty");
-        ensure!(
-            prompt.len() <= MAX_PROMPT,
-            "the prompt is over the limit of {} MiB",
-            MAX_PROMPT >> 20
-        );
-        let (mut handle, mut record) = (Handle::spawn(self.start.clone(), None), Record::default());
-        handle.send(Op::relay(prompt, Vec::new()));
-        let outcome = self.cancel.run_until_cancelled(self.follow(&mut handle, &mut record)).await;
-        for event in handle.close().await? {
-            record.take(event).into_iter().for_each(&self.tell);
-        }
-        Ok((outcome.unwrap_or(Outcome::Interrupted), record))
-    }
-
-    async fn follow(&self, handle: &mut Handle, record: &mut Record) -> Outcome {
-        loop {
-            match handle.next().await {
-                Some(Core::TurnEnded { outcome, .. }) => return outcome,
-                Some(Core::Ask { id, ask }) => {
-                    handle.send(Op::Answer { id, answer: self.answer(ask).await })
+        let (mut turn, mut record) =
+            (SingleTurn::begin(self.start.clone(), prompt)?, Record::default());
+        let follow = async {
+            while let Some(event) = turn.next().await {
+                match event {
+                    Core::Ask { id, ask } => turn.answer(id, self.answer(ask).await),
+                    event => record.take(event).into_iter().for_each(&self.tell),
                 }
-                Some(event) => record.take(event).into_iter().for_each(&self.tell),
-                None => return Outcome::Failed,
             }
-        }
+        };
+        self.cancel.run_until_cancelled(follow).await;
+        let (outcome, last) = turn.close().await?;
+        last.into_iter().flat_map(|event| record.take(event)).for_each(&self.tell);
+        Ok((outcome, record))
     }
 
     /// Consent to a hook lasts, and so is for a person to give.

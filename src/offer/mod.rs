@@ -6,6 +6,7 @@ mod tasks;
 mod tool;
 
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use anyhow::Context;
 use rmcp::model::{
@@ -14,6 +15,7 @@ use rmcp::model::{
 };
 use rmcp::service::{RequestContext, ServerInitializeError};
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
+use tokio::task::block_in_place;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -26,7 +28,6 @@ const SOURCE: &str = "mcp";
 
 struct Server {
     start: Start,
-    offers: Vec<Offer>,
     calls: TaskTracker,
 }
 
@@ -35,7 +36,6 @@ pub async fn serve(start: Start) -> anyhow::Result<ExitCode> {
     let mut endings = Endings::listen()?;
     let (calls, closing) = (TaskTracker::new(), CancellationToken::new());
     let server = Server {
-        offers: [tasks::offers(), sessions::offers(), board::offers(&start.config)].concat(),
         start: Start { source: SOURCE.to_owned(), is_attended: false, ..start },
         calls: calls.clone(),
     };
@@ -50,7 +50,21 @@ pub async fn serve(start: Start) -> anyhow::Result<ExitCode> {
     code
 }
 
+fn offers(Start { config, .. }: &Start) -> Vec<Offer> {
+    [tasks::offers(), sessions::offers(), board::offers(config)].concat()
+}
+
+fn complaint(error: anyhow::Error) -> CallToolResult {
+    CallToolResult::error(vec![ContentBlock::text(text::explain(error))])
+}
+
 impl Server {
+    /// With the settings as they are now, so that a new rule holds from the next call on.
+    fn fresh_start(&self) -> anyhow::Result<Start> {
+        let config = Arc::new(block_in_place(|| self.start.config.reload())?);
+        Ok(Start { config, ..self.start.clone() })
+    }
+
     async fn listen(self, closing: CancellationToken) -> anyhow::Result<()> {
         match self.serve_with_ct(rmcp::transport::stdio(), closing).await {
             Err(ServerInitializeError::ConnectionClosed(_)) => Ok(()),
@@ -78,7 +92,9 @@ impl ServerHandler for Server {
         _: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        Ok(ListToolsResult::with_all_items(self.offers.iter().map(|it| it.tool.clone()).collect()))
+        let start = self.fresh_start();
+        let start = start.map_err(|error| ErrorData::internal_error(text::explain(error), None))?;
+        Ok(ListToolsResult::with_all_items(offers(&start).into_iter().map(|it| it.tool).collect()))
     }
 
     /// A tool's failure is a result, which the calling model can read and act on.
@@ -87,15 +103,16 @@ impl ServerHandler for Server {
         CallToolRequestParams { name, arguments, .. }: CallToolRequestParams,
         request: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        let offer = self.offers.iter().find(|offer| offer.tool.name == name);
+        let start = match self.fresh_start() {
+            Ok(start) => start,
+            Err(error) => return Ok(complaint(error).into()),
+        };
+        let offer = offers(&start).into_iter().find(|offer| offer.tool.name == name);
         let offer = offer
             .ok_or_else(|| ErrorData::invalid_params(format!("There is no tool {name}."), None))?;
-        let call = Call { start: self.start.clone(), request };
+        let call = Call { start, request };
         // As a task of its own, it can tidy up even if nobody waits for it any more.
         let result = self.calls.spawn((offer.run)(arguments.unwrap_or_default(), call)).await;
-        let result = result.context("the tool crashed").flatten();
-        let complain =
-            |error| CallToolResult::error(vec![ContentBlock::text(text::explain(error))]);
-        Ok(result.unwrap_or_else(complain).into())
+        Ok(result.context("the tool crashed").flatten().unwrap_or_else(complaint).into())
     }
 }

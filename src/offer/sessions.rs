@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use tokio::task::block_in_place;
 
 use super::tool::{Call, Offer, Tool};
+use crate::protocol::{Block, Entry, ToolCall};
 use crate::session::{self, Hit, Library, Listed, Query, Reach, Scope, Search, Stored};
 use crate::text;
 
@@ -76,10 +77,6 @@ impl Tool for ReadSession {
         let branch = block_in_place(|| library.branch(&session.id))?;
         let wanted = branch.iter().filter(|stored| Some(stored.id) >= self.from_message_id);
         let mut wanted = wanted.filter_map(|it| Some((it, session::role_of(&it.entry)?)));
-        let describe = |(Stored { id, entry, .. }, role): (&Stored, &str)| {
-            let said = session::text_of(entry);
-            json!({"message_id": id, "role": role, "text": text::abridge(&said, MESSAGE_BYTES)})
-        };
         let messages = Value::from_iter(wanted.by_ref().take(bounded(self.limit)).map(describe));
         Ok(CallToolResult::structured(json!({
             "session": session.to_json(),
@@ -87,6 +84,26 @@ impl Tool for ReadSession {
             "next_message_id": wanted.next().map(|(stored, _)| stored.id),
         })))
     }
+}
+
+/// What the model has thought and called is not what it has said.
+fn describe((Stored { id, entry, .. }, role): (&Stored, &str)) -> Value {
+    let cut = |words: &str| json!(text::abridge(words, MESSAGE_BYTES));
+    let Entry::Reply(reply) = &**entry else {
+        return json!({"message_id": id, "role": role, "text": cut(&session::text_of(entry))});
+    };
+    let thoughts = reply.blocks.iter().filter_map(|block| match block {
+        Block::Reasoning { text } => Some(&**text),
+        _ => None,
+    });
+    let call = |call: &ToolCall| json!({"name": call.name, "arguments": cut(&call.arguments)});
+    json!({
+        "message_id": id,
+        "role": role,
+        "text": cut(&reply.text()),
+        "reasoning": cut(&Vec::from_iter(thoughts).join("\n")),
+        "tool_calls": Value::from_iter(reply.calls().map(call)),
+    })
 }
 
 fn bounded(limit: Option<NonZeroUsize>) -> usize {

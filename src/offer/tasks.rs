@@ -5,15 +5,14 @@
 
 use std::collections::HashMap;
 
-use anyhow::ensure;
 use rmcp::model::{CallToolResult, ProgressNotificationParam};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::task::block_in_place;
 
 use super::tool::{Call, Offer, Tool};
-use crate::agent::{Handle, resume_here};
-use crate::protocol::{Entry, Event, MAX_PROMPT, Op, Outcome, Status};
+use crate::agent::{OwnSession, SingleTurn};
+use crate::protocol::{Entry, Event, Outcome, Status};
 use crate::session::Library;
 use crate::text;
 use crate::tools::Label;
@@ -45,6 +44,7 @@ impl Tool for RunTask {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct ContinueSession {
+    /// The whole id.
     session_id: String,
     prompt: String,
 }
@@ -55,24 +55,21 @@ impl Tool for ContinueSession {
 
     async fn run(self, call: Call) -> anyhow::Result<CallToolResult> {
         let library = Library::new(&call.start.config.home);
-        let start =
-            block_in_place(|| resume_here(library.find(&self.session_id)?, &call.start, &library))?;
+        let start = block_in_place(|| {
+            OwnSession::find(&self.session_id, &call.start.project, &library)?
+                .resume(call.start, &library)
+        })?;
         turn(self.prompt, Call { start, ..call }).await
     }
 }
 
 /// The session has closed when this returns, and a cancelled request closes it early.
 async fn turn(prompt: String, call: Call) -> anyhow::Result<CallToolResult> {
-    ensure!(!prompt.trim().is_empty(), "the prompt is empty");
-    ensure!(prompt.len() <= MAX_PROMPT, "the prompt is over the limit of {} MiB", MAX_PROMPT >> 20);
-    let (mut session, mut report) = (Handle::spawn(call.start.clone(), None), Report::default());
-    // They are not the user's words, so an `@path` in them must not read past the policy.
-    session.send(Op::relay(prompt, Vec::new()));
+    let (mut turn, mut report) =
+        (SingleTurn::begin(call.start.clone(), prompt)?, Report::default());
     let follow = async {
         let mut steps = 0;
-        while report.outcome.is_none()
-            && let Some(event) = session.next().await
-        {
+        while let Some(event) = turn.next().await {
             if let Some(step) = report.hear(&event) {
                 steps += 1;
                 tell_progress(&call, steps, step).await;
@@ -80,11 +77,14 @@ async fn turn(prompt: String, call: Call) -> anyhow::Result<CallToolResult> {
         }
     };
     call.request.ct.run_until_cancelled(follow).await;
-    for event in session.close().await? {
+    let (outcome, last) = turn.close().await?;
+    for event in last {
         report.hear(&event);
     }
-    let result = match report.outcome {
-        Some(Outcome::Done) => CallToolResult::structured,
+    report.outcome = Some(outcome);
+    report.answer.take_if(|_| outcome != Outcome::Done);
+    let result = match outcome {
+        Outcome::Done => CallToolResult::structured,
         _ => CallToolResult::structured_error,
     };
     Ok(result(serde_json::to_value(report)?))
@@ -102,7 +102,8 @@ async fn tell_progress(Call { request, .. }: &Call, steps: u32, step: String) {
 struct Report {
     session_id: String,
     outcome: Option<Outcome>,
-    answer: String,
+    /// Only a task that is done has one. What another has said last is a remark along its way.
+    answer: Option<String>,
     /// The model's answer may pass over these.
     denied: Vec<String>,
     problems: Vec<String>,
@@ -119,7 +120,6 @@ impl Report {
             Event::Opened { session, .. } => self.session_id.clone_from(&session.id),
             Event::Entry { entry } => self.note(entry),
             Event::ToolStarted { call_id } => return self.labels.get(call_id).cloned(),
-            Event::TurnEnded { outcome, .. } => _ = self.outcome.get_or_insert(*outcome),
             _ => {}
         }
         None
@@ -128,7 +128,7 @@ impl Report {
     fn note(&mut self, entry: &Entry) {
         match entry {
             Entry::Reply(reply) => {
-                reply.text().trim().clone_into(&mut self.answer);
+                self.answer = Some(reply.text().trim().to_owned());
                 self.labels = HashMap::from_iter(reply.calls().map(|call| {
                     let Label { verb, subject } = Label::of(call);
                     (call.id.clone(), format!("{verb} {}", text::headline(&subject, LABEL_CHARS)))

@@ -18,6 +18,18 @@ pub struct Asker {
     pub floor: tokio::sync::Mutex<()>,
 }
 
+/// Withdraws a question that has no answer, also when a time limit drops the wait for it.
+struct Open<'a>(&'a Asker, AskId);
+
+impl Drop for Open<'_> {
+    fn drop(&mut self) {
+        let Self(asker, id) = *self;
+        if asker.waiting.lock().remove(&id).is_some() {
+            asker.events.send(Event::Withdrawn { id });
+        }
+    }
+}
+
 impl Asker {
     pub fn new(events: Events, is_attended: bool) -> Self {
         Self {
@@ -43,9 +55,8 @@ impl Asker {
         let (sender, answer) = oneshot::channel();
         self.waiting.lock().insert(id, sender);
         self.events.send(Event::Ask { id, ask });
-        let answer = cancel.run_until_cancelled(answer).await;
-        self.waiting.lock().remove(&id);
-        answer?.ok()
+        let _open = Open(self, id);
+        cancel.run_until_cancelled(answer).await?.ok()
     }
 
     pub fn answer(&self, id: AskId, answer: Answer) {

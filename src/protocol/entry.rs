@@ -450,6 +450,22 @@ pub enum Topic {
     Resumed,
 }
 
+impl Topic {
+    /// What the user is told of it, if anything.
+    pub fn news(&self) -> Option<String> {
+        Some(match self {
+            Self::Job { headline } => headline.clone(),
+            Self::Goal(goal) => goal.headline(),
+            Self::Model { spec, .. } => format!("The model is now {spec}."),
+            Self::Skills => "The agent now knows the present skills.".to_owned(),
+            Self::Personality { name } => {
+                format!("The personality is now {}.", name.as_deref().unwrap_or("off"))
+            }
+            _ => return None,
+        })
+    }
+}
+
 /// News for the user, which the model never sees.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Notice {

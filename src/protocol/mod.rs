@@ -9,6 +9,7 @@ mod long;
 
 use std::sync::Arc;
 
+use anyhow::ensure;
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, VariantArray};
 use tokio::sync::mpsc;
@@ -22,6 +23,15 @@ pub use long::*;
 
 /// The most that a front end takes in as one paste or pipe, in bytes. No model reads as much.
 pub const MAX_PROMPT: usize = 16 << 20;
+
+/// Refuses a message of these texts and images if it holds nothing, or too much.
+pub fn check_prompt(texts: &[&str], images: &[Image]) -> anyhow::Result<()> {
+    let has_words = texts.iter().any(|text| !text.trim().is_empty());
+    ensure!(has_words || !images.is_empty(), "the prompt is empty");
+    let bytes: usize = texts.iter().map(|text| text.len()).sum();
+    ensure!(bytes <= MAX_PROMPT, "the prompt is over the limit of {} MiB", MAX_PROMPT >> 20);
+    Ok(())
+}
 
 /// Something that a front end asks of a live session.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -249,6 +259,12 @@ pub enum Event {
         id: AskId,
         ask: Ask,
     },
+    /// Nothing waits for the answer to this [`Event::Ask`] any more.
+    Withdrawn {
+        id: AskId,
+    },
+    /// The turn is about to fail, since it has taken all the steps that it may.
+    OutOfSteps,
     /// Input that was accepted, but that the model will not see.
     Unsent {
         text: String,

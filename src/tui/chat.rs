@@ -143,7 +143,10 @@ impl Chat {
                 self.stance = Some(stance);
             }
             Event::Learned { learned } => self.transcript.lesson(learned),
-            Event::FilesChanged | Event::Rules { .. } => {}
+            Event::FilesChanged
+            | Event::Rules { .. }
+            | Event::Withdrawn { .. }
+            | Event::OutOfSteps => {}
             Event::Titled { title } => {
                 self.info.iter_mut().for_each(|info| info.title.clone_from(&title))
             }

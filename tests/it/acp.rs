@@ -1,86 +1,10 @@
 //! `hermes acp`, as an editor sees it.
 
-use std::io::{BufRead, BufReader, Write};
-use std::process::{Child, ChildStdin, Stdio};
-use std::sync::mpsc::{self, Receiver};
-
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
 use crate::support::*;
 use crate::{assert_has, assert_lacks};
-
-/// The client's end of JSON-RPC by lines. A line that is anything else fails the test.
-pub struct Peer {
-    child: Child,
-    input: Option<ChildStdin>,
-    lines: Receiver<String>,
-    requests: u64,
-    pub heard: Vec<Value>,
-}
-
-impl Peer {
-    pub fn start(bench: &Bench, arguments: &[&str]) -> Self {
-        let mut child = bench.command(arguments).stdin(Stdio::piped()).stderr(Stdio::inherit()).spawn().unwrap();
-        let (output, (sender, lines)) = (BufReader::new(child.stdout.take().unwrap()), mpsc::channel());
-        std::thread::spawn(move || output.lines().try_for_each(|line| sender.send(line.unwrap())));
-        Self { input: child.stdin.take(), child, lines, requests: 0, heard: Vec::new() }
-    }
-
-    pub fn send(&mut self, mut message: Value) {
-        message["jsonrpc"] = json!("2.0");
-        writeln!(self.input.as_ref().unwrap(), "{message}").unwrap();
-    }
-
-    pub fn notify(&mut self, method: &str, params: Value) {
-        self.send(json!({"method": method, "params": params}));
-    }
-
-    /// Returns the request's id.
-    pub fn begin(&mut self, method: &str, params: Value) -> u64 {
-        self.requests += 1;
-        self.send(json!({"id": self.requests, "method": method, "params": params}));
-        self.requests
-    }
-
-    #[track_caller]
-    pub fn until(&mut self, is_it: impl Fn(&Value) -> bool) -> Value {
-        let has_come = eventually(|| {
-            std::iter::from_fn(|| self.lines.try_recv().ok()).any(|line| {
-                self.heard.push(serde_json::from_str(&line).unwrap());
-                self.heard.last().is_some_and(&is_it)
-            })
-        });
-        assert!(has_come, "it never came, after {:#}", json!(self.heard));
-        self.heard.last().unwrap().clone()
-    }
-
-    #[track_caller]
-    pub fn response(&mut self, id: u64) -> Value {
-        self.until(|message| message["id"] == id && message["method"].is_null())
-    }
-
-    #[track_caller]
-    pub fn request(&mut self, method: &str, params: Value) -> Value {
-        let id = self.begin(method, params);
-        self.response(id)
-    }
-
-    /// Closes the input, and returns the exit code.
-    #[track_caller]
-    pub fn leave(mut self) -> Option<i32> {
-        self.input = None;
-        assert!(eventually(|| self.child.try_wait().unwrap().is_some()), "it does not end");
-        self.child.wait().unwrap().code()
-    }
-}
-
-impl Drop for Peer {
-    fn drop(&mut self) {
-        self.child.kill().unwrap();
-        self.child.wait().unwrap();
-    }
-}
 
 struct Editor {
     peer: Peer,
@@ -280,6 +204,96 @@ fn a_plan_is_accepted_and_a_question_is_answered_by_the_next_prompt() {
 }
 
 #[test]
+fn a_command_is_no_answer_to_a_question() {
+    let bench = Bench::new();
+    bench.model.script([0, 1].map(|_| call("clarify", json!({"question": "Where to?"}))));
+    let mut editor = Editor::open(&bench);
+    assert_has!(editor.say("go"), "Where to?");
+    assert_has!(editor.say("/status"), "custom:scripted");
+    editor.say("/title Moorings");
+    assert_has!(editor.send(typed("/compress")), "Answer the question first");
+    assert_has!(editor.say("/tmp"), "Where to?");
+    assert_has!(bench.model.results()[0], "The user answered: /tmp");
+    assert_eq!(editor.send(typed("/stop")), "cancelled");
+    assert_has!(editor.say("again"), "Done.");
+    assert_lacks!(bench.model.last().body.to_string(), "answered: /stop");
+}
+
+#[test]
+fn a_request_ends_with_its_question() {
+    let bench = Bench::new();
+    bench.configure("approvals:\n  timeout: 1\n");
+    let (slow, gate) = say("Then not.").live();
+    bench.model.script([outside("touch late"), slow]);
+    let mut editor = Editor::open(&bench);
+    let id = editor.begin(typed("go"));
+    let asked = editor.peer.until(|it| it["method"] == "session/request_permission");
+    editor.peer.until(|it| it["method"] == "$/cancel_request" && it["params"]["requestId"] == asked["id"]);
+    drop(gate);
+    assert_eq!(editor.end(id), "end_turn");
+
+    let id = editor.begin(typed("/plan Dredge it"));
+    let asked = editor.peer.until(|it| it["method"] == "session/request_permission");
+    editor.cancel();
+    assert_eq!(editor.end(id), "cancelled");
+    let last = editor.results().pop().unwrap();
+    assert_eq!([&last["toolCallId"], &last["status"]], [&asked["params"]["toolCall"]["toolCallId"], &json!("failed")]);
+}
+
+#[test]
+fn the_limit_on_steps_is_no_error() {
+    let bench = Bench::new();
+    bench.configure("agent:\n  max_turns: 1\n");
+    bench.model.script([read("tide.txt")]);
+    assert_eq!(Editor::open(&bench).send(typed("go")), "max_turn_requests");
+}
+
+#[test]
+fn a_session_opens_with_what_does_not_hold_in_it() {
+    let bench = crate::containers::with_engine("docker", "  backend: docker\n");
+    bench.write(".hermes/config.yaml", "approvals:\n  mode: off\n");
+    assert_has!(Editor::open(&bench).text("agent_message_chunk").replace('\\', ""), "but not what commands do", "hermes trust");
+}
+
+#[test]
+fn a_live_session_outlasts_any_load_and_a_list_is_of_one_folder() {
+    let bench = Bench::new();
+    bench.write(".git/HEAD", "ref: refs/heads/main\n");
+    bench.write("../harbour/chart", "");
+    bench.session_in("docs", "Below", "Yes.");
+    let mut editor = Editor::open(&bench);
+    let session = editor.session.clone();
+    // Before and after it has stored anything.
+    for _ in 0..2 {
+        assert!(editor.load(&bench, &session)["result"].is_object());
+        let away = json!({"sessionId": session, "cwd": bench.path("../harbour"), "mcpServers": []});
+        assert!(editor.peer.request("session/load", away)["error"].is_object());
+        assert_eq!(editor.say("go"), "Done.");
+    }
+    let listed = editor.peer.request("session/list", json!({"cwd": bench.path("")}));
+    assert_eq!(column(listed["result"]["sessions"].as_array().unwrap(), "sessionId"), json!([session]));
+}
+
+#[test]
+fn a_link_attaches_just_what_it_names_or_says_why_not() {
+    let bench = Bench::new();
+    bench.write("@types/a @private.txt", "neap tide");
+    bench.write("private.txt", "spring tide");
+    bench.write("b @private.txt c", "slack water");
+    bench.write("table.txt", "Brest\nCork\nDover\nEmden\n");
+    let link = |(name, lines): (&str, &str)| {
+        json!({"type": "resource_link", "name": name, "uri": format!("{}{lines}", url::Url::from_file_path(bench.path(name)).unwrap())})
+    };
+    let mut editor = Editor::open(&bench);
+    let links = [("@types/a @private.txt", ""), ("b @private.txt c", ""), ("table.txt", "#L2:3"), ("gone.txt", "")];
+    assert_eq!(editor.send(json!(links.map(link))), "end_turn");
+    assert_has!(editor.text("agent_message_chunk").replace('\\', ""), "gone.txt does not exist");
+    let sent = bench.model.last().said_by("user").concat();
+    assert_has!(sent, "neap tide", "slack water", "Cork", "Dover");
+    assert_lacks!(sent, "spring tide", "Brest", "Emden");
+}
+
+#[test]
 fn images_and_resources_reach_the_model_and_only_the_user_attaches_files() {
     let bench = Bench::new();
     bench.write("linked file.txt", "neap tide");
@@ -313,6 +327,10 @@ fn every_command_that_is_offered_is_served() {
     editor.say("/title Soundings");
     assert_eq!(column(&editor.updates("session_info_update"), "title"), json!(["Soundings"]));
     assert_has!(editor.say("/status"), "- Title: Soundings", "custom:scripted");
+    assert_has!(editor.say("/model other"), "The model is now custom:other.");
+    bench.write("../.hermes/skills/dredging/SKILL.md", skill("dredging", "Lift the silt."));
+    assert_has!(editor.say("/reload-skills"), "knows the present skills");
+    assert_has!(editor.updates("available_commands_update")[0].to_string(), "dredging");
     assert_has!(editor.say("/yolo"), "Approvals are off.");
     assert_has!(editor.say("/plan"), "Planning is on");
     assert_has!(editor.say("/plan"), "Planning is off");

@@ -16,7 +16,7 @@ const GUARDS: &str = "run --name NAME --label hermes-workbench --init --workdir 
     --cap-add SETGID --cap-add KILL";
 const IMAGE: &str = "nikolaik/python-nodejs:python3.11-nodejs20";
 
-fn with_engine(name: &str, settings: &str) -> Bench {
+pub fn with_engine(name: &str, settings: &str) -> Bench {
     equip(Bench::new(), name, settings)
 }
 

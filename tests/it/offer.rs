@@ -2,7 +2,6 @@
 
 use serde_json::Value;
 
-use crate::acp::Peer;
 use crate::support::*;
 use crate::{assert_has, assert_lacks};
 
@@ -36,7 +35,7 @@ fn complaint(peer: &mut Peer, name: &str, arguments: Value) -> String {
 #[test]
 fn a_task_is_run_continued_found_and_read() {
     let bench = Bench::new();
-    bench.model.script([write("tide.txt", "high"), say("It is written."), say("At noon.")]);
+    bench.model.script([write("tide.txt", "high"), think("Or low?").say("It is written."), say("At noon.")]);
     let mut peer = connect(&bench);
     let report = use_tool(&mut peer, "run_task", json!({"prompt": "Note the barnacles"}));
     let id = &bench.sessions()[0]["id"];
@@ -51,6 +50,9 @@ fn a_task_is_run_continued_found_and_read() {
     assert_eq!(use_tool(&mut peer, "search_sessions", json!({}))["sessions"][1]["id"], *id);
     let first = use_tool(&mut peer, "read_session", json!({"session_id": id, "limit": 4}));
     assert_eq!([&first["messages"][0]["role"], &first["messages"][0]["text"]], ["user", "Note the barnacles"]);
+    let [calling, answering] = [1, 3].map(|index| &first["messages"][index]);
+    assert_eq!([&calling["text"], &calling["tool_calls"][0]["name"]], ["", "write_file"]);
+    assert_eq!([&answering["text"], &answering["reasoning"]], ["It is written.", "Or low?"]);
     let rest = use_tool(&mut peer, "read_session", json!({"session_id": id, "from_message_id": first["next_message_id"]}));
     assert_eq!([&rest["messages"][0]["text"], &rest["messages"][1]["text"]], ["When?", "At noon."]);
     assert_eq!((&rest["messages"][1]["message_id"], &rest["next_message_id"]), (&found[0]["match"]["message_id"], &Value::Null));
@@ -70,6 +72,25 @@ fn a_task_gets_no_more_than_any_other_that_nobody_attends() {
     assert_lacks!(bench.model.last().body.to_string(), "spring tide");
     let away = complaint(&mut peer, "continue_session", json!({"session_id": elsewhere, "prompt": "go"}));
     assert_has!(away, "belongs to another project, in ~/harbour");
+    std::fs::rename(bench.path("../harbour"), bench.path("../unmounted")).unwrap();
+    assert_eq!(complaint(&mut peer, "continue_session", json!({"session_id": elsewhere, "prompt": "go"})), away);
+    for part in ["", "private", &report["session_id"].as_str().unwrap()[1..]] {
+        assert_has!(complaint(&mut peer, "continue_session", json!({"session_id": part, "prompt": "go"})), "There is no session");
+    }
+}
+
+#[test]
+fn each_call_has_the_settings_as_they_are_then() {
+    let bench = Bench::new();
+    bench.configure("toolsets: [hermes-cli, kanban]\n");
+    let mut peer = connect(&bench);
+    use_tool(&mut peer, "create_card", json!({"title": "Dredge"}));
+    bench.configure("approvals:\n  deny: [touch made]\n");
+    bench.model.script([run("touch made")]);
+    assert_has!(use_tool(&mut peer, "run_task", json!({"prompt": "go"}))["denied"].to_string(), "approvals.deny");
+    assert_lacks!(peer.request("tools/list", json!({})).to_string(), "create_card");
+    bench.configure("agent:\n  max_turns: many\n");
+    assert_has!(complaint(&mut peer, "run_task", json!({"prompt": "go"})), "agent.max_turns");
 }
 
 #[test]
@@ -80,8 +101,8 @@ fn mistakes_and_failures_are_explained() {
     assert_has!(complaint(&mut peer, "run_task", json!({"prompt": "go", "folder": "/"})), "unknown field `folder`");
     assert_has!(complaint(&mut peer, "read_session", json!({"session_id": "gone"})), "No session has the id");
     assert_eq!(complaint(&mut peer, "list_cards", json!({"status": "wet"})), "There is no status wet.");
-    bench.model.script([Reply::error(400, "the moon is missing")]);
-    assert_has!(complaint(&mut peer, "run_task", json!({"prompt": "go"})), "session_id", "failed", "the moon is missing");
+    bench.model.script([say("All is well, I think.").call("todo", json!({})), Reply::error(400, "the moon is missing")]);
+    assert_has!(complaint(&mut peer, "run_task", json!({"prompt": "go"})), "session_id", "failed", "the moon is missing", "\"answer\":null");
     assert_eq!(Peer::start(&bench, &["mcp", "serve"]).leave(), Some(0));
 }
 

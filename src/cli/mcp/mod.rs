@@ -65,11 +65,8 @@ pub async fn run(
     is_json: bool,
 ) -> anyhow::Result<ExitCode> {
     let config = &start.config;
-    if let Some(gated) = config.gated.as_ref().filter(|gated| !gated.is_trusted) {
-        remark(&format!(
-            "Some settings in {} do nothing until you have run `hermes trust`.",
-            gated.files
-        ))?;
+    if let Some(warning) = config.gated.as_ref().and_then(crate::config::Gated::warning) {
+        remark(&warning)?;
     }
     match command.unwrap_or(&Command::List) {
         Command::List => list(start, is_json)?,

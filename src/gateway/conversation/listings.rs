@@ -8,7 +8,7 @@ use tokio::task::block_in_place;
 use super::{Conversation, Message};
 use crate::agent::Start;
 use crate::commands::{
-    CHAT_COMMANDS, Chats, Fact, LearningRequest, Request, SessionRequest, SettingRequest, Sheet,
+    CHAT_COMMANDS, Chats, LearningRequest, Request, SessionRequest, SettingRequest, Sheet,
 };
 use crate::cron::Schedules;
 use crate::kanban::Boards;
@@ -56,16 +56,6 @@ pub fn lines(lines: impl IntoIterator<Item = String>, nothing: &str) -> String {
     literal(&text::given(&lines.join("\n")).unwrap_or(nothing.to_owned()))
 }
 
-fn sheet(sheet: &Sheet) -> String {
-    let fact =
-        |Fact { label, value, .. }: &Fact| format!("\n{}", literal(&format!("{label}: {value}")));
-    let sections = sheet.sections().map(|section| {
-        let title = text::given(section.title).map(|title| format!("\n\n*{title}*"));
-        title.into_iter().chain(section.facts.iter().map(fact)).collect::<String>()
-    });
-    format!("**{}**{}", literal(&sheet.title), sections.collect::<String>())
-}
-
 fn goal(entries: &[Arc<Entry>]) -> Option<&Goal> {
     entries.iter().rev().find_map(|entry| match &**entry {
         Entry::Note(Note { topic: Topic::Goal(goal), .. }) => Some(goal),
@@ -100,15 +90,12 @@ impl Conversation {
         block_in_place(|| match request {
             Request::Sessions(SessionRequest::Status) => {
                 let entries = entries()?;
-                Ok(sheet(&Sheet::status(
-                    &info,
-                    &Window::of(&entries),
-                    goal(&entries),
-                    self.doing(),
-                )))
+                Ok(Sheet::status(&info, &Window::of(&entries), goal(&entries), self.doing())
+                    .markdown())
             }
             Request::Sessions(SessionRequest::Usage) => {
-                Ok(sheet(&Sheet::usage(&info, &Window::of(&entries()?), library.spent(&info.id)?)))
+                Ok(Sheet::usage(&info, &Window::of(&entries()?), library.spent(&info.id)?)
+                    .markdown())
             }
             Request::Sessions(SessionRequest::ShowTitle) => {
                 Ok(lines([info.title.clone()], "It has no title yet."))
@@ -142,7 +129,7 @@ impl Conversation {
                 ))
             }
             Request::Sessions(SessionRequest::Insights(days)) => {
-                in_private().and(library.insights(days)).map(|it| sheet(&Sheet::insights(&it)))
+                in_private().and(library.insights(days)).map(|it| Sheet::insights(&it).markdown())
             }
             Request::Settings(SettingRequest::ChooseModel) => {
                 let way =

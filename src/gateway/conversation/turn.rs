@@ -11,7 +11,7 @@ use super::progress::Progress;
 use crate::commands::VoiceMode;
 use crate::gateway::platform::Incoming;
 use crate::messaging::{Letter, literal};
-use crate::protocol::{ApprovalMode, Entry, Event, Level, Note, Op, Outcome, Stance, Topic};
+use crate::protocol::{ApprovalMode, Entry, Event, Level, Note, Op, Outcome, Stance};
 use crate::speech::{self, Sentences, Speech};
 use crate::text;
 
@@ -272,15 +272,7 @@ fn remark(event: &Event) -> Option<String> {
             Some(format!("◆ {} (/unlearn {} takes it back)", it.label, it.id))
         }
         Entry::Notice(notice) if notice.level == Level::Info => Some(notice.text.clone()),
-        Entry::Note(Note { topic, .. }) => match topic {
-            Topic::Job { headline } => Some(headline.clone()),
-            Topic::Goal(goal) => Some(goal.headline()),
-            Topic::Model { spec, .. } => Some(format!("The model is now {spec}.")),
-            Topic::Personality { name } => {
-                Some(format!("The personality is now {}.", name.as_deref().unwrap_or("off")))
-            }
-            _ => None,
-        },
+        Entry::Note(Note { topic, .. }) => topic.news(),
         Entry::Compaction(_) => Some("Older messages were summarised, to make room.".to_owned()),
         _ => None,
     }

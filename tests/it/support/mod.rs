@@ -4,6 +4,8 @@ mod bot;
 #[cfg(unix)]
 mod gateway;
 mod model;
+#[cfg(unix)]
+mod peer;
 mod seeded;
 #[cfg(unix)]
 mod server;
@@ -23,6 +25,8 @@ pub use gateway::{Answer, Gateway, request};
 pub use model::{
     Model, Reply, Request, call, learn, read, remember, replace, run, say, skill, think, write,
 };
+#[cfg(unix)]
+pub use peer::Peer;
 pub use seeded::seeded;
 pub use serde_json::json;
 #[cfg(unix)]

@@ -1,0 +1,87 @@
+//! A client of the program on its standard input and output.
+
+use std::io::{BufRead, BufReader, Write};
+use std::process::{Child, ChildStdin, Stdio};
+use std::sync::mpsc::{self, Receiver};
+
+use serde_json::{Value, json};
+
+use super::{Bench, eventually};
+
+/// The client's end of JSON-RPC by lines. A line that is anything else fails the test.
+pub struct Peer {
+    child: Child,
+    input: Option<ChildStdin>,
+    lines: Receiver<String>,
+    requests: u64,
+    pub heard: Vec<Value>,
+}
+
+impl Peer {
+    pub fn start(bench: &Bench, arguments: &[&str]) -> Self {
+        let mut child = bench
+            .command(arguments)
+            .stdin(Stdio::piped())
+            .stderr(Stdio::inherit())
+            .spawn()
+            .unwrap();
+        let (output, (sender, lines)) =
+            (BufReader::new(child.stdout.take().unwrap()), mpsc::channel());
+        std::thread::spawn(move || output.lines().try_for_each(|line| sender.send(line.unwrap())));
+        Self { input: child.stdin.take(), child, lines, requests: 0, heard: Vec::new() }
+    }
+
+    pub fn send(&mut self, mut message: Value) {
+        message["jsonrpc"] = json!("2.0");
+        writeln!(self.input.as_ref().unwrap(), "{message}").unwrap();
+    }
+
+    pub fn notify(&mut self, method: &str, params: Value) {
+        self.send(json!({"method": method, "params": params}));
+    }
+
+    /// Returns the request's id.
+    pub fn begin(&mut self, method: &str, params: Value) -> u64 {
+        self.requests += 1;
+        self.send(json!({"id": self.requests, "method": method, "params": params}));
+        self.requests
+    }
+
+    #[track_caller]
+    pub fn until(&mut self, is_it: impl Fn(&Value) -> bool) -> Value {
+        let has_come = eventually(|| {
+            std::iter::from_fn(|| self.lines.try_recv().ok()).any(|line| {
+                self.heard.push(serde_json::from_str(&line).unwrap());
+                self.heard.last().is_some_and(&is_it)
+            })
+        });
+        assert!(has_come, "it never came, after {:#}", json!(self.heard));
+        self.heard.last().unwrap().clone()
+    }
+
+    #[track_caller]
+    pub fn response(&mut self, id: u64) -> Value {
+        self.until(|message| message["id"] == id && message["method"].is_null())
+    }
+
+    #[track_caller]
+    pub fn request(&mut self, method: &str, params: Value) -> Value {
+        let id = self.begin(method, params);
+        self.response(id)
+    }
+
+    /// Closes the input, and returns the exit code.
+    #[track_caller]
+    pub fn leave(mut self) -> Option<i32> {
+        self.input = None;
+        assert!(eventually(|| self.child.try_wait().unwrap().is_some()), "it does not end");
+        self.child.wait().unwrap().code()
+    }
+}
+
+impl Drop for Peer {
+    fn drop(&mut self) {
+        self.child.kill().unwrap();
+        self.child.wait().unwrap();
+    }
+}
