@@ -108,7 +108,11 @@ fn run(args: &Args) -> anyhow::Result<ExitCode> {
             claw::run(&setting, command, args.source.as_deref(), args.json)
         }
         Some(Command::Uninstall(uninstall)) => {
-            runtime()?.block_on(installation::uninstall(&setting.load()?, uninstall))
+            let config = installation::settings_or_defaults(&setting)?;
+            runtime()?.block_on(installation::uninstall(&config, uninstall))
+        }
+        Some(Command::Update(update)) => {
+            installation::update(&installation::settings_or_defaults(&setting)?, update, args.json)
         }
         Some(Command::Completion { shell }) => {
             let mut script = Vec::new();
@@ -196,7 +200,6 @@ fn run_configured(args: &Args, config: Config, project: Project) -> anyhow::Resu
         Some(Command::Policy(PolicyCommand::Check { command })) => {
             safety::check(start, command, args.json)
         }
-        Some(Command::Update(update)) => installation::update(&start.config, update, args.json),
         Some(Command::Trust { yes, revoke }) => safety::trust(&start.config, *yes, *revoke),
         Some(Command::Redo { choice, confirm }) => changes::redo(&start, choice, confirm),
         Some(Command::Checkpoints { upkeep }) => {

@@ -99,8 +99,9 @@ impl Printer {
             Entry::ToolResult(result) => self.tool(result),
             Entry::Shell(run) => self.say(&run.output.text).and_then(|()| self.end_line()),
             Entry::Notice(notice) => self.notice(notice),
-            Entry::Note(Note { topic: Topic::Personality { name }, .. }) => self
-                .remark(&format!("The personality is now {}.", name.as_deref().unwrap_or("off"))),
+            Entry::Note(Note { topic: topic @ Topic::Personality { .. }, .. }) => {
+                topic.news().map_or(Ok(()), |news| self.remark(&news))
+            }
             _ => Ok(()),
         }
     }

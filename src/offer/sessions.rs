@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use tokio::task::block_in_place;
 
 use super::tool::{Call, Offer, Tool};
-use crate::protocol::{Block, Entry, ToolCall};
+use crate::protocol::{Entry, ToolCall};
 use crate::session::{self, Hit, Library, Listed, Query, Reach, Scope, Search, Stored};
 use crate::text;
 
@@ -92,16 +92,12 @@ fn describe((Stored { id, entry, .. }, role): (&Stored, &str)) -> Value {
     let Entry::Reply(reply) = &**entry else {
         return json!({"message_id": id, "role": role, "text": cut(&session::text_of(entry))});
     };
-    let thoughts = reply.blocks.iter().filter_map(|block| match block {
-        Block::Reasoning { text } => Some(&**text),
-        _ => None,
-    });
     let call = |call: &ToolCall| json!({"name": call.name, "arguments": cut(&call.arguments)});
     json!({
         "message_id": id,
         "role": role,
         "text": cut(&reply.text()),
-        "reasoning": cut(&Vec::from_iter(thoughts).join("\n")),
+        "reasoning": cut(&reply.reasoning()),
         "tool_calls": Value::from_iter(reply.calls().map(call)),
     })
 }

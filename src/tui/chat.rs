@@ -143,10 +143,11 @@ impl Chat {
                 self.stance = Some(stance);
             }
             Event::Learned { learned } => self.transcript.lesson(learned),
-            Event::FilesChanged
-            | Event::Rules { .. }
-            | Event::Withdrawn { .. }
-            | Event::OutOfSteps => {}
+            Event::FilesChanged | Event::Rules { .. } | Event::OutOfSteps => {}
+            Event::Withdrawn { id } => {
+                self.withdraw(|prompt| prompt.id == id);
+                self.prompts.iter_mut().for_each(|next| next.disturb(now));
+            }
             Event::Titled { title } => {
                 self.info.iter_mut().for_each(|info| info.title.clone_from(&title))
             }
@@ -278,7 +279,14 @@ impl Chat {
     fn end_turn(&mut self) {
         self.turn = None;
         self.transcript.abandon();
-        let words = self.prompts.drain(..).map(|prompt| prompt.unsent());
+        self.withdraw(|_| true);
+    }
+
+    /// What has been typed into one goes to the composer.
+    fn withdraw(&mut self, is_over: impl Fn(&Prompt) -> bool) {
+        let over: VecDeque<_>;
+        (over, self.prompts) = std::mem::take(&mut self.prompts).into_iter().partition(is_over);
+        let words = over.into_iter().map(|prompt| prompt.unsent());
         self.unsent.extend(words.filter(|words| !words.is_empty()));
     }
 

@@ -119,3 +119,14 @@ fn a_question_takes_a_choice_or_the_users_own_words() {
     terminal.wait_idle("Done.");
     assert_eq!(bench.model.results(), ["The user answered: feet", "The user answered: 1 fathom"]);
 }
+
+#[test]
+fn an_approval_that_has_timed_out_leaves_the_screen_while_the_turn_goes_on() {
+    let bench = Bench::new();
+    bench.configure("sandbox: {enabled: false}\napprovals: {timeout: 1}\n");
+    bench.model.script([run("touch late"), call("clarify", json!({"question": "Which sea?"}))]);
+    let terminal = bench.open(&[]);
+    terminal.submit("go");
+    assert_lacks!(terminal.wait_for("Type your answer"), "Run this");
+    assert!(!bench.path("late").exists());
+}

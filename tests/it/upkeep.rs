@@ -230,6 +230,7 @@ fn uninstalling_goes_on_past_a_failure_and_says_so() {
         copy.bench.write(file, "{");
     }
     copy.run(&["profile", "alias", "default", "--name", "harbour"]).ok();
+    copy.bench.write(CONFIG, "model: [");
     assert_has!(copy.run(&["update", "--check"]).failure(), "Hermes Workbench", ".crates2.json");
 
     let run = copy.run(&["uninstall", "--yes", "--json"]);

@@ -228,7 +228,10 @@ impl Platform for Telegram {
         let body = json!({"chat_id": chat.chat, "name": text::clip(name, TOPIC_CHARS)});
         match self.client.call::<Value>("createForumTopic", body).await {
             Ok(topic) => {
-                Ok(Address { thread: Some(topic["message_thread_id"].to_string()), ..chat.clone() })
+                let id = topic["message_thread_id"].as_i64();
+                let id =
+                    id.ok_or_else(|| Refusal::Lasting("the new topic has no id".to_owned()))?;
+                Ok(Address { thread: Some(id.to_string()), ..chat.clone() })
             }
             Err(Refusal::Lasting(_)) if !pace::is_group(&chat.chat) => {
                 Err(Refusal::Lasting(TOPICS_OFF.to_owned()))

@@ -126,10 +126,9 @@ impl Transcript {
                 }
                 self.update(None, State::Done(entry.clone()));
             }
-            Entry::Note(Note {
-                topic: Topic::Job { headline } | Topic::Rollback { headline, .. },
-                ..
-            }) => self.push(info(headline.clone())),
+            Entry::Note(Note { topic: Topic::Rollback { headline, .. }, .. }) => {
+                self.push(info(headline.clone()))
+            }
             Entry::Note(Note { topic: Topic::Instructions { path }, .. }) => {
                 self.push(info(format!("Loaded the instructions in {path}/")));
             }
@@ -142,26 +141,13 @@ impl Transcript {
             Entry::Note(Note { topic: Topic::Hook, text }) => {
                 self.push(info(format!("From a hook: {}", text::headline(text, 200))))
             }
-            Entry::Note(Note { topic: Topic::Goal(goal), .. }) => self.push(info(goal.headline())),
-            Entry::Note(Note { topic: Topic::Model { spec, .. }, .. }) => {
-                self.push(info(format!("The model is now {spec}.")))
+            Entry::Note(Note { topic, .. }) => {
+                topic.news().into_iter().for_each(|it| self.push(info(it)))
             }
-            Entry::Note(Note { topic: Topic::Skills, .. }) => {
-                self.push(info("The agent now knows the present skills.".to_owned()))
-            }
-            Entry::Note(Note { topic: Topic::Personality { name }, .. }) => self.push(info(
-                format!("The personality is now {}.", name.as_deref().unwrap_or("off")),
-            )),
             Entry::Notice(notice) => self.notice(notice.clone()),
             Entry::Compaction(compaction) => self.push(Cell::compaction(compaction)),
             Entry::Restoration => self.push(info("The last compaction is undone.".to_owned())),
-            Entry::Prefix(_)
-            | Entry::Stowed
-            | Entry::Note(Note {
-                topic:
-                    Topic::Resumed | Topic::Servers | Topic::Summary | Topic::Vision | Topic::Learned(_),
-                ..
-            }) => {}
+            Entry::Prefix(_) | Entry::Stowed => {}
         }
         entry.learned().into_iter().for_each(|learned| self.lesson(learned.clone()));
         entry
