@@ -30,8 +30,8 @@ fn a_session_of_format_1_is_resumed_found_and_rolled_back() {
 }
 
 /// A whole home, with each database as a dump. `USER_HOME` and `PROJECT_KEY` stand for what differs.
-fn with_home_of_format_2() -> Bench {
-    let (bench, fixture) = (Bench::new(), Path::new("tests/fixtures/format-2"));
+fn furnish(bench: &Bench, fixture: &str) {
+    let fixture = &Path::new("tests/fixtures").join(fixture);
     let user = bench.user.to_str().unwrap();
     let key = format!("tide-{}", &blake3::hash(format!("{user}/tide").as_bytes()).to_hex()[..12]);
     let fill = |bytes: &[u8]| bytes.replace("USER_HOME", user).replace("PROJECT_KEY", &key);
@@ -48,14 +48,14 @@ fn with_home_of_format_2() -> Bench {
             }
         }
     }
-    bench.write("tide.txt", "flood\n");
-    bench.write(".hermes/config.yaml", "quick_commands:\n  hi: echo hi\n");
-    bench
 }
 
 #[test]
 fn a_home_of_format_2_opens_whole() {
-    let bench = with_home_of_format_2();
+    let bench = Bench::new();
+    furnish(&bench, "format-2");
+    bench.write("tide.txt", "flood\n");
+    bench.write(".hermes/config.yaml", "quick_commands:\n  hi: echo hi\n");
     let output = |line: &str| bench.hermes(&Vec::from_iter(line.split(' '))).ok().stdout;
 
     assert_has!(output("sessions list"), "Tide tables");
@@ -78,4 +78,15 @@ fn a_home_of_format_2_opens_whole() {
     drop(terminal);
     bench.hermes(&["-r", "Tide tables", "rollback", "1", "--yes"]).ok();
     assert_eq!(bench.read("tide.txt"), "ebb\n");
+}
+
+#[test]
+fn a_gateway_of_format_1_keeps_its_guests_routes_and_letters() {
+    let (bench, bot) = Bench::with_bot();
+    furnish(&bench, "format-gateway-1");
+    assert_has!(bench.hermes(&["webhook", "list"]).ok().stdout, "issues");
+    let _gateway = bench.gateway();
+    bot.wait_for(5, "High water at noon.");
+    bot.ask(5, "And tomorrow?", "Done.");
+    assert_has!(bench.model.last().said_by("user").concat(), "When is high water?");
 }
