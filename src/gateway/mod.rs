@@ -141,6 +141,10 @@ impl Gateway {
         let (config, tell, mut parts) = (self.config(), self.tell, JoinSet::new());
         let servers = [api::bind(self).await?, webhook::bind(self).await?];
         let talks = !self.platforms.is_empty() || servers.iter().any(Option::is_some);
+        // Before anything new is accepted, which would be taken up twice.
+        if talks {
+            self.take_up_unanswered()?;
+        }
         for server in servers.into_iter().flatten() {
             self.report(
                 server.name,
@@ -152,9 +156,6 @@ impl Gateway {
             tell("No platform is set up; `hermes gateway setup` does that.");
         } else if let Err(why) = &config.model {
             tell(&format!("Nothing can be answered yet: {why}. `hermes setup` chooses a model."));
-        }
-        if talks {
-            self.take_up_unanswered()?;
         }
         for &network in self.platforms.keys() {
             parts.spawn(reception::listen(self.clone(), network));
