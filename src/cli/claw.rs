@@ -9,7 +9,7 @@ use clap::Subcommand;
 use super::Setting;
 use super::console::{self, remark, say};
 use crate::admin::claw::cleanup::{self, Renaming};
-use crate::admin::claw::{Backup, OnConflict, OnSkillConflict, Options, Plan, Preset};
+use crate::admin::claw::{Backup, OnConflict, OnSkillConflict, Options, Plan, Preset, Step};
 use crate::config::Home;
 use crate::files;
 
@@ -119,8 +119,11 @@ impl Consent {
 }
 
 fn migrate(plan: &Plan, flags: &Migrate, show: Show) -> anyhow::Result<()> {
+    let hang =
+        |line: &str, indent| console::folded(line, indent).iter().try_for_each(|it| show(it));
+    let show = |line: &str| hang(line, 0);
     show(&format!("From {}:", files::abbreviate(&plan.source)))?;
-    plan.lines().iter().try_for_each(|line| show(line))?;
+    plan.lines().iter().try_for_each(|line| hang(line, Step::INDENT))?;
     show("")?;
     if flags.consent.dry_run {
         return Ok(show(&format!(
@@ -132,11 +135,12 @@ fn migrate(plan: &Plan, flags: &Migrate, show: Show) -> anyhow::Result<()> {
     if plan.is_idle() {
         return Ok(show(&format!("There is nothing new to bring: {}.", plan.tally()))?);
     }
+    show(&format!("It will be: {}.", plan.tally()))?;
     flags.consent.obtain()?;
     let receipt = plan.apply(if flags.no_backup { Backup::Skip } else { Backup::Take })?;
     show(&format!("Done: {}.", plan.tally()))?;
     receipt.lines().iter().try_for_each(|line| show(line))?;
-    Ok(remark(
+    Ok(show(
         "It takes effect in new sessions, and after `hermes gateway restart`. `hermes status` checks \
          the keys. Once all works, `hermes claw cleanup` sets OpenClaw's folder aside.",
     )?)

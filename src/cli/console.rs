@@ -51,9 +51,20 @@ pub fn table<const N: usize>(rows: &[[String; N]]) -> io::Result<()> {
 
 /// A table whose last column is prose, which is cut at the edge of a terminal.
 pub fn described<const N: usize>(rows: &[[String; N]]) -> io::Result<()> {
+    aligned(rows).try_for_each(|line| say(&text::clip(&line, room())))
+}
+
+/// On a terminal, a long line is broken between words, and goes on that far in.
+pub fn folded(line: &str, indent: usize) -> Vec<String> {
+    let indent = " ".repeat(indent);
+    let options = textwrap::Options::new(room()).subsequent_indent(&indent).break_words(false);
+    let rows = textwrap::wrap(line, options.word_splitter(textwrap::WordSplitter::NoHyphenation));
+    rows.into_iter().map(Into::into).collect()
+}
+
+fn room() -> usize {
     let size = terminal_size::terminal_size_of(io::stdout());
-    let room = size.map_or(usize::MAX, |(columns, _)| usize::from(columns.0.max(60)) - 1);
-    aligned(rows).try_for_each(|line| say(&text::clip(&line, room)))
+    size.map_or(usize::MAX, |(columns, _)| usize::from(columns.0.max(60)) - 1)
 }
 
 fn aligned<const N: usize>(rows: &[[String; N]]) -> impl Iterator<Item = String> {

@@ -334,7 +334,7 @@ fn older_names_and_a_named_folder_are_read() {
         ("old", "openclaw.json", "workspace-scout", &["--source", "../old"]),
     ] {
         let bench = Bench::unconfigured();
-        assert_has!(bench.migrate(&[]).failure(), "was not found", "--source");
+        assert_has!(bench.migrate(&[]).failure(), "nothing of OpenClaw", "--source");
         bench.write(
             &format!("../{folder}/{file}"),
             "{session: {reset: {mode: 'idle', idleMinutes: 30}}}",

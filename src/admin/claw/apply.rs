@@ -74,14 +74,18 @@ impl Plan<'_> {
         Ok(receipt)
     }
 
-    /// A line for each step, and then what makes the workbench less safe.
+    /// A line for each step, and then what makes the workbench less safe. What changes comes last,
+    /// where it is in view beside the question.
     pub fn lines(&self) -> Vec<String> {
         let cautions = self.steps.iter().filter_map(|step| step.caution.as_ref());
         let cautions =
             Vec::from_iter(cautions.map(|caution| format!("! {}", text::sentence(caution))));
         let title = [String::new(), "CAUTION: this loosens what guards you.".to_owned()];
-        let steps = self.steps.iter().map(ToString::to_string);
-        steps
+        let (idle, active): (Vec<_>, Vec<_>) =
+            self.steps.iter().partition(|step| matches!(step.fate, Fate::Skip | Fate::Same));
+        idle.into_iter()
+            .chain(active)
+            .map(ToString::to_string)
             .chain(title.into_iter().filter(|_| !cautions.is_empty()))
             .chain(cautions.clone())
             .collect()

@@ -122,7 +122,7 @@ impl<'a> Plan<'a> {
         self.steps.iter().all(|step| step.change.is_none())
     }
 
-    /// "12 migrated, 0 replaced, …"
+    /// "12 migrated, 3 skipped"
     pub fn tally(&self) -> String {
         let counts = [
             (Fate::Migrate, "migrated"),
@@ -132,7 +132,9 @@ impl<'a> Plan<'a> {
             (Fate::Skip, "skipped"),
             (Fate::Conflict, "in conflict"),
         ];
-        counts.map(|(fate, word)| format!("{} {word}", self.count(fate))).join(", ")
+        let counts =
+            counts.into_iter().filter(|&(fate, _)| fate == Fate::Migrate || self.count(fate) > 0);
+        Vec::from_iter(counts.map(|(fate, word)| format!("{} {word}", self.count(fate)))).join(", ")
     }
 }
 

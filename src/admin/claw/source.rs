@@ -202,8 +202,8 @@ fn usual_folder() -> anyhow::Result<PathBuf> {
             return Ok(folder);
         }
     }
-    usual_folders().next().context(
-        "OpenClaw's folder was not found at ~/.openclaw, ~/.clawdbot or ~/.moltbot; --source names another",
+    bail!(
+        "nothing of OpenClaw's was found in ~/.openclaw, ~/.clawdbot or ~/.moltbot; --source names another folder"
     )
 }
 

@@ -55,6 +55,9 @@ pub(super) struct Part {
 }
 
 impl Step {
+    /// Where the words of its line begin.
+    pub const INDENT: usize = 12;
+
     pub(super) fn note(&mut self, note: impl Into<String>) -> &mut Self {
         self.notes.push(note.into());
         self
