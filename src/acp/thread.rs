@@ -235,7 +235,10 @@ impl Thread {
                 let permission = Permission::new(id, ask, self.id(), &self.narrator.calls);
                 self.permissions.insert(id, Box::pin(permission.request(self.editor.clone())));
             }
-            Event::Withdrawn { id } => _ = self.permissions.remove(&id),
+            Event::Withdrawn { id } => {
+                self.permissions.remove(&id);
+                self.question.take_if(|asked| *asked == id);
+            }
             Event::Entry { entry }
                 if matches!(*entry, Entry::Note(Note { topic: Topic::Skills, .. })) =>
             {

@@ -133,6 +133,7 @@ impl Plain {
                 .try_for_each(|rule| say(&format!("{} ({})", rule.text, rule.source)))?,
             Event::TurnStarted => self.is_busy = true,
             Event::TurnEnded { .. } => (self.is_busy, self.asked) = (false, None),
+            Event::Withdrawn { id } => _ = self.asked.take_if(|(asked, _)| *asked == id),
             Event::Ask { id, ask } => {
                 question::pose(&ask)?;
                 self.asked = Some((id, ask));

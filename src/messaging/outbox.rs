@@ -93,10 +93,18 @@ impl Office {
             let mut query = db.prepare_cached("SELECT DISTINCT address FROM outbox")?;
             let all: Vec<String> =
                 query.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?;
-            // One that cannot be read must not hold up the letters of the others.
-            let read =
-                |it: &String| it.parse().inspect_err(|error| log::debug!("{it}: {error:#}")).ok();
-            Ok(all.iter().filter_map(read).collect())
+            let mut addresses = Vec::new();
+            for text in all {
+                match text.parse() {
+                    Ok(address) => addresses.push(address),
+                    // Its letters can never go, and must not hold up those of the others.
+                    Err(error) => {
+                        log::warn!("the letters to {text} are dropped: {error:#}");
+                        db.execute("DELETE FROM outbox WHERE address = ?1", [&text])?;
+                    }
+                }
+            }
+            Ok(addresses)
         })
     }
 

@@ -163,18 +163,19 @@ impl<'a> Window<'a> {
 }
 
 /// Lets go of the old messages that a summary stands for, so that a long session's memory is flat.
-/// Returns the index of the prompt that it has stopped before.
+/// Returns the index that it has stopped before, which parts no call from its result.
 pub fn stow(entries: &mut [Arc<Entry>]) -> usize {
     // `Window::scale` still reads what was sent for this reply.
     let last_counted = entries.iter().rposition(|entry| counted(entry).is_some());
     let windows = [last_counted.unwrap_or(entries.len()), entries.len()]
         .map(|end| Window::of(&entries[..end]));
     let summaries = windows.iter().filter_map(Window::summary);
-    let kept: Vec<_> = summaries.flat_map(|summary| &summary.kept).copied().collect();
+    let request = entries.iter().rposition(|entry| matches!(**entry, Entry::Prompt(_)));
+    let kept: Vec<_> = summaries.flat_map(|it| &it.kept).copied().chain(request).collect();
     let limit =
         windows.iter().map(Window::start).fold(entries.len().saturating_sub(AT_HAND), usize::min);
-    let is_prompt = |entry: &Arc<Entry>| matches!(**entry, Entry::Prompt(_));
-    let until = entries.iter().take(limit + 1).rposition(is_prompt).unwrap_or(0);
+    let starts_step = |entry: &Arc<Entry>| matches!(**entry, Entry::Prompt(_) | Entry::Reply(_));
+    let until = entries.iter().take(limit + 1).rposition(starts_step).unwrap_or(0);
     let stowed = Arc::new(Entry::Stowed);
     for (index, entry) in entries[..until].iter_mut().enumerate() {
         if entry.is_message() && !kept.contains(&index) {
@@ -246,8 +247,8 @@ mod tests {
             }
         }
         let mut lean = entries.clone();
-        assert_eq!(stow(&mut lean), 1331);
-        assert_eq!(lean.iter().filter(|entry| ***entry == Entry::Stowed).count(), 1329);
+        assert_eq!(stow(&mut lean), 1332);
+        assert_eq!(lean.iter().filter(|entry| ***entry == Entry::Stowed).count(), 1330);
         let mut restored =
             [&entries[..1900], &[Entry::Restoration.into(), Entry::Restoration.into()]].concat();
         assert_eq!(stow(&mut restored), 0);

@@ -37,6 +37,8 @@ pub struct Field {
     is_in_word: bool,
     cut: String,
     folds: Vec<Fold>,
+    /// How many there have been, so that no two get the same label.
+    chips: usize,
     width: usize,
     top: usize,
 }
@@ -59,6 +61,7 @@ impl Default for Field {
             is_in_word: false,
             cut: String::new(),
             folds: Vec::new(),
+            chips: 0,
             width: usize::MAX / 2,
             top: 0,
         }
@@ -101,9 +104,11 @@ impl Field {
         self.replace(0..self.text.len(), text);
     }
 
-    /// Empties it, and lets go of its pastes and of its steps of undo.
-    pub fn forget(&mut self) {
-        *self = Self { cut: std::mem::take(&mut self.cut), width: self.width, ..Self::default() };
+    /// Once that text has been sent: lets go of its pastes, and of the steps of undo.
+    pub fn forget(&mut self, sent: &str) {
+        let Self { cut, mut folds, chips, width, .. } = std::mem::take(self);
+        folds.retain(|fold| !sent.contains(&fold.label) || cut.contains(&fold.label));
+        *self = Self { cut, folds, chips, width, ..Self::default() };
     }
 
     /// One step of undo.
@@ -244,7 +249,8 @@ impl Field {
 
     /// A label that stands for the text wherever it is put.
     pub fn chip(&mut self, kind: &str, detail: &str, text: &str) -> String {
-        let label = format!("[{kind} #{}: {}]", self.folds.len() + 1, line::visible(detail));
+        self.chips += 1;
+        let label = format!("[{kind} #{}: {}]", self.chips, line::visible(detail));
         self.folds.push(Fold { label: label.clone(), text: text.to_owned() });
         label
     }
@@ -387,6 +393,18 @@ mod tests {
         assert_eq!(field.value(), format!("see {paste}"));
         assert!(field.unfold());
         assert_eq!(field.text(), format!("see {paste}"));
+    }
+
+    #[test]
+    fn a_paste_that_was_cut_outlives_the_next_message() {
+        let (mut field, [first, second]) =
+            (Field::default(), ["a\n", "b\n"].map(|it| it.repeat(40)));
+        field.input(&Input::Paste(first.clone()));
+        field.input(&Input::Action(Action::CutToStart));
+        field.forget("/status");
+        field.input(&Input::Paste(second.clone()));
+        field.input(&Input::Action(Action::PasteCut));
+        assert_eq!(field.value(), second + &first);
     }
 
     fn inputs() -> impl Strategy<Value = Input> {

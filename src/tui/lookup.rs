@@ -8,6 +8,8 @@ use crate::commands::{Request, Sheet};
 use crate::protocol::Entry;
 use crate::session::{Hit, Listed};
 
+pub type Whole = Result<Vec<Arc<Entry>>, String>;
+
 pub enum Lookup {
     List(Wanted),
     Preview(Spot),
@@ -94,7 +96,7 @@ pub enum Outcome {
         index: Option<usize>,
         needle: String,
     },
-    Whole(String, Vec<Arc<Entry>>, Option<Sequel>),
+    Whole(String, Whole, Option<Sequel>),
     Renamed {
         id: String,
         title: String,

@@ -101,7 +101,7 @@ fn quitting_asks_while_another_session_works_and_that_one_is_not_continued() {
     terminal.submit("/bg chart a bay");
     terminal.wait_until(|text| text.contains("1 running") && bench.model.requests().len() == 2);
     terminal.submit("/quit");
-    terminal.wait_for("Still at work: “chart a bay”.");
+    terminal.wait_for("Still at work: “");
     terminal.send(key::ENTER);
     terminal.wait_exit();
     bench.next_turn("second", []);

@@ -194,6 +194,13 @@ fn what_a_long_session_has_stowed_comes_back_wherever_it_is_wanted() {
     terminal.send(key::ESC);
     terminal.wait_until(|screen| screen.contains('›'));
 
+    stow_again("Beta again.");
+
+    terminal.wait_until(|screen| {
+        terminal.send(key::PAGE_UP);
+        screen.contains("the first request")
+    });
+
     stow_again("Gamma.");
     assert_lacks!(bench.model.last().body.to_string(), "barnacles");
     terminal.submit("/compress undo");

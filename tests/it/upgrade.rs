@@ -85,6 +85,10 @@ fn a_gateway_of_format_1_keeps_its_guests_routes_and_letters() {
     let (bench, bot) = Bench::with_bot();
     furnish(&bench, "format-gateway-1");
     assert_has!(bench.hermes(&["webhook", "list"]).ok().stdout, "issues");
+    // Format 1 could hold an address that cannot be read.
+    let outbox = rusqlite::Connection::open(bench.path("../.hermes/workbench/db/gateway.db")).unwrap();
+    outbox.execute("INSERT INTO outbox (address, letter) SELECT 'telegram:5:null', letter FROM outbox", []).unwrap();
+    drop(outbox);
     let _gateway = bench.gateway();
     bot.wait_for(5, "High water at noon.");
     bot.ask(5, "And tomorrow?", "Done.");

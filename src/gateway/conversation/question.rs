@@ -87,6 +87,10 @@ impl Conversation {
         self.gateway.finish(&[], &letters).await;
     }
 
+    pub(super) fn withdraw(&mut self, id: AskId) {
+        self.question.take_if(|it| matches!(it.about, About::Agent(asked, _) if asked == id));
+    }
+
     /// What an approval gets in words is only a plain yes or no. Any other message waits its turn.
     pub(super) fn answer_in(&self, message: &Incoming) -> Option<Answer> {
         let is_plain = message.files.is_empty() && commands::split(&message.text).is_none();

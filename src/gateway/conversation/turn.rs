@@ -92,7 +92,7 @@ impl Conversation {
                 .await;
             }
             (Event::Notice { notice }, _) if self.turn.is_none() => self.say(&notice.text).await,
-            (Event::Requested, _) => self.question = None,
+            (Event::Withdrawn { id }, _) => self.withdraw(*id),
             _ => {}
         }
         let Some(turn) = &mut self.turn else { return };

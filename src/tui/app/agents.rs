@@ -43,8 +43,8 @@ impl App {
         }
         if matches!(event, Event::TurnEnded { .. }) {
             self.look_up(Lookup::Index);
-            self.stow(key);
         }
+        self.mind_stowed(key, &event);
         match self.parked.iter_mut().find(|parked| parked.key == key) {
             Some(Parked { chat, .. }) => {
                 chat.is_unseen |= matches!(event, Event::TurnEnded { .. });
@@ -82,6 +82,11 @@ impl App {
     pub(super) fn chats(&self) -> impl Iterator<Item = (SessionKey, &Chat)> {
         std::iter::once((self.key, &self.chat))
             .chain(self.parked.iter().map(|parked| (parked.key, &parked.chat)))
+    }
+
+    pub(super) fn chat_mut(&mut self, key: SessionKey) -> Option<&mut Chat> {
+        let parked = self.parked.iter_mut().find(|parked| parked.key == key);
+        parked.map(|parked| &mut parked.chat).or((key == self.key).then_some(&mut self.chat))
     }
 
     /// Opens a session out of view.

@@ -296,7 +296,7 @@ impl App {
         ) {
             (Some(Err(mistake)), _) => self.flash(Level::Warning, mistake),
             (Some(Ok(request)), _) => {
-                self.composer.take(&mut self.effects);
+                self.composer.send(&mut self.effects);
                 self.grant(request);
             }
             (_, Some("")) => {}
@@ -305,11 +305,11 @@ impl App {
                 self.flash(Level::Info, "The draft is kept until you have answered the prompt.")
             }
             (_, Some(command)) => {
-                self.composer.take(&mut self.effects);
+                self.composer.send(&mut self.effects);
                 self.send(Op::Shell { command: command.to_owned() });
             }
             (_, None) => {
-                self.composer.take(&mut self.effects);
+                self.composer.send(&mut self.effects);
                 self.voice.was_spoken_to = false;
                 self.say(text.trim_end());
             }

@@ -234,7 +234,6 @@ impl App {
             }
             Event::Text { .. } | Event::Reasoning { .. } if !self.display.streams => return,
             Event::FilesChanged => self.refresh(),
-            Event::Entry { entry } if **entry == Entry::Restoration => self.unstow(None),
             Event::Rules { rules } if rules.is_empty() => self.flash(
                 Level::Info,
                 "There are no rules. An approval's \"session\" or \"always\" makes one.",
@@ -375,7 +374,9 @@ impl App {
     fn grant(&mut self, request: Request) {
         let wish = |target, purpose| Wish { target, file: None, purpose };
         match request {
-            _ if self.needs_stowed(&request) => self.unstow(Some(Sequel::Grant(request.into()))),
+            _ if self.needs_stowed(&request) => {
+                self.unstow(self.key, Some(Sequel::Grant(request.into())))
+            }
             Request::Send(op) => {
                 let is_deferred = matches!(op, Op::Goal { .. } | Op::SwitchModel { .. });
                 if is_deferred && self.chat.turn.is_some() {

@@ -146,7 +146,9 @@ impl App {
 
     pub(super) fn arrive(&mut self, Arrival { hit, draft }: Arrival) {
         match hit {
-            Some(hit) if self.chat.stowed.is_some() => self.unstow(Some(Sequel::Land(hit))),
+            Some(hit) if self.chat.stowed.is_some() => {
+                self.unstow(self.key, Some(Sequel::Land(hit)))
+            }
             Some(hit) => self.look_up(Lookup::Place(self.chat.id().to_owned(), hit)),
             None => {}
         }

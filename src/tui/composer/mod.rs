@@ -96,11 +96,17 @@ impl Composer {
     pub fn take(&mut self, effects: &mut Effects) -> String {
         let text = self.field.value();
         self.set("");
-        self.field.forget();
         if !text.trim().is_empty() && self.history.push(&text) {
             effects.push(Effect::Remember(text.clone()));
         }
         text
+    }
+
+    /// The same for one that is sent, which undo cannot bring back.
+    pub fn send(&mut self, effects: &mut Effects) {
+        let shown = self.field.text().to_owned();
+        self.take(effects);
+        self.field.forget(&shown);
     }
 
     /// As chips, at the cursor. If they are to take the place of some text, that has to be there still.

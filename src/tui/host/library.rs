@@ -49,7 +49,8 @@ fn attempt(lookup: Lookup, library: &Library, start: &Start) -> anyhow::Result<O
             Outcome::Place { index: library.index_of(&id, hit.id)?, id, needle: hit.needle }
         }
         Lookup::Whole(id, sequel) => {
-            let entries = library.branch(&id)?.into_iter().map(|stored| stored.entry).collect();
+            let branch = library.branch(&id).map_err(text::explain);
+            let entries = branch.map(|branch| branch.into_iter().map(|it| it.entry).collect());
             Outcome::Whole(id, entries, sequel)
         }
         Lookup::Rename { id, title } => {

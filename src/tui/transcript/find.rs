@@ -67,11 +67,11 @@ impl Transcript {
         (found.map_or(0, |found| cells.partition_point(|&cell| cell <= found.cell)), cells.len())
     }
 
-    /// Cells have come or gone at the top, so it is made again from where it stands.
-    pub(super) fn shift_search(&mut self, moved: impl Fn(usize) -> usize) {
+    /// From where it stands, now that so many cells have come at the top.
+    pub(super) fn search_anew(&mut self, count: usize) {
         let Some(search) = &mut self.search else { return };
         let cells = search.found.iter_mut().map(|found| &mut found.cell).chain(&mut search.opened);
-        cells.for_each(|cell| *cell = moved(*cell));
+        cells.for_each(|cell| *cell += count);
         let needle = search.needle.clone();
         self.find(&needle);
     }

@@ -35,6 +35,8 @@ pub struct Transcript {
     settled: usize,
     /// For each of the session's entries, the first slot that shows it.
     firsts: Vec<usize>,
+    /// How many of the first entries a notice stands for.
+    concealed: usize,
     arriving: Arriving,
     search: Option<find::Search>,
     is_unanswered: bool,
@@ -72,14 +74,14 @@ impl Transcript {
             self.push(Cell::Divider(label.to_owned()));
         }
         self.session_start = self.confirmed;
-        self.firsts.clear();
+        (self.firsts, self.concealed) = Default::default();
     }
 
     /// Removes this session's cells, and keeps those of the sessions above it.
     pub fn clear_session(&mut self) {
         (self.confirmed, self.settled) = (self.session_start, self.session_start);
         self.slots.truncate(self.session_start);
-        (self.firsts, self.search) = Default::default();
+        (self.firsts, self.concealed, self.search) = Default::default();
         self.follow();
     }
 
@@ -88,6 +90,7 @@ impl Transcript {
         let count = self.firsts.len();
         self.clear_session();
         self.firsts.resize(count, self.confirmed);
+        self.concealed = count;
         self.notice(notice);
     }
 

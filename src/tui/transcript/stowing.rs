@@ -15,18 +15,20 @@ impl Transcript {
     }
 
     pub(super) fn drop_first(&mut self, count: usize) {
+        self.end_search();
         self.slots.drain(..count);
         self.shift(|index| index.saturating_sub(count));
     }
 
     /// Puts the cells of the session's first entries back. The view stays where it is.
     pub fn unstow(&mut self, entries: &[Arc<Entry>]) {
-        let mut earlier = Self::default();
-        entries.iter().for_each(|entry| earlier.entry(entry));
+        let mut earlier = Self { firsts: vec![0; self.concealed], ..Self::default() };
+        entries.iter().skip(self.concealed).for_each(|entry| earlier.entry(entry));
         earlier.abandon();
         let count = earlier.slots.len();
         self.slots.splice(..0, earlier.slots);
         self.shift(|index| index + count);
+        self.search_anew(count);
         self.session_start = 0;
         self.firsts.iter_mut().zip(earlier.firsts).for_each(|(first, own)| *first = own);
     }
@@ -38,7 +40,6 @@ impl Transcript {
     fn shift(&mut self, moved: impl Fn(usize) -> usize) {
         let marks = [&mut self.confirmed, &mut self.session_start, &mut self.settled];
         marks.into_iter().chain(&mut self.firsts).for_each(|index| *index = moved(*index));
-        self.viewport.shift(&moved);
-        self.shift_search(&moved);
+        self.viewport.shift(moved);
     }
 }

@@ -30,6 +30,8 @@ struct Anchor {
     width: u16,
     /// The letters of the cell above the place. Unlike rows, they are the same at every width.
     letters: usize,
+    /// It is meant to be the very start, also once earlier cells have come back.
+    is_start: bool,
 }
 
 #[derive(Default)]
@@ -51,16 +53,16 @@ impl Viewport {
         }
     }
 
-    /// A view of the very start stays there.
     pub(super) fn shift(&mut self, moved: impl Fn(usize) -> usize) {
-        let anchor = self.anchor.iter_mut().map(|anchor| &mut anchor.place);
-        let places = anchor.filter(|place| **place != Place::default()).chain(&mut self.shown);
+        let anchor = self.anchor.iter_mut().filter(|anchor| !anchor.is_start);
+        let places = anchor.map(|anchor| &mut anchor.place).chain(&mut self.shown);
         places.for_each(|place| place.cell = moved(place.cell));
     }
 
-    /// The first cell in view, unless the view follows the end.
+    /// The first cell in view, unless the view goes on following the end.
     pub(super) fn top(&self) -> Option<usize> {
-        self.anchor.map(|anchor| anchor.place.cell)
+        let leaving = self.shown.first().filter(|_| self.pending_rows < 0).copied();
+        self.anchor.map(|anchor| anchor.place).or(leaving).map(|place| place.cell)
     }
 }
 
@@ -71,6 +73,7 @@ impl Transcript {
 
     pub fn scroll_to_start(&mut self) {
         self.hold(Place::default());
+        self.viewport.anchor.iter_mut().for_each(|anchor| anchor.is_start = true);
     }
 
     pub fn follow(&mut self) {
@@ -111,7 +114,7 @@ impl Transcript {
         let above = rows.into_iter().flat_map(|(_, rows)| rows).take(place.row);
         let (width, letters) = (self.viewport.area.width, above.map(letters).sum());
         (self.viewport.anchor, self.viewport.pending_rows) =
-            (Some(Anchor { place, width, letters }), 0);
+            (Some(Anchor { place, width, letters, is_start: false }), 0);
     }
 
     pub fn draw(
@@ -260,7 +263,7 @@ impl Page<'_> {
         Place { cell, row }
     }
 
-    fn find(&mut self, Anchor { place, width, letters: above }: Anchor) -> Place {
+    fn find(&mut self, Anchor { place, width, letters: above, .. }: Anchor) -> Place {
         let is_resized = width != self.width;
         let rows = self.rows(place.cell);
         let mut passed = 0;
