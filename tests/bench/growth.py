@@ -31,7 +31,7 @@ BOUNDS = {
     "key_ms": Bound("Key ms", 2 * FACTOR, 20),
 }
 FLAT_BOUNDS = {
-    "peak_mib": Bound("Peak MiB", 1.5, 0),
+    "peak_mib": Bound("Peak MiB", 1.15, 0),
     "descriptors": Bound("Descriptors", 1, 4),
     "threads": Bound("Threads", 1, 4),
     "children": Bound("Children", 1, 0),
