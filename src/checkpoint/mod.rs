@@ -80,6 +80,11 @@ impl Checkpoints {
             .unwrap_or("any file".to_owned())
     }
 
+    /// For a list, where a folder's ends in a slash.
+    pub fn label(&self, path: &Path, is_folder: bool) -> String {
+        self.name(path) + if is_folder && path != Path::new("") { "/" } else { "" }
+    }
+
     /// Where a recorded path is.
     pub fn place(&self, path: &Path) -> PathBuf {
         self.project.root.join(path).components().collect()

@@ -294,7 +294,7 @@ impl Checkpoints {
             }
             let is_folder =
                 present.is_folder() || outcomes.iter().any(|outcome| outcome.state.is_folder());
-            let name = self.name(path) + if is_folder { "/" } else { "" };
+            let name = self.label(path, is_folder);
             let mut item = Item {
                 path: path.clone(),
                 name,

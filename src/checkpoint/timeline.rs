@@ -94,9 +94,8 @@ impl Checkpoints {
             net.into_iter().enumerate().filter_map(|(index, (path, (before, after, origin)))| {
                 let is_implied = paths.get(index + 1).is_some_and(|next| next.starts_with(path))
                     && before.gap().is_none();
-                let slash = if before.is_folder() || after.is_folder() { "/" } else { "" };
                 (!is_implied).then(|| Touched {
-                    path: self.name(path) + slash,
+                    path: self.label(path, before.is_folder() || after.is_folder()),
                     change: State::change(before, after),
                     origin,
                 })

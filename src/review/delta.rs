@@ -171,7 +171,8 @@ impl Delta {
             facts.dedup();
             facts.join(" → ")
         };
-        let content = match (old.state.gap().or(new.state.gap()), old.text().zip(new.text())) {
+        let gap = old.state.gap().or(new.state.gap());
+        let content = match (gap, old.text().zip(new.text())) {
             (Some(gap), _) => Some(format!("not covered: {gap}")),
             _ if old.bytes.is_none() || new.bytes.is_none() => {
                 Some("too much to show at once".to_owned())
@@ -197,7 +198,7 @@ impl Delta {
         });
         let facts = [
             self.is_move().then(|| format!("renamed from {}", old.name)),
-            Some(kinds).filter(|kinds| kinds != "file"),
+            Some(kinds).filter(|kinds| kinds != "file" && gap.is_none()),
             match (mode(old.state), mode(new.state)) {
                 (Some(old), Some(new)) if old != new => Some(format!("mode {old:o} → {new:o}")),
                 (None, Some(mode)) if mode & 0o100 != 0 && !new.state.is_folder() => {

@@ -262,8 +262,7 @@ impl<'a> Loader<'a> {
 
     fn delta(&mut self, path: &Path, old: State, new: State) -> anyhow::Result<Delta> {
         let is_folder = [old, new].iter().all(|state| state.is_folder() || *state == State::Absent);
-        let is_folder = is_folder && path != Path::new("");
-        let name = self.checkpoints.name(path) + if is_folder { "/" } else { "" };
+        let name = self.checkpoints.label(path, is_folder);
         let mut side = |state: State| {
             let bytes = match state.id() {
                 Some(id) if self.room > 0 => self.contents.get(id)?,

@@ -137,7 +137,7 @@ fn it_asks_as_with_no_sandbox_and_says_what_checkpoints_miss() {
     assert_has!(review.stderr, "the work of 1 command on another machine");
     assert_lacks!(review.stdout, "any file");
     terminal.submit("/undo");
-    assert_has!(terminal.wait_for("a command on another machine"), "any file");
+    assert_has!(terminal.wait_for("a command on another machine"), "any file  ");
 }
 
 #[test]
