@@ -200,10 +200,9 @@ impl Workspace {
 
     /// For a tool that cannot reach another machine.
     pub fn resolve_here(&self, path: &str) -> anyhow::Result<PathBuf> {
-        let place = self.resolve(path)?;
-        let is_here = files::split_afar(&place).is_none();
+        let is_here = files::split_afar(&self.locate(path)).is_none();
         ensure!(is_here, "this tool cannot reach the back end's files; read_file shows an image");
-        Ok(place)
+        self.resolve(path)
     }
 
     /// The same for a path that has been located.
