@@ -52,7 +52,9 @@ fn an_undo_of_several_exchanges_outlives_the_program() {
     terminal.submit("/undo 2");
     terminal.wait_for("› second");
     drop(terminal);
-    assert_eq!(said(&bench, &bench.open(&["-c"])), "first\nlast");
+    let terminal = bench.open(&["-c"]);
+    terminal.wait_for("› second");
+    assert_eq!(said(&bench, &terminal), "first\nlast");
 }
 
 #[test]
